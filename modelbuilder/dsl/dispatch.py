@@ -1,0 +1,39 @@
+"""The table from NumPy's functions to their traced implementations."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .errors import UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def implements(*functions: Any) -> Callable[[Function], Function]:
+    def register(implementation: Function) -> Function:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def display_name(function: Any) -> str:
+    module = getattr(function, "__module__", None) or "numpy"
+    return f"{module.replace('numpy', 'np')}.{function.__name__}"
+
+
+def call(function: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """Traces `function(*args, **kwargs)`, storing the result in `out` if that is given."""
+    implementation = IMPLEMENTATIONS[function]
+    try:
+        result = implementation(*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(implementation).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            message = f"{display_name(function)} does not support these arguments: {mismatch}"
+            raise UnsupportedError(message) from None
+        raise
+    return result if out is None else IMPLEMENTATIONS["out="](out, result)

@@ -1,0 +1,93 @@
+"""Errors that point at the user's line."""
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+
+_LIBRARIES = tuple(
+    folder + os.sep
+    for folder in (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
+)
+
+
+class Where(NamedTuple):
+    file: str
+    line: int
+
+
+def is_library_file(file: str) -> bool:
+    return file.startswith(_LIBRARIES) or file.endswith(os.sep + "contextlib.py")
+
+
+def user_line() -> Where:
+    """The innermost line on the call stack that belongs to neither this package nor NumPy."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Where(frame.f_code.co_filename, frame.f_lineno or 0)
+
+
+class ModelBuilderError(Exception):
+    """The base of every error: what arrived, the user's line, and how to fix it."""
+
+    def __init__(self, message: str, *, fix: str = "", where: Where | None = None) -> None:
+        super().__init__(message)
+        self.fix = fix
+        self.where = where or user_line()
+
+    def __str__(self) -> str:
+        file, line = self.where
+        place = f"{os.path.basename(file)}:{line}    {linecache.getline(file, line).strip()}"
+        return "\n  ".join(filter(None, [self.args[0], place.rstrip(), self.fix]))
+
+
+class TraceError(ModelBuilderError, TypeError):
+    """Python did something that a trace cannot record, or a value has the wrong type."""
+
+
+class ShapeError(ModelBuilderError, ValueError):
+    """Shapes do not fit together, or an array cannot be used as it was passed."""
+
+
+class BoundsError(ModelBuilderError, IndexError):
+    """An index is outside its array."""
+
+
+class UnsupportedError(ModelBuilderError, NotImplementedError):
+    """The language, or the chosen back end, does not have this operation."""
+
+
+class BackendError(ModelBuilderError, RuntimeError):
+    """A back end is missing, or failed to compile or run a program."""
+
+
+# Where NumPy or Python raise one of their own classes, so do we.
+class AxisError(ShapeError, IndexError):
+    pass
+
+
+class DomainError(ModelBuilderError, ValueError):
+    pass
+
+
+class RangeError(ModelBuilderError, OverflowError):
+    pass
+
+
+class DivisionError(ModelBuilderError, ZeroDivisionError):
+    pass
+
+
+class AllocationError(ModelBuilderError, MemoryError):
+    pass
+
+
+def error_class(name: str) -> type[ModelBuilderError]:
+    """The error that a run-time check names."""
+    found = globals().get(name)
+    is_ours = isinstance(found, type) and issubclass(found, ModelBuilderError)
+    return found if is_ours else BackendError  # type: ignore[return-value]
