@@ -1,0 +1,49 @@
+"""Computes a traced value during the trace, when it does not depend on the data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...dsl import mlir, routines
+from ...dsl.mlir import ir
+from .machine import Machine
+
+_PURE = ("arith.", "math.", "complex.", "linalg.", "tensor.", "vector.", "mb.scan", "mb.scatter")
+
+
+class Folder:
+    """Evaluates values from constants and from the `given` arguments, noting those it `used`."""
+
+    def __init__(self, given: Mapping[mlir.Value, Any]) -> None:
+        self.used: set[mlir.Value] = set()
+        self._given = given
+        self._machine = Machine({}, {})
+        self._unknown: set[mlir.Value] = set()
+
+    def __call__(self, value: mlir.Value) -> Any:
+        known, ops, seen = self._machine.values, [], set()
+        path = [(value, iter([value]))]  # each value, and its inputs that are still to visit
+        while path:
+            needed = next(path[-1][1], None)
+            if needed is None:
+                ops.append(mlir.producer(path.pop()[0]))
+            elif needed not in known and needed not in seen:
+                seen.add(needed)
+                if needed not in self._given:
+                    if (op := self._pure_producer(needed)) is None:
+                        self._unknown.update(waiting for waiting, _ in path)
+                        return None
+                    path.append((needed, iter(mlir.free_values(op))))
+        arguments = seen & self._given.keys()
+        self.used |= arguments
+        known.update({x: self._machine.signless(np.asarray(self._given[x]))[()] for x in arguments})
+        with np.errstate(all="ignore"):
+            self._machine.execute(ops[:-1])
+        return known[value]
+
+    def _pure_producer(self, value: mlir.Value) -> mlir.Operation | None:
+        op = None if value in self._unknown else mlir.producer(value)
+        if op is None or not routines.rule_name(op).startswith(_PURE) or op.name == "linalg.index":
+            return None
+        return None if any(isinstance(x.type, ir.MemRefType) for x in mlir.free_values(op)) else op

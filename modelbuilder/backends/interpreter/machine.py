@@ -1,0 +1,111 @@
+"""The loop that walks a block, and the table of rules that it consults.
+
+Integers are held as signed NumPy values, like MLIR's signless ones. Tensors and vectors are never
+changed in place, so they may be views of each other.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ...dsl import dtypes, mlir, routines
+from ...dsl.errors import BoundsError, UnsupportedError
+
+CustomRule = Callable[..., Sequence[Any]]  # (op, *operands) -> results
+Rule = TypeVar("Rule", bound=Callable[..., Sequence[Any]])  # (machine, op, *operands) -> results
+
+RULES: dict[str, Callable[..., Sequence[Any]]] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+class _Step(NamedTuple):
+    rule: Callable[..., Sequence[Any]]
+    op: mlir.Operation
+    operands: list[mlir.Value]
+    results: list[mlir.Value]
+
+
+class Machine:
+    """The state of one run."""
+
+    def __init__(self, custom_rules: Mapping[str, CustomRule], symbols: Mapping[str, Any]) -> None:
+        self.custom_rules, self.symbols = custom_rules, symbols
+        self.values: dict[mlir.Value, Any] = {}
+        self.indices: Sequence[Any] = ()  # of the enclosing linalg op
+        self._plans: dict[mlir.Block, tuple[list[mlir.Value], list[_Step], list[mlir.Value]]] = {}
+        self._memo: dict[mlir.Operation, Any] = {}
+
+    @staticmethod
+    def signless(array: Any) -> Any:
+        return array.view(dtypes.signless(array.dtype))
+
+    def once(self, op: mlir.Operation, read: Callable[[mlir.Operation], Any]) -> Any:
+        """`read(op)`, remembered, since reading IR is slower than most rules."""
+        if op not in self._memo:
+            self._memo[op] = read(op)
+        return self._memo[op]
+
+    def _step(self, op: mlir.Operation) -> _Step:
+        name = routines.rule_name(op)
+        found = RULES.get(name) or RULES.get(name.partition(".")[0] + ".*")
+        if custom := self.custom_rules.get(name):
+            found = lambda machine, op, *operands: custom(op.opview, *operands)  # noqa: E731
+        if found is None:
+            fix = f"Give one as custom_rules={{{name!r}: lambda op, *operands: [results]}}."
+            raise UnsupportedError(
+                f"the interpreter has no rule for {name}", fix=fix, where=mlir.where(op)
+            )
+        return _Step(found, op, list(op.operands), list(op.results))
+
+    def _perform(self, steps: Sequence[_Step]) -> None:
+        values = self.values
+        for found, op, operands, results in steps:
+            computed = found(self, op, *[values[operand] for operand in operands])
+            values.update(zip(results, computed, strict=True))
+
+    def execute(self, ops: Sequence[mlir.Operation]) -> None:
+        self._perform([self._step(op) for op in ops])
+
+    def run(self, block: mlir.Block, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Runs a block, and returns the operands of its terminator."""
+        if block not in self._plans:
+            *ops, end = mlir.operations(block)
+            if len(end.successors):
+                raise UnsupportedError(
+                    f"{end.name} is not supported", fix="Use scf.", where=mlir.where(end)
+                )
+            self._plans[block] = (
+                list(block.arguments),
+                list(map(self._step, ops)),
+                list(end.operands),
+            )
+        parameters, steps, yielded = self._plans[block]
+        self.values.update(zip(parameters, arguments, strict=False))
+        self._perform(steps)
+        return [self.values[value] for value in yielded]
+
+    def call(self, function: mlir.Operation, arguments: Sequence[Any]) -> list[Any]:
+        caller, self.values = self.values, {}
+        try:
+            return self.run(mlir.body(function), arguments)
+        finally:
+            self.values = caller
+
+
+def require_inside(op: mlir.Operation, shape: Sequence[int], *corners: Sequence[Any]) -> None:
+    """Raises unless each corner is in an array of `shape`. NumPy would wrap, or clip a slice."""
+    for corner in corners:
+        for axis, (index, size) in enumerate(zip(corner, shape, strict=False)):
+            is_array = isinstance(index, np.ndarray)
+            low, high = (index.min(), index.max()) if is_array else (index, index)
+            if low < 0 or high >= size:
+                message = f"index {low if low < 0 else high} is out of bounds for axis {axis} with size {size}"
+                raise BoundsError(message, where=mlir.where(op))

@@ -1,0 +1,114 @@
+"""What a back end must provide, and how it is found."""
+
+import functools
+import importlib
+import importlib.metadata
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from ..dsl import mlir, trace
+from ..dsl.errors import BackendError
+from ..dsl.mlir import ir
+
+ENTRY_POINT_GROUP = "modelbuilder.backends"
+_BUILT_IN = ("cpu", "cuda", "interpreter", "rocm", "tpu", "vulkan", "xla")
+
+
+class Executable(Protocol):
+    def run(self, name: str, arguments: Sequence[np.ndarray[Any, Any]]) -> Sequence[Any]:
+        """Calls a function and returns all its results, tied ones too.
+
+        The arguments are checked, contiguous and aligned, and those written overlap no other.
+        Scalars have no axes. Memrefs are updated in place, and a tied argument may be.
+        """
+
+
+class Backend(Protocol):
+    """An object, or a module, with these two functions. Neither may change `module`."""
+
+    def lower(self, module: mlir.Module, **options: Any) -> str:
+        """The back end's own IR, as text. This needs no device."""
+
+    def compile(self, module: mlir.Module, **options: Any) -> Executable: ...
+
+
+@dataclass(frozen=True)
+class CompilationOptions:
+    """How the CPU back end compiles.
+
+    `llvm_opt_level` and `llc_opt_level`, from 0 to 3, are for LLVM's optimiser and its code
+    generator. `contraction_lowering` says how a contraction that is too small for the tiled path is
+    vectorised: along its sum ("dot"), across its results ("outerproduct"), or by its strides
+    ("auto"). `pipeline` replaces the MLIR passes that run before lowering.
+    """
+
+    llvm_opt_level: int = 3
+    llc_opt_level: int = 3
+    contraction_lowering: Literal["auto", "dot", "outerproduct"] = "auto"
+    pipeline: str = "cse"
+
+    def __post_init__(self) -> None:
+        if not {self.llvm_opt_level, self.llc_opt_level} <= {0, 1, 2, 3}:
+            raise ValueError("optimisation levels go from 0 to 3")
+        if self.contraction_lowering not in ("auto", "dot", "outerproduct"):
+            raise ValueError('contraction_lowering must be "auto", "dot" or "outerproduct"')
+
+
+@functools.cache
+def find(name: str) -> Backend:
+    if name in _BUILT_IN:
+        return importlib.import_module(f"{__package__}.{name}")
+    plugins = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+    if name not in plugins.names:
+        choices = ", ".join(sorted({*_BUILT_IN, *plugins.names}))
+        raise BackendError(f"there is no back end called {name!r}", fix=f"Choose from: {choices}.")
+    return plugins[name].load()  # type: ignore[no-any-return]
+
+
+def lower(backend: str, module: mlir.Module, options: dict[str, Any]) -> str:
+    return _invoke(find(backend).lower, backend, module, options)  # type: ignore[no-any-return]
+
+
+def compile(backend: str, module: mlir.Module, options: dict[str, Any]) -> Executable:
+    return _invoke(find(backend).compile, backend, module, options)  # type: ignore[no-any-return]
+
+
+def _invoke(
+    step: Callable[..., Any], backend: str, module: mlir.Module, options: dict[str, Any]
+) -> Any:
+    try:
+        inspect.signature(step).bind(module, **options)
+    except TypeError as error:
+        raise BackendError(f"the {backend} back end does not take these options: {error}") from None
+    verify(module.operation)
+    with trace.activated(None), module.context, ir.Location.unknown():
+        return step(module, **options)
+
+
+def verify(op: mlir.Operation) -> None:
+    try:
+        op.verify()
+    except ir.MLIRError as error:
+        first = error.error_diagnostics[0]
+        raise BackendError(
+            f"the module is not valid: {first.message}", where=mlir.where(first)
+        ) from None
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """Asks an executable for a native function that calls it with no Python in between.
+
+    An executable may offer `shortcut(name, request)`. The function it returns takes `count`
+    arguments, and passes the call on to `otherwise` unless they need no conversion at all.
+    """
+
+    count: int
+    passed: Sequence[int]  # the argument for each of the function's parameters
+    fixed: dict[int, Any]  # arguments that must have this type and value
+    result: int | None | Callable[..., Any]  # one of the results, None, or a function of them all
+    otherwise: Callable[..., Any]

@@ -1,0 +1,1 @@
+"""Thread-level GPU kernels."""

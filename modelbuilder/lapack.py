@@ -1,0 +1,1 @@
+"""LAPACK routines, callable from kernels."""

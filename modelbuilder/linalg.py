@@ -1,0 +1,1 @@
+"""Linear algebra with the conventions of NumPy and SciPy."""

@@ -1,0 +1,1 @@
+"""Differential checks and Hypothesis strategies."""
