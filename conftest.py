@@ -1,0 +1,41 @@
+"""What every test run shares: a sealed environment, seeded properties and the doctests' names."""
+
+import os
+import tempfile
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import modelbuilder as mb
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--hardware", action="store_true", help="let JAX use this machine's GPUs and TPUs"
+    )
+
+
+def pytest_configure(config):
+    # libtpu and JAX read these once, when they load, and would otherwise go looking for devices.
+    if not config.getoption("--hardware"):
+        os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
+    if "MODELBUILDER_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="modelbuilder-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["MODELBUILDER_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(mb=mb, np=np)
+
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
