@@ -15,6 +15,7 @@ BOOL, I8, I16, I32, I64 = (np.dtype(code) for code in ("?", "i1", "i2", "i4", "i
 U8, U16, U32, U64 = (np.dtype(code) for code in ("u1", "u2", "u4", "u8"))
 F16, F32, F64, C64, C128 = (np.dtype(code) for code in ("f2", "f4", "f8", "c8", "c16"))
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
+ALL = (F32, F64, F16, BF16, I32, I64, I8, I16, U8, U16, U32, U64, BOOL, C64, C128)
 
 # MLIR's integers are signless: read back without more information, they are signed.
 _FROM_MLIR: dict[str, DType] = {

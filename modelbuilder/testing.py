@@ -1,1 +1,0 @@
-"""Differential checks and Hypothesis strategies."""
