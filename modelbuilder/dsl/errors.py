@@ -86,6 +86,14 @@ class AllocationError(ModelBuilderError, MemoryError):
     pass
 
 
+class LinAlgError(ModelBuilderError, np.linalg.LinAlgError):
+    pass
+
+
+class MatrixShapeError(ShapeError, np.linalg.LinAlgError):
+    pass
+
+
 def error_class(name: str) -> type[ModelBuilderError]:
     """The error that a run-time check names."""
     found = globals().get(name)
