@@ -1,0 +1,27 @@
+"""Replays a module as JAX primitives, which XLA compiles for JAX's default device."""
+
+from typing import Any
+
+from ...dsl import mlir
+from ...dsl.errors import BackendError
+
+try:
+    import jax
+except ImportError:
+    raise BackendError(
+        "this back end needs JAX", fix="Install it: pip install 'modelbuilder[jax]'."
+    ) from None
+
+# These fill the rule table.
+from . import arrays, buffers, control, scalars, structured, vectors  # noqa: F401
+from .executable import Replayed
+from .replay import RULES
+
+
+def lower(module: mlir.Module, *, options: Any = None, schedule: Any = None) -> str:
+    return Replayed(module, RULES).stablehlo(jax.default_backend())
+
+
+def compile(module: mlir.Module, *, options: Any = None, schedule: Any = None) -> Replayed:
+    """`options` and `schedule` are accepted and ignored, since XLA makes those choices itself."""
+    return Replayed(module, RULES)

@@ -1,0 +1,177 @@
+"""Rules for arith, math and complex. Each works on scalars and on whole arrays alike."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ...dsl import dtypes, mlir
+from ...dsl.registers import FLOAT_PREDICATES, INT_PREDICATES
+from .. import linalg
+from .replay import RULES, Replay, is_traced, result_dtype, rule
+
+
+def as_unsigned(x: Any) -> Any:
+    return x if x.dtype == bool else x.astype(dtypes.unsigned(x.dtype))
+
+
+def _as_signed(x: Any) -> Any:
+    return -x.astype(np.int8) if x.dtype == bool else x  # an i1 that is set is -1
+
+
+def _unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *xs: function(*map(as_unsigned, xs)).astype(xs[0].dtype)
+
+
+def _integer_power(base: Any, exponent: Any) -> Any:
+    # jnp.power looks at only the low six bits of the exponent.
+    base, exponent = jnp.broadcast_arrays(base, exponent)
+
+    def step(_: Any, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        total, square, bits = state
+        return jnp.where(bits & 1, total * square, total), square * square, bits >> 1
+
+    total = lax.fori_loop(0, 8 * base.dtype.itemsize, step, (jnp.ones_like(base), base, exponent))
+    return jnp.where((exponent < 0) & (abs(base) != 1), 0, total[0])
+
+
+def _bitwise_on_bool(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: lax.bitwise_xor(a, b) if a.dtype == bool else function(a, b)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("arith.addf", "complex.add"), lax.add),
+    **dict.fromkeys(("arith.subf", "complex.sub"), lax.sub),
+    **dict.fromkeys(("arith.mulf", "complex.mul"), lax.mul),
+    **dict.fromkeys(("arith.divsi", "complex.div"), lax.div),
+    **dict.fromkeys(("arith.remf", "arith.remsi"), lax.rem),
+    **dict.fromkeys(("arith.maximumf", "arith.maxsi"), lax.max),
+    **dict.fromkeys(("arith.minimumf", "arith.minsi"), lax.min),
+    **dict.fromkeys(("math.absf", "math.absi"), lax.abs),
+    **dict.fromkeys(("math.powf", "complex.pow"), lax.pow),
+    **dict.fromkeys(("math.fma", "vector.fma"), lambda a, b, c: lax.add(lax.mul(a, b), c)),
+    "arith.addi": _bitwise_on_bool(lax.add),
+    "arith.subi": _bitwise_on_bool(lax.sub),
+    "arith.muli": jnp.multiply,
+    "arith.negf": lax.neg,
+    "arith.maxnumf": jnp.fmax,
+    "arith.minnumf": jnp.fmin,
+    "arith.andi": lax.bitwise_and,
+    "arith.ori": lax.bitwise_or,
+    "arith.xori": lax.bitwise_xor,
+    "arith.floordivsi": jnp.floor_divide,
+    "arith.ceildivsi": lambda a, b: -jnp.floor_divide(-a, b),
+    "arith.divui": _unsigned(lax.div),
+    "arith.remui": _unsigned(lax.rem),
+    "arith.maxui": _unsigned(lax.max),
+    "arith.minui": _unsigned(lax.min),
+    "arith.shli": lax.shift_left,
+    "arith.shrsi": lax.shift_right_arithmetic,
+    "arith.shrui": lax.shift_right_logical,
+    "arith.select": jnp.where,
+    "math.ipowi": _integer_power,
+    "math.exp2": lambda x: lax.pow(np.array(2, x.dtype), x),  # exact at integers, unlike lax.exp2
+    "math.roundeven": jnp.rint,
+    "math.round": lax.round,
+    "math.ctlz": lax.clz,
+    "complex.create": lax.complex,
+    "complex.re": lax.real,
+    "complex.im": lax.imag,
+}
+for _name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh"):
+    FUNCTIONS[f"math.{_name}"] = FUNCTIONS[f"complex.{_name}"] = getattr(lax, _name)
+for _name in ("cbrt", "rsqrt", "sinh", "cosh", "floor", "ceil", "erf", "erfc"):
+    FUNCTIONS[f"math.{_name}"] = getattr(lax, _name)
+for _name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"):
+    FUNCTIONS[f"math.{_name}"] = getattr(lax, _name)
+for _name in ("log2", "log10", "trunc", "copysign"):
+    FUNCTIONS[f"math.{_name}"] = getattr(jnp, _name)
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    return lambda replay, op, *operands: [function(*operands)]
+
+
+RULES.update({name: _plain(function) for name, function in FUNCTIONS.items()})
+
+
+@rule("arith.divf")
+def _divide(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
+    # Term by term, the derivative of a / (1 + exp(x)) is NaN once the exponential overflows.
+    total = mlir.producer(op.operands[1])
+    terms = list(total.operands) if total is not None and total.name == "arith.addf" else []
+    for one, other in zip(terms, reversed(terms), strict=True):
+        power, known = mlir.producer(other), replay.values[one]
+        is_one = not is_traced(known) and np.all(known == 1)
+        if is_one and power is not None and power.name == "math.exp":
+            return [lax.mul(a, lax.logistic(lax.neg(replay.values[power.operands[0]])))]
+    return [lax.div(a, b)]
+
+
+@rule("arith.constant", "complex.constant")
+def _constant(replay: Replay, op: mlir.Operation) -> list[Any]:
+    return [linalg.constant_of(op)[()]]
+
+
+def _convert(op: mlir.Operation, x: Any) -> list[Any]:
+    return [lax.convert_element_type(x, result_dtype(op))]
+
+
+@rule(
+    "arith.extf", "arith.truncf", "arith.fptosi", "arith.extsi", "arith.sitofp", "arith.index_cast"
+)
+def _signed_cast(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
+    return _convert(op, _as_signed(x))
+
+
+@rule("arith.extui", "arith.uitofp", "arith.index_castui")
+def _unsigned_cast(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
+    return _convert(op, as_unsigned(x))
+
+
+@rule("arith.fptoui")
+def _to_unsigned(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
+    return _convert(op, lax.convert_element_type(x, dtypes.unsigned(result_dtype(op))))
+
+
+@rule("arith.trunci")
+def _truncate(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
+    return _convert(op, x & 1 if result_dtype(op) == bool else x)
+
+
+@rule("arith.bitcast")
+def _bitcast(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
+    return [lax.bitcast_convert_type(x, result_dtype(op))]
+
+
+@rule("arith.cmpi")
+def _compare_integers(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
+    name = INT_PREDICATES[mlir.attribute(op, "predicate")]
+    read = as_unsigned if name.startswith("u") else _as_signed
+    return [getattr(lax, name[-2:])(read(a), read(b))]
+
+
+@rule("arith.cmpf")
+def _compare_floats(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
+    name = FLOAT_PREDICATES[mlir.attribute(op, "predicate")]
+    if name in ("oeq", "ogt", "oge", "olt", "ole", "une"):
+        return [getattr(lax, name[1:])(a, b)]
+    unordered = lax.ne(a, a) | lax.ne(b, b)
+    if name in ("true", "false"):
+        return [jnp.full_like(unordered, name == "true")]
+    if name in ("ord", "uno"):
+        return [unordered if name == "uno" else ~unordered]
+    holds = getattr(operator, name[1:])(a, b)
+    return [holds | unordered if name.startswith("u") else holds & ~unordered]
+
+
+@rule("affine.apply", "affine.min", "affine.max")
+def _affine(replay: Replay, op: mlir.Operation, *operands: Any) -> list[Any]:
+    map_ = mlir.attribute(op, "map")
+    values = [linalg.evaluate(x, operands, operands[map_.n_dims :]) for x in map_.results]
+    extreme = functools.reduce(jnp.maximum if op.name == "affine.max" else jnp.minimum, values)
+    return [jnp.asarray(extreme, np.int64)]

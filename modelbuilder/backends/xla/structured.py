@@ -1,0 +1,172 @@
+"""The rule for linalg ops. The body is replayed once, on arrays with one axis for each loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ...dsl import mlir
+from ...dsl.errors import ShapeError
+from .. import linalg
+from ..linalg import Structured
+from . import arrays, control
+from .buffers import contents, updated
+from .replay import Replay, rule
+from .scalars import FUNCTIONS, as_unsigned
+
+_PRODUCTS = ("arith.mulf", "arith.muli", "complex.mul")
+_REDUCERS: dict[np.ufunc, Callable[..., Any]] = {
+    np.add: lax.reduce_sum, np.multiply: lax.reduce_prod,
+    np.maximum: lax.reduce_max, np.minimum: lax.reduce_min,
+    np.fmax: jnp.nanmax, np.fmin: jnp.nanmin,
+    np.bitwise_and: lax.reduce_and, np.bitwise_or: lax.reduce_or, np.bitwise_xor: lax.reduce_xor,
+}  # fmt: skip
+_ON_BOOLEANS = {np.add: np.bitwise_xor, np.multiply: np.bitwise_and}
+
+
+@rule("linalg.index")
+def _index(replay: Replay, op: mlir.Operation) -> list[Any]:
+    return [replay.indices[mlir.attribute(op, "dim")]]
+
+
+@rule("linalg.*")
+def _structured(replay: Replay, op: mlir.Operation, *operands: Any) -> list[Any]:
+    nest, values = Structured(op), list(map(contents, operands))
+    candidates = nest.extents([value.shape for value in values])
+    if any(len(set(sizes)) != 1 for sizes in candidates):
+        message = f"the operands of {op.name} have the shapes {[x.shape for x in values]}"
+        raise ShapeError(message, where=mlir.where(op))
+    extents, count = [sizes[0] for sizes in candidates], nest.input_count
+    outputs, outer = values[count:], replay.indices
+    is_regular = all(map(_is_spreadable, outputs, nest.dims[count:]))
+    if all(extents) and nest.is_pure and is_regular and (not nest.reduced or nest.combiner()):
+        outputs = _all_at_once(replay, nest, values, extents)
+    elif all(extents):
+        walked = nest.reduced if nest.is_pure else list(range(nest.rank))
+        outputs = _in_order(replay, op, nest, values, extents, walked)
+    replay.indices = outer
+    return [x for pair in zip(operands[count:], outputs, strict=True) for x in updated(*pair)]
+
+
+def _grid(extents: Sequence[int]) -> list[Any]:
+    return list(jnp.indices(extents, np.int64, sparse=True))
+
+
+def _is_spreadable(array: Any, dims: Sequence[int | None]) -> bool:
+    """Whether the axes of `array` follow different loops, or have size 1."""
+    loops = [loop for loop in dims if loop is not None]
+    fixed = [size for loop, size in zip(dims, array.shape, strict=True) if loop is None]
+    return len(set(loops)) == len(loops) and all(size == 1 for size in fixed)
+
+
+def _spread(array: Any, dims: Sequence[int | None], extents: Sequence[int]) -> Any:
+    """`array` with one axis for each loop."""
+    if not dims:
+        return array
+    order = sorted(range(len(dims)), key=lambda axis: dims[axis] or 0)
+    return array.transpose(order).reshape([n if i in dims else 1 for i, n in enumerate(extents)])
+
+
+def _gathered(spread: Any, dims: Sequence[int | None], extents: Sequence[int]) -> Any:
+    """The inverse of `_spread`, which also broadcasts."""
+    order = sorted(range(len(dims)), key=lambda axis: dims[axis] or 0)
+    sizes = [1 if (loop := dims[axis]) is None else extents[loop] for axis in order]
+    full = jnp.broadcast_to(spread, [n if i in dims else 1 for i, n in enumerate(extents)])
+    return full.reshape(sizes).transpose(np.argsort(order).tolist())
+
+
+def _key(replay: Replay, indices: Sequence[Any]) -> list[Any]:
+    return [linalg.evaluate(index, replay.indices) for index in indices]
+
+
+def _all_at_once(
+    replay: Replay, nest: Structured, values: Sequence[Any], extents: Sequence[int]
+) -> list[Any]:
+    replay.indices = _grid(extents)
+    elements = [
+        _spread(value, dims, extents)
+        if _is_spreadable(value, dims)
+        else arrays.element(value, _key(replay, indices))
+        for value, dims, indices in zip(values, nest.dims, nest.indices, strict=True)
+    ]
+    if nest.reduced and (combiner := nest.combiner()):
+        replay.values.update(zip(nest.block.arguments, elements, strict=True))
+        results = [_reduce(replay, nest, extents, *combiner, elements[-1])]
+    else:
+        results = replay.run(nest.block, elements)
+    pairs = zip(results, nest.dims[nest.input_count :], strict=True)
+    return [_gathered(result, dims, extents) for result, dims in pairs]
+
+
+def _in_order(
+    replay: Replay,
+    op: mlir.Operation,
+    nest: Structured,
+    values: Sequence[Any],
+    extents: Sequence[int],
+    walked: Sequence[int],
+) -> list[Any]:
+    """Steps through the `walked` loops one point at a time, and the others all at once."""
+    count, sizes = nest.input_count, [extents[loop] for loop in walked]
+
+    def step(number: Any, outputs: list[Any]) -> list[Any]:
+        replay.indices = _grid([1 if loop in walked else n for loop, n in enumerate(extents)])
+        for loop, size in zip(reversed(walked), reversed(sizes), strict=True):
+            number, replay.indices[loop] = divmod(number, size)
+        keys = [_key(replay, indices) for indices in nest.indices]
+        elements = list(map(arrays.element, [*values[:count], *outputs], keys))
+        return list(
+            map(arrays.with_element, outputs, keys[count:], replay.run(nest.block, elements))
+        )
+
+    bounds = np.array([0, math.prod(sizes), 1])
+    return control.loop(replay, op, list(bounds), values[count:], step)
+
+
+def _reduce(
+    replay: Replay,
+    nest: Structured,
+    extents: Sequence[int],
+    name: str,
+    term: mlir.Value,
+    start: Any,
+) -> Any:
+    product = mlir.producer(term)
+    shape = [1 if loop in nest.reduced else size for loop, size in enumerate(extents)]
+    start = jnp.broadcast_to(start, shape)
+    replay.execute([op for op in nest.body if op != mlir.producer(nest.yielded[0])])
+    is_sum = linalg.COMBINERS[name] is np.add and start.dtype != bool
+    if is_sum and product is not None and product in nest.body and product.name in _PRODUCTS:
+        # The whole product was traced too, but nothing uses it, so it is never computed.
+        a, b = (replay.values[factor] for factor in product.operands)
+        return start + _contract(a, b, extents, nest.reduced)
+    return combine(name, start, jnp.broadcast_to(replay.values[term], extents), nest.reduced)
+
+
+def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
+    """`start` combined with all of `terms` along `axes`, by the scalar op `name`."""
+    ufunc = linalg.COMBINERS[name]
+    ufunc = _ON_BOOLEANS.get(ufunc, ufunc) if terms.dtype == bool else ufunc
+    total = _REDUCERS[ufunc](as_unsigned(terms) if name.endswith("ui") else terms, tuple(axes))
+    return FUNCTIONS[name](start, total.astype(terms.dtype).reshape(start.shape))
+
+
+def _contract(a: Any, b: Any, extents: Sequence[int], reduced: Sequence[int]) -> Any:
+    """The sum of `a * b` over the `reduced` axes, which stay as axes of size 1."""
+    a, b = (jnp.array(x, ndmin=len(extents), copy=None) for x in (a, b))
+    sizes = [max(pair) for pair in zip(a.shape, b.shape, strict=True)]
+    operands: list[Any] = []
+    for factor in (a, b):
+        shape = [extents[i] if i in reduced else n for i, n in enumerate(factor.shape)]
+        axes = [axis for axis, size in enumerate(shape) if size != 1]
+        operands += [jnp.broadcast_to(factor, shape).squeeze(), axes]
+    shape = [1 if axis in reduced else size for axis, size in enumerate(sizes)]
+    return einsum(*operands, [axis for axis, size in enumerate(shape) if size != 1]).reshape(shape)
+
+
+def einsum(*operands: Any) -> Any:
+    # By default, GPUs and TPUs multiply float32 in a lower precision.
+    return jnp.einsum(*operands, precision=lax.Precision.HIGHEST)
