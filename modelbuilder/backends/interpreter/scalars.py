@@ -1,5 +1,6 @@
 """Rules for arith, math and complex. Each works on scalars and on whole arrays alike."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -98,7 +99,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.round": _round_half_away,
     "math.fma": _fma,
     "math.erf": _special("erf"),
-    "math.erfc": _special("erfc"),
+    # SciPy's erfc is off by hundreds of ulp in its tail.
+    "math.erfc": lambda x: np.vectorize(math.erfc, [np.float64])(x).astype(x.dtype)[()],
     "math.ctlz": _leading_zeros,
     "vector.fma": _fma,
     "complex.create": _complex,
