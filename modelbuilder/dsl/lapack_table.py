@@ -1,7 +1,7 @@
 """The table of LAPACK routines, from which the tracer and the back ends all work.
 
-Each is the routine call "mb.lapack.NAME" on row-major tensors of one dtype, with equal leading batch
-axes. Its options are boolean attributes. Operands are never changed.
+Each is the routine call "mb.lapack.NAME" on row-major tensors of one dtype, with equal leading
+batch axes. Its options are boolean attributes. Operands are never changed.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -73,7 +73,12 @@ ROUTINES = {
     ),
     "getrf": Routine(
         [_GENERAL],
-        [_GENERAL, Slot("ipiv", "k", "integer"), Slot("rows", "m", "integer", "permutation"), _INFO],
+        [
+            _GENERAL,
+            Slot("ipiv", "k", "integer"),
+            Slot("rows", "m", "integer", option="permutation"),
+            _INFO,
+        ],
         ["permutation"],
     ),
     "geqrf": Routine([_GENERAL], [_GENERAL, Slot("tau", "k"), _INFO]),
