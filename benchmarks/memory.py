@@ -1,0 +1,40 @@
+"""Resident memory around kernel calls, as Linux reports it. Run these in a new process."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+import modelbuilder as mb
+
+from .harness import random
+
+
+def _status(field: str) -> int:
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def chain_over_result() -> float:
+    """How far a chain of pointwise ops and row reductions raises the peak, in results."""
+
+    def chain(x, bias):
+        weights = np.exp(np.tanh(x * 2 + bias) - x * x)
+        return weights / weights.sum(axis=1, keepdims=True) + 1
+
+    x, bias = np.ones((16384, 1024), np.float32), random(1024)
+    run = mb.kernel(chain).compile(x, bias)
+    Path("/proc/self/clear_refs").write_text("5")  # forgets this process's peak so far
+    before = _status("VmRSS")
+    result = run(x, bias)
+    return (_status("VmHWM") - before) / result.nbytes
+
+
+def growth(calls: int) -> int:
+    """The bytes added by many calls of a kernel that has a temporary and a result."""
+    run, args = mb.kernel(lambda x, w: np.tanh(x @ w) @ w), (random(8, 32), random(32, 32))
+    for _ in range(1000):
+        run(*args)
+    before = _status("VmRSS")
+    for _ in range(calls):
+        run(*args)
+    return _status("VmRSS") - before

@@ -1,0 +1,126 @@
+"""What a kernel costs besides its work: the call, the compile, memory, and how they grow."""
+
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+
+import modelbuilder as mb
+
+from . import memory
+from .arrays import layer, layer_arguments
+from .harness import Effort, Figure, Race, duration, in_new_process, random, times, with_jax
+
+_SHAPE = (64, 784, 256)
+_TRIES = 3
+
+
+def _add(a, b):
+    return a + b
+
+
+def call() -> Race:
+    a, b = random(2, 8)
+    theirs = partial(numba.njit(_add), a, b)
+    return Race(partial(mb.kernel(_add), a, b), {"Numba": theirs}, target=1 / 1.5)
+
+
+def _seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _start_up(cache: str) -> None:
+    os.environ["MODELBUILDER_CACHE_DIR"] = cache
+    mb.kernel(_add)(*random(2, 8))
+
+
+def _our_first_call(cache: str) -> float:
+    _start_up(cache)
+    kernel = mb.kernel(lambda x, w, bias: layer(np, x, w, bias))
+    return _seconds(partial(kernel, *layer_arguments(*_SHAPE)))
+
+
+def _jax_first_call() -> float:
+    import jax
+
+    with_jax(_add, *random(2, 8))()
+    jitted, args = jax.jit(partial(layer, jax.numpy)), jax.device_put(layer_arguments(*_SHAPE))
+    return _seconds(lambda: jitted(*args).block_until_ready())
+
+
+@functools.cache
+def _first_calls() -> tuple[float, ...]:
+    """Ours, ours from the disk cache, and JAX's: each in a process that has run one other kernel."""
+
+    def once() -> list[float]:
+        with tempfile.TemporaryDirectory() as cache:
+            in_new_process(_start_up, cache)
+            ours = [in_new_process(_our_first_call, cache) for _ in ("cold", "cached")]
+        return [*ours, in_new_process(_jax_first_call)]
+
+    return tuple(np.min([once() for _ in range(_TRIES)], axis=0).tolist())
+
+
+def _ratio(first: float, second: float, limit: float) -> Figure:
+    return Figure(first / second, "x", limit, f"{duration(first)} over {duration(second)}")
+
+
+def cold_compile() -> Figure:
+    cold, _, in_jax = _first_calls()
+    return _ratio(cold, in_jax, 2)
+
+
+def cached_compile() -> Figure:
+    cold, cached, _ = _first_calls()
+    return _ratio(cached, cold, 0.25)
+
+
+def chain_memory() -> Figure:
+    return Figure(in_new_process(memory.chain_over_result), "x", 1.05, "peak resident memory")
+
+
+def leak() -> Figure:
+    return Figure(in_new_process(memory.growth, 100_000) / 2**20, " MiB", 0.25, "resident memory")
+
+
+def more_rows() -> Figure:
+    kernel = mb.kernel(lambda x, w, bias: layer(np, x, w, bias))
+    calls = {f"{m} rows": partial(kernel, *layer_arguments(m, 784, 256)) for m in (5120, 512)}
+    return _ratio(*times(calls, Effort()).values(), 12)
+
+
+def _compile_chain(cache: str, steps: int) -> float:
+    def chain(x, y):
+        for step in range(steps):
+            x = np.maximum(x * y + step, -x)
+        return x
+
+    _start_up(cache)
+    return _seconds(partial(mb.kernel(chain).compile, *random(2, 256, 256)))
+
+
+def more_ops() -> Figure:
+    def cold(steps: int) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            return in_new_process(_compile_chain, cache, steps)
+
+    return _ratio(cold(250), cold(25), 12)
+
+
+BENCHMARKS = {
+    "call: 8-element a + b": call,
+    "compile: the layer, over jax.jit": cold_compile,
+    "compile: from disk, over cold": cached_compile,
+    "memory: fused chain, over its result": chain_memory,
+    "memory: added by 100,000 calls": leak,
+    "growth: 5120 rows over 512": more_rows,
+    "growth: compiling 1000 ops over 100": more_ops,
+}

@@ -1,0 +1,112 @@
+"""Results as lines for the terminal, and as the table and chart in docs/."""
+
+import json
+import re
+import statistics
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from .harness import OURS, duration
+
+DOCS = Path(__file__).parent.parent / "docs"
+_LIBRARIES = ("numpy", "scipy", "jax", "numba", "torch", "onnxruntime")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A speed-up that should reach `target`, or else a `value` that should not exceed it."""
+
+    name: str
+    target: float | None
+    speedup: float | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    value: float = 0
+    unit: str = ""
+    detail: str = ""
+    group: tuple[str, float] | None = None
+
+    @property
+    def peers(self) -> list[str]:
+        """The fastest first."""
+        return sorted(self.seconds.keys() - {OURS}, key=self.seconds.__getitem__)
+
+    def cells(self) -> tuple[str, str, str, str, str, str]:
+        if self.speedup is None:
+            goal = f"≤ {self.target:g}" + " MISSED" * (self.value > self.target)
+            return self.name, "", f"{self.value:.2f}{self.unit}", goal, self.detail, ""
+        goal = (
+            f"≥ {self.target:.3g}" + " MISSED" * (self.speedup < self.target) if self.target else ""
+        )
+        ours = duration(self.seconds[OURS]) if self.seconds else ""
+        peers = ", ".join(f"{peer} {duration(self.seconds[peer])}" for peer in self.peers)
+        return self.name, ours, f"{self.speedup:.2f}x", goal, self.detail, peers
+
+
+_COLUMNS = ("Work", "Time", "Result", "Target", "Detail", "Peers")
+_LINE = "{:<38} {:>8} {:>8}  {:<14} {:<28} {}"
+
+
+def heading() -> str:
+    return _LINE.format(*_COLUMNS)
+
+
+def line(row: Row) -> str:
+    return _LINE.format(*row.cells()).rstrip()
+
+
+def group_means(rows: list[Row]) -> list[Row]:
+    groups: dict[tuple[str, float], list[float]] = {}
+    for row in rows:
+        if row.group:
+            groups.setdefault(tuple(row.group), []).append(row.speedup)
+    return [
+        Row(f"{name}, geometric mean of {len(speedups)}", goal, statistics.geometric_mean(speedups))
+        for (name, goal), speedups in groups.items()
+    ]
+
+
+def record(measured: list[Row], names: list[str], machine: str) -> None:
+    """Replaces the measured rows in the documents. Others stay, if they are from the same set-up."""
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in _LIBRARIES if name in installed)
+    setup, store = f"{machine}; {versions}", DOCS / "benchmark.json"
+    earlier = json.loads(store.read_text()) if store.exists() else {}
+    by_name = {row["name"]: Row(**row) for row in earlier.get(setup, [])}
+    by_name |= {row.name: row for row in measured}
+    rows = [by_name[name] for name in names if name in by_name]
+    store.write_text(json.dumps({setup: list(map(asdict, rows))}, indent=1) + "\n")
+
+    cells = [_COLUMNS, ["---"] * len(_COLUMNS), *(row.cells() for row in rows + group_means(rows))]
+    table = f"Measured on {setup}.\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in cells)
+    page = DOCS / "performance.md"
+    between_marks = r"(?s)(?<=<!-- results -->\n).*(?=<!-- end of results -->)"
+    page.write_text(re.sub(between_marks, lambda _: table, page.read_text()))
+    draw([row for row in rows if row.seconds], machine, DOCS / "benchmark.svg")
+
+
+def draw(rows: list[Row], machine: str, path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1 + 0.22 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(
+        [row.name for row in rows],
+        [row.speedup - 1 for row in rows],
+        left=1,
+        color=["#2a7ab9" if row.speedup >= 1 else "#d9822b" for row in rows],
+    )
+    for bar, row in zip(bars, rows, strict=True):
+        label = f" {row.speedup:.2f}x {row.peers[0]}"
+        axes.text(max(row.speedup, 1), bar.get_center()[1], label, va="center", fontsize=8)
+    speedups = [1, *(row.speedup for row in rows)]
+    axes.set_xscale("log", base=2)
+    axes.set(xlim=(min(speedups) / 1.2, max(speedups) * 2), ylim=(len(rows) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.tick_params(labelsize=8, left=False)
+    axes.spines[["left", "top", "right"]].set_visible(False)
+    axes.set_title(f"Speed-up over the fastest peer ({machine})", fontsize=10)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
+        figure.savefig(path, metadata={"Date": None})
