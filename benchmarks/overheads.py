@@ -58,7 +58,7 @@ def _jax_first_call() -> float:
 
 @functools.cache
 def _first_calls() -> tuple[float, ...]:
-    """Ours, ours from the disk cache, and JAX's: each in a process that has run one other kernel."""
+    """Ours, ours from the disk cache, and JAX's: each after one other kernel in its process."""
 
     def once() -> list[float]:
         with tempfile.TemporaryDirectory() as cache:

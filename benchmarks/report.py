@@ -67,7 +67,7 @@ def group_means(rows: list[Row]) -> list[Row]:
 
 
 def record(measured: list[Row], names: list[str], machine: str) -> None:
-    """Replaces the measured rows in the documents. Others stay, if they are from the same set-up."""
+    """Replaces the measured rows in the documents. Others stay, if from the same set-up."""
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in _LIBRARIES if name in installed)
     setup, store = f"{machine}; {versions}", DOCS / "benchmark.json"

@@ -42,8 +42,9 @@ _IN_BOTH_WIDTHS: dict[str, Callable[..., Reg]] = {
 APPROXIMATIONS: Table = {
     **{(op, dtype): rule for op, rule in _IN_BOTH_WIDTHS.items() for dtype in (F32, F64)},
     ("math.tanh", F32): sigmoids.tanh_f32,
-    ("math.tanh", F64): exponential.tanh,
+    ("math.tanh", F64): sigmoids.tanh_f64,
     ("math.erf", F32): sigmoids.erf_f32,
+    ("math.erf", F64): sigmoids.erf_f64,
     ("math.powf", F32): logarithmic.power_f32,
 }
 

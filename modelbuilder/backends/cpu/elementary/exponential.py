@@ -49,7 +49,8 @@ def _reduce(x: Reg, halved: bool = False) -> tuple[Reg, Reg]:
     return n.fma(-low, n.fma(-high, x)), scale
 
 
-def _scaled_expm1(x: Reg, halved: bool = False) -> Reg:
+def scaled_expm1(x: Reg, halved: bool = False) -> Reg:
+    """`expm1(x)` or half of it, for `x` that is not far below zero."""
     r, scale = _reduce(x, halved)
     small = polynomial(r, _EXPM1[x.dtype]).fma(r * r, r)
     return small.fma(scale, scale - (0.5 if halved else 1))
@@ -68,11 +69,11 @@ def exp2(x: Reg) -> Reg:
 
 
 def expm1(x: Reg) -> Reg:
-    return _scaled_expm1(at_least(x, -40)).copysign(x)
+    return scaled_expm1(at_least(x, -40)).copysign(x)
 
 
 def sinh(x: Reg) -> Reg:
-    half = _scaled_expm1(abs(x), halved=True)
+    half = scaled_expm1(abs(x), halved=True)
     finite = at_most(half, 2.0**60)
     return (finite / (finite + 0.5)).fma(0.5, half).copysign(x)
 
@@ -81,8 +82,3 @@ def cosh(x: Reg) -> Reg:
     r, scale = _reduce(abs(x), halved=True)
     half = polynomial(r, _EXP[x.dtype]) * scale
     return half + 0.25 / at_most(half, 2.0**60)  # a subnormal quotient would be slow
-
-
-def tanh(x: Reg) -> Reg:
-    grown = _scaled_expm1(at_most(abs(x), 20) * 2)
-    return (grown / (grown + 2)).copysign(x)
