@@ -4,6 +4,8 @@ from . import gpu, lapack, linalg, nn, sparse, testing, tpu, vector
 from ._compiled import Compiled
 from ._functions import lookup as __getattr__  # noqa: F401
 from ._kernel import Kernel, kernel
+from .backends.cpu.libraries import get_num_threads, set_num_threads
+from .backends.cpu.target import Schedule
 from .backends.protocol import CompilationOptions
 from .builder import FuncConfig, ModelBuilder
 from .dsl.control import else_, if_, loop_nest, prange, range, while_
@@ -35,6 +37,7 @@ __all__ = [
     "ModelBuilderError",
     "ModelRunner",
     "Scalar",
+    "Schedule",
     "ShapeError",
     "Tensor",
     "TraceError",
@@ -43,6 +46,7 @@ __all__ = [
     "Vector",
     "else_",
     "generic",
+    "get_num_threads",
     "gpu",
     "if_",
     "interpret",
@@ -54,6 +58,7 @@ __all__ = [
     "prange",
     "print",
     "range",
+    "set_num_threads",
     "sparse",
     "spec",
     "testing",

@@ -1,0 +1,78 @@
+"""Constant arrays. They are hidden arguments, since LLVM's text would be slow to carry them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dsl import mlir, symbolic
+from ...dsl.dtypes import DType
+from ...dsl.mlir import ir
+from ...dsl.symbolic import Index, Shape
+from .. import linalg
+from . import unit
+from .expressions import Load
+from .memory import ALIGNMENT, Pointer
+
+
+class Hidden(NamedTuple):
+    """How to make one hidden argument from the module's `number`-th constant."""
+
+    number: int
+    # For weights that are packed: the offset, depth, columns, their strides, and a panel's width.
+    packing: tuple[int, ...] = ()
+
+
+def array_constants(module: mlir.Module) -> list[mlir.Operation]:
+    """The constants that `Hidden.number` counts."""
+    ops = (op for op in mlir.walk(module.operation) if op.name == "arith.constant")
+    return [op for op in ops if isinstance(op.result.type, ir.ShapedType)]
+
+
+def pointer_to(hidden: Hidden, dtype: DType) -> Pointer:
+    """Loads a hidden argument, at the start of the entry point."""
+    state = unit.current()
+    if hidden not in state.hidden:
+        state.hidden.append(hidden)
+    entry = state.frames[0]
+    if hidden not in entry.constants:
+        with ir.InsertionPoint.at_block_begin(mlir.body(entry.op)):
+            table = Pointer(mlir.body(entry.op).arguments[0])
+            pointer = table.follow(entry.parameter_count + state.hidden.index(hidden), dtype)
+        state.bases.add(pointer.value)
+        entry.constants[hidden] = pointer
+    return entry.constants[hidden]
+
+
+def packed(matrix: Load, shape: Shape, strides: Sequence[Index], width: int) -> Pointer | None:
+    """`matrix` in panels, if it is a constant, which can be packed once when the code is loaded."""
+    start = symbolic.substitute(matrix.offset, dict.fromkeys(matrix.axes, 0))
+    packing: Any = (start, *shape, *strides, width)
+    if matrix.storage.constant is None or not all(isinstance(x, int) for x in packing):
+        return None
+    return pointer_to(Hidden(matrix.storage.constant, packing), matrix.dtype)
+
+
+def build(module: mlir.Module, hidden: Sequence[Hidden]) -> list[np.ndarray[Any, Any]]:
+    """The hidden arguments. They are copies, so the module need not outlive them."""
+    ops = array_constants(module) if hidden else []
+    return [_arrange(linalg.constant_of(ops[number]), packing) for number, packing in hidden]
+
+
+def _arrange(array: np.ndarray[Any, Any], packing: Sequence[int]) -> np.ndarray[Any, Any]:
+    if not packing:
+        result = _aligned(array.shape, array.dtype)
+        result[...] = array
+        return result
+    start, depth, columns, down, across, width = packing
+    steps = (down * array.itemsize, across * array.itemsize)
+    matrix = np.lib.stride_tricks.as_strided(array.reshape(-1)[start:], (depth, columns), steps)
+    result = _aligned((-(-columns // width), depth, width), array.dtype)
+    for panel, first in zip(result, range(0, columns, width), strict=True):
+        panel[:, : columns - first] = matrix[:, first : first + width]
+    return result
+
+
+def _aligned(shape: tuple[int, ...], dtype: DType) -> np.ndarray[Any, Any]:
+    raw = np.zeros(int(np.prod(shape)) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)

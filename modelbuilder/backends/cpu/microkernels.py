@@ -1,0 +1,182 @@
+"""The inner routines of a matrix product, generated once for each dtype and vector width.
+
+The right-hand matrix is cut into panels, each as wide as the register tile. A strip of a few rows
+is multiplied by one panel after another, with the whole tile of sums held in registers.
+"""
+
+from dataclasses import dataclass
+
+from ...dsl import scf, symbolic
+from ...dsl.dtypes import I64, DType
+from ...dsl.registers import Reg
+from ...dsl.symbolic import Index, from_reg
+from . import unit
+from .memory import Pointer, first_lanes, stack, transposed, variable
+from .runtime import define
+from .scalars import multiply_add
+from .target import MAX_DEPTH
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The register tile: `rows` by `vectors` accumulators of `lanes` each."""
+
+    dtype: DType
+    lanes: int
+    vectors: int
+    rows: int = 6
+
+    @staticmethod
+    def of(dtype: DType, vector_bytes: int) -> "Tile":
+        # Three quarters of the registers hold sums, and the rest hold operands.
+        return Tile(dtype, vector_bytes // dtype.itemsize, unit.current().target.registers // 8)
+
+    @property
+    def columns(self) -> int:
+        return self.lanes * self.vectors
+
+    @property
+    def library(self) -> str:
+        return f"matmul_{self.dtype.name}_{self.lanes * self.dtype.itemsize}"
+
+    def symbol(self, routine: str) -> str:
+        return f"mb_{self.library}_{routine}"
+
+
+def emit_library(tile: Tile) -> None:
+    _emit_pack(tile)
+    _emit_strip(tile)
+
+
+def _emit_pack(tile: Tile) -> None:
+    """pack(source, depth, columns, depth stride, column stride, panels)"""
+    with define(tile.symbol("pack"), None, [Pointer, I64, I64, I64, I64, Pointer]) as arguments:
+        source, panels = arguments[0].of(tile.dtype), arguments[-1].of(tile.dtype)
+        depth, columns = (from_reg(x, low=0) for x in arguments[1:3])
+        down, across = map(from_reg, arguments[3:5])
+        lanes, width = tile.lanes, tile.columns
+
+        def place(k: Index, column: Index) -> Pointer:
+            return panels + (column // width * width * depth + k * width + column % width)
+
+        # Whole vectors go by the fastest way that the strides allow; `done` is how far that got.
+        done_depth, done_columns = variable(0), variable(0)
+        with scf.when(arguments[4].eq(1)):
+            whole = columns // width
+            with scf.loop(0, depth) as k, scf.loop(0, whole) as panel:
+                row = (source + (k * down + panel * width)).load(width)
+                (panels + (panel * depth + k) * width).store(row)
+            done_depth[0], done_columns[0] = depth, whole * width
+        with scf.when(arguments[4].ne(1) & arguments[3].eq(1)):
+            deep, wide = depth // lanes * lanes, columns // lanes * lanes
+            with scf.loop(0, wide, lanes) as column, scf.loop(0, deep, lanes) as k:
+                square = [(source + ((column + i) * across + k)).load(lanes) for i in range(lanes)]
+                for i, row in enumerate(transposed(square)):
+                    (place(k, column) + i * width).store(row)
+            done_depth[0], done_columns[0] = deep, wide
+        with scf.loop(0, columns, lanes) as column:
+            mask = first_lanes(symbolic.minimum(columns - column, lanes), lanes)
+            first = (done_columns[0] > unit.to_i64(column)).select(done_depth[0], 0)
+            for is_dense, stride in ((arguments[4].eq(1), 1), (arguments[4].ne(1), across)):
+                with scf.when(is_dense), scf.loop(from_reg(first, low=0), depth) as k:
+                    row = (source + (k * down + column * stride)).load(lanes, stride, mask)
+                    place(k, column).store(row)
+
+
+@dataclass(frozen=True)
+class _Strip:
+    tile: Tile
+    depth: Index
+    a: Pointer
+    a_stride: Index
+    b: Pointer
+    b_stride: Index  # from one step of the sum to the next
+    panel_stride: Index
+    c: Pointer
+    c_stride: Index
+    accumulate: Reg
+
+    def multiply(
+        self, rows: int, column: Index, offsets: list[Index], mask: Reg | None = None
+    ) -> None:
+        """One tile of `rows` by as many vectors as `offsets`, which locate them in `b`."""
+        lanes = self.tile.lanes
+        a_rows = [self.a + i * self.a_stride for i in range(rows)]
+        b_columns = [self.b + offset for offset in offsets]
+        places = [
+            self.c + (i * self.c_stride + column) + j * lanes
+            for i in range(rows)
+            for j in range(len(offsets))
+        ]
+
+        def step(k: Index, sums: list[Reg]) -> list[Reg]:
+            right = [(b + k * self.b_stride).load(lanes, mask=mask) for b in b_columns]
+            remaining, updated = iter(sums), []
+            for row in a_rows:
+                left = row[k].broadcast((lanes,))
+                updated += [multiply_add(left, b, next(remaining)) for b in right]
+            return updated
+
+        for place in places[:: max(64 // (lanes * self.tile.dtype.itemsize), 1)]:
+            place.prefetch()
+        sums = scf.fold(
+            0, self.depth, 1, [Reg.of(0, self.tile.dtype, (lanes,))] * len(places), step
+        )
+
+        def added() -> list[Reg]:
+            return [
+                total + place.load(lanes, mask=mask)
+                for total, place in zip(sums, places, strict=True)
+            ]
+
+        for total, place in zip(
+            scf.choose(self.accumulate, added, lambda: sums, sums), places, strict=True
+        ):
+            place.store(total, mask=mask)
+
+    def sweep(self, rows: int, columns: Index) -> None:
+        """All the columns. Fewer rows leave registers free, so they take several panels at once."""
+        tile = self.tile
+        start: Index = 0
+        for panels in sorted({min(tile.rows // rows, 8 // tile.vectors), 1}, reverse=True):
+            span = panels * tile.columns
+            count = (columns - start) // span
+            with scf.loop(0, count) as number:
+                first = (start // tile.columns + number * panels) * self.panel_stride
+                offsets = [
+                    first + p * self.panel_stride + v * tile.lanes
+                    for p in range(panels)
+                    for v in range(tile.vectors)
+                ]
+                self.multiply(rows, start + number * span, offsets)
+            start += count * span
+        with scf.loop(start, columns, tile.lanes) as column:
+            mask = first_lanes(columns - column, tile.lanes)
+            self.multiply(
+                rows, column, [start // tile.columns * self.panel_stride + column - start], mask
+            )
+
+
+def _emit_strip(tile: Tile) -> None:
+    """strip(a, b, c, rows, columns, depth, a's two strides, b's two, c's, accumulate)"""
+    with define(tile.symbol("strip"), None, [*[Pointer] * 3, *[I64] * 9]) as arguments:
+        a, b, c = (pointer.of(tile.dtype) for pointer in arguments[:3])
+        rows, columns, depth = (from_reg(x, low=0) for x in arguments[3:6])
+        a_stride, a_step, b_stride, panel_stride, c_stride = map(from_reg, arguments[6:11])
+        # The tile walks along rows of `a`, so rows that are not contiguous are copied first.
+        copy, left, left_stride = (
+            stack(tile.dtype, tile.rows * MAX_DEPTH),
+            variable(a),
+            variable(a_stride),
+        )
+        with scf.when(arguments[7].ne(1)):
+            with scf.loop(0, depth) as k, scf.loop(0, rows) as i:
+                copy[i * depth + k] = a[i * a_stride + k * a_step]
+            left[0], left_stride[0] = copy, depth
+        strip = _Strip(
+            tile, depth, left.follow(0, tile.dtype), from_reg(left_stride[0]), b, b_stride,
+            panel_stride, c, c_stride, arguments[11].ne(0),
+        )  # fmt: skip
+        for count in range(1, tile.rows + 1):
+            with scf.when(arguments[3].eq(count)):
+                strip.sweep(count, columns)

@@ -1,0 +1,200 @@
+"""Loops for a stage that reduces.
+
+Vectors run along the innermost reduced loop, or across the innermost kept one. Floats are summed
+in blocks, and a long reduction with few results is split into parts whose number depends only on
+its size, so that the thread count never changes a result.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...dsl import dtypes, scf, symbolic
+from ...dsl.symbolic import Index, ceildiv, minimum
+from .. import linalg
+from . import pointwise, tasks, unit
+from .expressions import Apply, Constant, Lazy, Node, Storage, axes, axis_indices, substituted
+from .memory import Number, each, first_lanes, joined, lane, number, parts, shuffle
+from .scalars import Operation, multiply_add
+from .stages import Stage
+from .vectorize import Lanes, strips, width_for
+
+_BLOCK_STEPS = 128  # additions to one accumulator before it is emptied into the next
+_MOST_PARTS = 32
+_FEW_RESULTS = 8
+
+
+def identity(combine: Operation) -> Any:
+    ufunc, dtype = linalg.COMBINERS[combine.name], combine.result
+    if ufunc in (np.fmax, np.fmin):
+        return math.nan
+    if ufunc not in (np.maximum, np.minimum):
+        return np.asarray(ufunc.identity).astype(dtype)
+    if dtypes.kind(dtype) == "f":
+        return -math.inf if ufunc is np.maximum else math.inf
+    read_as = dtypes.unsigned(dtype) if combine.name.endswith("ui") else dtype
+    limits = np.iinfo(read_as)
+    return np.asarray(limits.min if ufunc is np.maximum else limits.max, read_as).view(dtype)
+
+
+def runs_across(stage: Stage) -> bool:
+    """Whether vectors should hold neighbouring results rather than neighbouring terms."""
+    choice = unit.current().options.contraction_lowering
+    if not stage.kept or not stage.reduced:
+        return bool(stage.kept)
+    if choice != "auto" and isinstance(stage.value, Apply) and "mul" in stage.value.operation.name:
+        return choice == "outerproduct"
+    lanes = width_for(stage.roots, 1)
+    results, terms = (
+        symbolic.upper_bound(stage.loops[i]) or math.inf for i in (stage.kept - 1, -1)
+    )
+    if min(results, terms) < lanes and max(results, terms) >= 2 * min(results, terms):
+        return terms < results
+    return stage.gathers_along(stage.kept - 1) < stage.gathers_along(-1)
+
+
+def split(stage: Stage) -> list[Stage]:
+    """A stage for partial results and one to combine them, if threads would otherwise be idle."""
+    stage = stage.merged()
+    if not stage.reduced or not tasks.is_worth_threads(stage.work):
+        return []
+    kept, across = stage.kept, runs_across(stage)
+    results, length = symbolic.product(stage.loops[: kept - across]), stage.loops[kept]
+    if not isinstance(results, int) or results >= _FEW_RESULTS:
+        return []
+    least = 2048 if stage.reduced == 1 and not across else 32 if stage.reduced == 1 else 1
+    count = minimum(length // (2 * least) * 2, _MOST_PARTS)
+    if isinstance(count, int) and count < 2:
+        return []
+    count = symbolic.maximum(count, 1)
+    each_part = ceildiv(length, count) if least < 2048 else ceildiv(length, 64 * count) * 64
+    part, *rest = axis_indices(len(stage.loops) + 1)
+    rest[kept] += part * each_part
+    partial = Lazy.over(
+        Storage(stage.target.dtype, (count, *stage.loops[:kept]), stage.target.storage.depth)
+    )
+    assert stage.combine is not None
+    loops = (
+        *partial.shape,
+        minimum(each_part, symbolic.relu(length - part * each_part)),
+        *stage.loops[kept + 1 :],
+    )
+    value = substituted(stage.value, dict(zip(stage.axes, rest, strict=True)))
+    start = Constant(stage.target.dtype, (), identity(stage.combine))
+    first = Stage(loops, partial.load, value, stage.reduced, stage.combine, start)
+    gathered = partial.permuted([*range(1, kept + 1), 0])
+    return [first, replace(stage, loops=gathered.shape, value=gathered.node, reduced=1)]
+
+
+def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
+    """Emits the loops of `stage` that `outer` is not already inside."""
+    first = len(outer.point)
+    stage = stage if is_merged else stage.merged(first)
+    combine, start, kept = stage.combine, stage.start, stage.loops[first : stage.kept]
+    assert combine is not None
+    assert start is not None
+
+    def finish(place: Lanes, total: Number) -> None:
+        place.store(stage.target, combine(place(start), total))
+
+    if kept and runs_across(stage):
+        width = width_for(stage.roots, 4)
+        with pointwise.rows(stage, outer, kept, width if stage.kept == 1 else 64 * width) as (
+            place,
+            begin,
+            count,
+        ):
+            axis = stage.axes[stage.kept - 1]
+            strips(
+                place,
+                axis,
+                begin,
+                count,
+                width,
+                lambda at: finish(at, _fold(stage, at, stage.kept, at.count)),
+            )
+        return
+    with tasks.grid(kept, stage.work) as indices:
+        place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
+        width = width_for(stage.roots, 4)
+        most = symbolic.upper_bound(stage.loops[-1])
+        while most is not None and width > 1 and most <= width // 2:
+            width //= 2
+        total = _fold(stage, place, stage.kept, width)
+        while width > 1:
+            width //= 2
+            halves = [
+                each(lambda x, at=at, n=width: shuffle(x, x, range(at, at + n)), total)
+                for at in (0, width)
+            ]  # type: ignore[misc]
+            total = combine(*halves)
+        finish(place, each(lambda x: lane(x, 0), total))
+
+
+def _absorb(combine: Operation, total: Number, place: Lanes, term: Node) -> Number:
+    if (
+        combine.name == "arith.addf"
+        and isinstance(term, Apply)
+        and term.operation.name == "arith.mulf"
+    ):
+        if term.dtype.itemsize > 2:
+            return multiply_add(place(term.inputs[0]), place(term.inputs[1]), total)  # type: ignore[arg-type]
+    return combine(total, place(term))
+
+
+def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
+    """Reduces over `loop` and those inside it, into `width` lanes."""
+    combine, axis = stage.combine, axes(loop + 1)[loop]
+    assert combine is not None
+    length, is_last = (
+        symbolic.substitute(stage.loops[loop], place.point),
+        loop == len(stage.loops) - 1,
+    )
+    empty = each(lambda x: x.broadcast((width,)), number(identity(combine), combine.result))
+    place.hoist(stage.value)
+    in_lanes = is_last and place.axis is None
+    step = width if in_lanes else 1
+
+    def absorb(index: Index, total: Number, **lanes: Any) -> Number:
+        inner = place.moved(
+            {axis: index}, **({"axis": axis, "count": width, **lanes} if in_lanes else {})
+        )
+        if is_last:
+            return _absorb(combine, total, inner, stage.value)
+        return combine(total, _fold(stage, inner, loop + 1, width))
+
+    def run(
+        start: Index, stop: Index, stride: int, body: Callable[[Index, Number], Number]
+    ) -> Number:
+        if isinstance(span := stop - start, int) and span <= stride:
+            return body(start, empty) if span > 0 else empty
+        return joined(
+            scf.fold(
+                start, stop, stride, parts(empty), lambda i, state: parts(body(i, joined(state)))
+            )
+        )
+
+    whole, block = length // step * step, _BLOCK_STEPS * step
+    most = symbolic.upper_bound(length)
+    if combine.name in ("arith.addf", "complex.add") and (most is None or most > 2 * block):
+        total = run(
+            0,
+            whole,
+            block,
+            lambda at, total: combine(total, run(at, minimum(at + block, whole), step, absorb)),
+        )
+    else:
+        total = run(0, whole, step, absorb)
+    if (rest := length % step) == 0:
+        return total
+
+    def with_rest() -> list[Any]:
+        mask = first_lanes(rest, width)
+        return parts(each(mask.select, absorb(whole, total, mask=mask), total))
+
+    if isinstance(rest, int):
+        return joined(with_rest())
+    return joined(scf.choose(unit.to_i64(rest) > 0, with_rest, lambda: parts(total), parts(total)))

@@ -1,0 +1,3 @@
+"""The lowering's rules, by dialect. Importing this package fills the table."""
+
+from . import arrays, calls, control, formulas, vectors  # noqa: F401
