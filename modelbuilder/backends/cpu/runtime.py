@@ -76,6 +76,8 @@ def emit_core() -> None:
     _emit_parallel()
     with define("mb_set_threads", None, [I64]) as (count,):
         Pointer.to("pool")[_WANTED] = count
+    with define("mb_get_threads", I64, []):
+        ret(Pointer.to("pool")[_WANTED].maximum(1))
     with define("mb_after_fork", None, []):  # the workers did not come along
         for word in (_STARTED, _BUSY, _OPEN, _ACTIVE, _SLEEPERS):
             Pointer.to("pool")[word] = 0

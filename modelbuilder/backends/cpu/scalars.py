@@ -186,7 +186,7 @@ def _complex_multiply(a: Pair, b: Pair) -> Pair:
     return Pair(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
 
 
-def _complex_divide(a: Pair, b: Pair) -> Pair:
+def complex_divide(a: Pair, b: Pair) -> Pair:
     """Smith's method, which avoids squaring the divisor."""
     upright = abs(b.real) >= abs(b.imag)
     large, small = upright.select(b.real, b.imag), upright.select(b.imag, b.real)
@@ -222,7 +222,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "complex.add": functools.partial(each, operator.add),
     "complex.sub": functools.partial(each, operator.sub),
     "complex.mul": _complex_multiply,
-    "complex.div": _complex_divide,
+    "complex.div": complex_divide,
     "complex.expm1": _complex_expm1,
     "complex.log1p": _complex_log1p,
 }

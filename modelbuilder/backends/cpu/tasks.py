@@ -140,6 +140,13 @@ def outlined(attributes: Sequence[Any] = ()) -> Iterator[None]:
     _pass_on(call(name, [caller.error, *map(Pointer, _capture(function))], I32))
 
 
+def thread_count() -> Reg:
+    """How many threads a parallel loop here may use."""
+    if unit.frame().serial:
+        return to_i64(1)
+    return call("mb_get_threads", [], I64).minimum(unit.current().schedule.threads or MAX_THREADS)
+
+
 def is_worth_threads(work: Index) -> bool:
     """Whether a loop of about `work` cycles here might be worth sharing out."""
     most = symbolic.upper_bound(work)

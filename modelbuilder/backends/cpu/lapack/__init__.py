@@ -1,0 +1,18 @@
+"""The rule for LAPACK's routines: generated code for small matrices, and calls for the rest."""
+
+from typing import Any
+
+from ....dsl import mlir
+from ....dsl.lapack_table import PREFIX, ROUTINES, Call
+from .. import libraries
+from ..expressions import Lazy
+from ..lowering import Lowering, rule
+from . import drivers, linking, small
+
+libraries.RESOLVERS.append(linking.address_of)
+
+
+@rule(*(f"mb.{PREFIX}{name}" for name in ROUTINES))
+def _routine(lowering: Lowering, op: mlir.Operation, *operands: Lazy) -> list[Any]:
+    call = Call.of(op, [operand.shape for operand in operands])
+    return (small if small.covers(call) else drivers).lower(lowering, call, operands)
