@@ -32,7 +32,7 @@ class Alias(NamedTuple):
     leaf: int
 
 
-def classify(leaf: Any) -> Hashable:
+def classify(leaf: Any) -> Any:
     """What a trace knows of an argument: a Spec, a number type, or a Static."""
     if isinstance(leaf, Spec):
         return leaf
@@ -52,6 +52,15 @@ def classify(leaf: Any) -> Hashable:
         fix = "Pass arrays, numbers, and tuples, lists or dicts of them; or a hashable constant."
         raise TraceError(f"a kernel cannot take a {type(leaf).__name__}", fix=fix) from None
     return Static(type(leaf), leaf)
+
+
+def kinds_of(structure: _trees.Structure, leaves: Sequence[Any]) -> tuple[Hashable, ...]:
+    """`classify` for a whole call. The number of entries in a sparse matrix is left dynamic."""
+    pairs = zip(map(classify, leaves), _trees.entry_counts(structure), strict=True)
+    return tuple(
+        Spec((count,), kind.dtype) if count and isinstance(kind, Spec) and len(kind.shape) == 1 else kind
+        for kind, count in pairs
+    )
 
 
 @dataclass(frozen=True)
@@ -121,7 +130,7 @@ class _Order:
         self.reads_first = True
         self._cells = cells
         for cell in cells:
-            cell.on_access = lambda write, cell=cell: self._note(cell, write)  # type: ignore[misc]
+            cell.on_access = lambda write, cell=cell: self._note(cell, write)
 
     def _note(self, cell: Cell, write: bool) -> None:
         # While a cell is in a buffer, a loop may come back to read it.

@@ -115,7 +115,7 @@ def _overlaps_itself(array: NDArray) -> bool:
 
 
 def overlap(a: NDArray, b: NDArray) -> bool:
-    return bool(np.may_share_memory(a, b, max_work=_OVERLAP_EFFORT))  # type: ignore[call-overload]
+    return bool(np.may_share_memory(a, b, max_work=_OVERLAP_EFFORT))
 
 
 def _to_separate(signature: Signature, arrays: Sequence[NDArray]) -> set[int]:

@@ -98,8 +98,8 @@ def wrap(value: mlir.Value, attributes: dict[str, Any], sizes: dict[str, Index])
     if not isinstance(type_, ir.ShapedType):
         reg = Reg(value, dtype)
         if isinstance(type_, ir.IndexType) or (attributes.get("mb.weak") and dtype.kind == "i"):
-            limits = (-LARGEST_WEAK_INT, LARGEST_WEAK_INT) if role == "argument" else ()
-            return Scalar(Symbol(reg.as_index(), *limits, role=role).poly)
+            low, high = (-LARGEST_WEAK_INT, LARGEST_WEAK_INT) if role == "argument" else (None, None)
+            return Scalar(Symbol(reg.as_index(), low, high, role=role).poly)
         return Scalar(reg, attributes.get("mb.weak", False))
     is_memref = isinstance(type_, ir.MemRefType)
     names, shape = iter(attributes.get("mb.dims", [])), []
@@ -137,21 +137,17 @@ def as_type(value: Any, type_: mlir.Type, what: str) -> mlir.Value:
             value = Scalar(operands.to_reg(value, value.dtype))
         if isinstance(value, Scalar) and isinstance(type_, ir.IndexType) and value.dtype == dtype:
             return value._reg.as_index()
-    if isinstance(value, Array) and isinstance(type_, ir.RankedTensorType):
-        if value.ndim == type_.rank and dtypes.signless(value.dtype) == dtype:
-            _require_sizes(value, type_, what)
-            tensor = value._tensor()
-            return tensor if tensor.type == type_ else emit("tensor.cast", [tensor], type_)
+    has_rank = isinstance(value, Array) and value.ndim == getattr(type_, "rank", None)
+    if has_rank and isinstance(type_, ir.RankedTensorType) and dtypes.signless(value.dtype) == dtype:
+        _require_sizes(value, type_, what)
+        tensor = value._tensor()
+        return tensor if tensor.type == type_ else emit("tensor.cast", [tensor], type_)
     if isinstance(value, MemRef) and isinstance(type_, ir.MemRefType):
         value._cell.reach(write=True)
-        if (
-            value.value.type != type_
-            and value.ndim == type_.rank
-            and value._view == View.whole(value._cell.shape)
-        ):
-            if value.value.type.element_type == type_.element_type:
-                _require_sizes(value, type_, what)
-                return emit("memref.cast", [value.value], type_)
+        is_whole, given = value._view == View.whole(value._cell.shape), value.value.type
+        if has_rank and is_whole and given != type_ and given.element_type == type_.element_type:
+            _require_sizes(value, type_, what)
+            return emit("memref.cast", [value.value], type_)
     if not isinstance(value, Value) or (found := value.value).type != type_:
         raise TraceError(f"{what} must be {type_}, but is {describe(value)}")
     return found

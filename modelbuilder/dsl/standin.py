@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from . import creation, dispatch, frames, operands, trace
+from . import creation, dispatch, frames, operands, sparse, trace
 from .errors import TraceError, UnsupportedError
 from .values import Array, Scalar
 
@@ -148,6 +148,8 @@ class StandIns:
         elif type(value) is np.ndarray:
             made = value.view(_Captured)
             made.flags.writeable = False
+        elif sparse.is_scipy(value) and value.ndim == 2:
+            made = sparse.from_scipy(value)
         elif isinstance(value, ModuleType) and not _is_library(value.__name__):
             if not (vars(value).get("__file__") or _INSTALLED[0]).startswith(_INSTALLED):
                 made = _Module(value, self.replace)

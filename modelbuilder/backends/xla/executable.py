@@ -1,6 +1,7 @@
 """A module's functions as jitted JAX functions: to run, to print, and to trace into others."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...dsl import mlir, routines
-from ...dsl.errors import AllocationError, BackendError, UnsupportedError, error_class
+from ...dsl.errors import AllocationError, BackendError, ModelBuilderError, UnsupportedError, error_class
 from ..signature import Signature, defined_functions
 from . import control
 from .buffers import Buffer, contents
@@ -17,6 +18,21 @@ from .replay import NO_FAULT, CertainFailure, Fault, Replay, Rules, UnknownSizeE
 Known = tuple[tuple[int, int], ...]  # integer arguments to specialise on: their numbers and values
 # Otherwise XLA may skip a rounding to float16 or bfloat16 that the program asks for.
 _COMPILER_OPTIONS = {"xla_allow_excess_precision": False}
+
+
+@contextmanager
+def _in_jax() -> Iterator[None]:
+    """Lets JAX keep 64-bit types, on this thread only, and makes its errors ours."""
+    try:
+        with jax.enable_x64(True):
+            yield
+    except ModelBuilderError:
+        raise
+    except NotImplementedError as error:
+        raise UnsupportedError(f"JAX cannot compile this for the device: {error}") from None
+    except jax.errors.JaxRuntimeError as error:
+        is_memory = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+        raise (AllocationError if is_memory else BackendError)(f"XLA failed: {error}") from None
 
 
 class Replayed:
@@ -74,7 +90,7 @@ class Replayed:
     def run(self, name: str, arguments: Sequence[np.ndarray[Any, Any]]) -> list[Any]:
         known = self._integers(name, arguments) if name in self._needs_integers else ()
         try:
-            with jax.enable_x64(True), jax.default_device(self._device):
+            with _in_jax(), jax.default_device(self._device):
                 # Copies, because JAX's own buffers are read-only and may be the arguments.
                 outcome = jax.tree.map(np.array, self._alone(name, known, *arguments))
                 jax.effects_barrier()  # type: ignore[no-untyped-call]
@@ -83,9 +99,6 @@ class Replayed:
                 raise
             self._needs_integers.add(name)
             return self.run(name, arguments)
-        except jax.errors.JaxRuntimeError as error:
-            is_memory = "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
-            raise (AllocationError if is_memory else BackendError)(f"XLA failed: {error}") from None
         results, written, fault = outcome
         self._raise_from(*fault or NO_FAULT)
         for number, array in zip(_written_memrefs(self._functions[name][1]), written, strict=True):
@@ -131,7 +144,7 @@ class Replayed:
         for name, (op, signature) in self._functions.items():
             if mlir.attribute(op, "sym_visibility") == "private":
                 continue
-            with jax.enable_x64(True):
+            with _in_jax():
                 traced = self._alone.trace(name, (), *_shapes(signature))
                 texts.append(traced.lower(lowering_platforms=(platform,)).as_text())
         return "\n".join(texts)
@@ -147,4 +160,4 @@ def _shapes(signature: Signature) -> list[Any]:
             f"XLA compiles '{signature.name}' for each shape, so lower needs static ones",
             fix="Pass example arrays, or specs with every size.",
         )
-    return [jax.ShapeDtypeStruct(p.shape, p.dtype) for p in signature.parameters]
+    return [jax.ShapeDtypeStruct(p.shape, p.dtype) for p in signature.parameters]  # type: ignore[no-untyped-call]

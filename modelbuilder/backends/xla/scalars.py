@@ -140,7 +140,7 @@ def _to_unsigned(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
 
 @rule("arith.trunci")
 def _truncate(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
-    return _convert(op, x & 1 if result_dtype(op) == bool else x)
+    return _convert(op, x & 1 if result_dtype(op) == dtypes.BOOL else x)
 
 
 @rule("arith.bitcast")

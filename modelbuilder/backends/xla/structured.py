@@ -24,7 +24,7 @@ _REDUCERS: dict[np.ufunc, Callable[..., Any]] = {
     np.fmax: jnp.nanmax, np.fmin: jnp.nanmin,
     np.bitwise_and: lax.reduce_and, np.bitwise_or: lax.reduce_or, np.bitwise_xor: lax.reduce_xor,
 }  # fmt: skip
-_ON_BOOLEANS = {np.add: np.bitwise_xor, np.multiply: np.bitwise_and}
+_ON_BOOLEANS: dict[np.ufunc, np.ufunc] = {np.add: np.bitwise_xor, np.multiply: np.bitwise_and}
 
 
 @rule("linalg.index")
@@ -156,7 +156,7 @@ def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
 
 def _contract(a: Any, b: Any, extents: Sequence[int], reduced: Sequence[int]) -> Any:
     """The sum of `a * b` over the `reduced` axes, which stay as axes of size 1."""
-    a, b = (jnp.array(x, ndmin=len(extents), copy=None) for x in (a, b))
+    a, b = (jnp.array(x, ndmin=len(extents), copy=False) for x in (a, b))
     sizes = [max(pair) for pair in zip(a.shape, b.shape, strict=True)]
     operands: list[Any] = []
     for factor in (a, b):
