@@ -10,7 +10,8 @@ import modelbuilder as mb
 from .harness import random
 
 
-def _status(field: str) -> int:
+def resident(field: str = "VmRSS") -> int:
+    """The bytes that are resident now, or with "VmHWM" the most there have been."""
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
@@ -24,9 +25,9 @@ def chain_over_result() -> float:
     x, bias = np.ones((16384, 1024), np.float32), random(1024)
     run = mb.kernel(chain).compile(x, bias)
     Path("/proc/self/clear_refs").write_text("5")  # forgets this process's peak so far
-    before = _status("VmRSS")
+    before = resident()
     result = run(x, bias)
-    return (_status("VmHWM") - before) / result.nbytes
+    return (resident("VmHWM") - before) / result.nbytes
 
 
 def growth(calls: int) -> int:
@@ -34,7 +35,7 @@ def growth(calls: int) -> int:
     run, args = mb.kernel(lambda x, w: np.tanh(x @ w) @ w), (random(8, 32), random(32, 32))
     for _ in range(1000):
         run(*args)
-    before = _status("VmRSS")
+    before = resident()
     for _ in range(calls):
         run(*args)
-    return _status("VmRSS") - before
+    return resident() - before
