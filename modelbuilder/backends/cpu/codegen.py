@@ -47,7 +47,7 @@ def _return_after_failures(module: mlir.Module) -> None:
 
 def to_llvm(state: Unit) -> Any:
     """The unit as an optimised LLVM module."""
-    default = f"convert-scf-to-cf,iree-convert-to-llvm{{target-triple={state.target.triple}}},reconcile-unrealized-casts"
+    default = f"loop-invariant-code-motion,cse,convert-scf-to-cf,iree-convert-to-llvm{{target-triple={state.target.triple}}},reconcile-unrealized-casts"
     mlir.run_passes(state.module, state.options.pipeline or default)
     _return_after_failures(state.module)
     module = llvm.parse_assembly(
@@ -55,17 +55,19 @@ def to_llvm(state: Unit) -> Any:
     )
     target_machine = machine(state.target, state.options.llc_opt_level)
     module.data_layout = str(target_machine.target_data)
-    # Our own loops are already vectorised and hoisted, so they need only tidying.
-    level = (
-        state.options.llvm_opt_level
-        if state.has_scalar_loops
-        else min(state.options.llvm_opt_level, 1)
-    )
+    level = state.options.llvm_opt_level
     tuning = llvm.create_pipeline_tuning_options(level)
-    tuning.loop_vectorization = tuning.slp_vectorization = state.has_scalar_loops
-    tuning.loop_unrolling = tuning.loop_interleaving = state.has_scalar_loops
+    tuning.slp_vectorization = True
     builder = llvm.create_pass_builder(target_machine, tuning)
-    builder.getModulePassManager().run(module, builder)
+    if state.has_scalar_loops or not level:
+        passes = builder.getModulePassManager()
+    else:  # our own loops are already vectorised and hoisted, so they need only tidying
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+    passes.run(module, builder)
     return module
 
 

@@ -65,6 +65,8 @@ def load(name: str) -> dict[str, int]:
             _loaded[name] = library, {symbol: library[symbol] for symbol in facts["defined"]}
             if name == "core":
                 _start(_loaded[name][1])
+                # The whole common runtime is generated at one go, so that no later kernel waits.
+                compiled(f"matmul_float32_{host().vector_bytes}", host())
         return _loaded[name][1]
 
 

@@ -4,6 +4,8 @@ The right-hand matrix is cut into panels, each as wide as the register tile. A s
 is multiplied by one panel after another, with the whole tile of sums held in registers.
 """
 
+import functools
+import itertools
 from dataclasses import dataclass
 
 from ...dsl import scf, symbolic
@@ -100,28 +102,33 @@ class _Strip:
         self, rows: int, column: Index, offsets: list[Index], mask: Reg | None = None
     ) -> None:
         """One tile of `rows` by as many vectors as `offsets`, which locate them in `b`."""
-        lanes = self.tile.lanes
+        tile, lanes = self.tile, self.tile.lanes
         a_rows = [self.a + i * self.a_stride for i in range(rows)]
         b_columns = [self.b + offset for offset in offsets]
-        places = [
-            self.c + (i * self.c_stride + column) + j * lanes
-            for i in range(rows)
-            for j in range(len(offsets))
-        ]
+        corners = [self.c + (i * self.c_stride + column) for i in range(rows)]
+        places = [corner + j * lanes for corner in corners for j in range(len(offsets))]
+
+        # Each panel also fetches one row of the next strip.
+        upcoming = self.a + (rows + column // tile.columns % rows) * self.a_stride
 
         def step(k: Index, sums: list[Reg]) -> list[Reg]:
-            right = [(b + k * self.b_stride).load(lanes, mask=mask) for b in b_columns]
-            remaining, updated = iter(sums), []
-            for row in a_rows:
-                left = row[k].broadcast((lanes,))
-                updated += [multiply_add(left, b, next(remaining)) for b in right]
+            if rows == tile.rows:
+                (upcoming + k).prefetch()
+            left = functools.cache(lambda i: a_rows[i][k].broadcast((lanes,)))
+            right = functools.cache(lambda j: (b_columns[j] + k * self.b_stride).load(lanes, mask=mask))
+            # The side with fewer registers is loaded first, and the other streams past it.
+            pairs = list(itertools.product(range(rows), range(len(offsets))))
+            updated = list(sums)
+            for i, j in sorted(pairs, key=lambda pair: pair[rows < len(offsets)]):
+                at = i * len(offsets) + j
+                updated[at] = multiply_add(left(i), right(j), sums[at])
             return updated
 
-        for place in places[:: max(64 // (lanes * self.tile.dtype.itemsize), 1)]:
-            place.prefetch()
-        sums = scf.fold(
-            0, self.depth, 1, [Reg.of(0, self.tile.dtype, (lanes,))] * len(places), step
-        )
+        for corner in corners:
+            for ahead in {*range(0, len(offsets) * lanes, 64 // tile.dtype.itemsize), len(offsets) * lanes - 1}:
+                (corner + ahead).prefetch()
+        zeros = [Reg.of(0, tile.dtype, (lanes,))] * len(places)
+        sums = scf.fold(0, self.depth, 1, zeros, step)  # unrolled, LLVM would spill registers
 
         def added() -> list[Reg]:
             return [
@@ -138,7 +145,7 @@ class _Strip:
         """All the columns. Fewer rows leave registers free, so they take several panels at once."""
         tile = self.tile
         start: Index = 0
-        for panels in sorted({min(tile.rows // rows, 8 // tile.vectors), 1}, reverse=True):
+        for panels in sorted({min(tile.rows // rows, 8 // tile.vectors // min(rows, 2)), 1}, reverse=True):
             span = panels * tile.columns
             count = (columns - start) // span
             with scf.loop(0, count) as number:

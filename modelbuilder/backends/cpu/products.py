@@ -24,7 +24,7 @@ from .unit import to_i64
 from .vectorize import Lanes
 
 _SMALLEST = 4096  # multiply-adds; below this, calling the tile costs more than it saves
-_DEPTH = 320
+_DEPTH_BYTES = 2048  # of one row of a strip, so that the strip takes under half of L1
 _PACKED_BYTES = 256 * 1024  # half of a small L2
 _ROWS = 1026
 _FEWEST_ROWS = 48  # in a block; with fewer, packing the same columns again would show
@@ -109,7 +109,7 @@ def _blocks(loops: Shape, tile: Tile) -> tuple[Index, Index, Index]:
     *batches, m, n, k = loops
     schedule, batch = state.schedule, maximum(symbolic.product(batches), 1)
     threads = 1 if unit.frame().serial else state.threads
-    deepest = schedule.tile_k or _DEPTH
+    deepest = schedule.tile_k or _DEPTH_BYTES // tile.dtype.itemsize
     depth = _even_blocks(k, maximum(ceildiv(k, deepest), 1), 1)
     fits = _PACKED_BYTES // tile.dtype.itemsize // (depth if isinstance(depth, int) else deepest)
     widest = max((schedule.tile_n or min(fits, 512)) // tile.columns, 1) * tile.columns

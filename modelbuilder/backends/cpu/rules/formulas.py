@@ -8,6 +8,7 @@ from typing import Any
 from ....dsl import dtypes, mlir, symbolic
 from ....dsl.errors import UnsupportedError
 from ....dsl.mlir import ir
+from ....dsl.registers import Reg
 from ....dsl.symbolic import Index, Poly, Shape
 from ... import linalg
 from ...linalg import Structured
@@ -81,6 +82,8 @@ def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]
             x.node if isinstance(x, Lazy) else node_of(x, dtypes.dtype_of(v.type)) for x, v in pairs
         ]
         return [Lazy(operands[-1].shape, apply(Operation.of(op), *nodes))]
+    if op.name == "arith.addf" and dtypes.dtype_of(type_).itemsize > 2 and _accumulates(op):
+        return [_reorderable_sum(*operands)]
     is_index = isinstance(type_, ir.IndexType)
     if is_index and op.name in _SYMBOLIC:
         return [_SYMBOLIC[op.name](*operands)]
@@ -90,6 +93,24 @@ def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]
         *(to_i64(x) if isinstance(x, int | Poly) else x for x in operands)
     )
     return [symbolic.from_reg(result) if is_index else result]
+
+
+def _accumulates(add: mlir.Operation) -> bool:
+    """Whether `add` is `total += x`, and nothing else reads the total before or after it."""
+    users = [use.owner.operation for use in add.result.uses]
+    if len(users) != 1 or users[0].name != "memref.store":
+        return False
+    sources = [mlir.producer(operand) for operand in add.operands if len(list(operand.uses)) == 1]
+    return any(op and op.name == "memref.load" and op.operands[0] == users[0].operands[1] for op in sources)
+
+
+def _reorderable_sum(*terms: Reg) -> Reg:
+    """An addition that LLVM may split among lanes, and fuse with a product."""
+    for source in map(mlir.producer, (term.value for term in terms)):
+        if source is not None and source.name == "arith.mulf":
+            source.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+    flags = ir.Attribute.parse("#arith.fastmath<reassoc, contract>")
+    return terms[0].apply("arith.addf", terms[1], fastmath=flags)
 
 
 @rule("affine.apply", "affine.min", "affine.max")
