@@ -6,12 +6,12 @@ share one loop over those rows, and what only they use shrinks to a single row.
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...dsl import scf, symbolic
 from ...dsl.symbolic import Index, Shape, is_nonnegative
 from . import pointwise, products, reduction, tasks, unit
-from .expressions import Load, Storage, axes, stride_of
+from .expressions import Load, Storage, axes, cost, load, stride_of
 from .stages import Stage
 from .vectorize import Lanes
 
@@ -217,6 +217,24 @@ def _emit_alone(stage: Stage) -> None:
             reduction.emit(part, Lanes({}), is_merged=True)
 
 
+def _with_prefetching(group: Group, rows: dict[Storage, Index]) -> list[Stage]:
+    """Has the slowest pointwise stage fetch the next row, so that the others need not wait for it."""
+    stages, shared = group.stages, group.shared
+    along_row = [stage for stage in stages if len(stage.loops) == shared + 1]
+    slowest = max((x for x in along_row if not x.combine), key=lambda x: cost(x.value), default=None)
+    if slowest is None:
+        return stages
+    down, along = axes(shared + 1)[-2:]
+    upcoming = {
+        place.storage: load(place.storage, place.offset + stride_of(place.offset, down))
+        for stage in along_row
+        for place in (stage.target, *stage.reads)
+        if stage.loops == slowest.loops and place.storage not in rows and not place.inputs
+        if down in place.axes and stride_of(place.offset, along) == 1
+    }
+    return [replace(x, prefetched=tuple(upcoming.values())) if x is slowest else x for x in stages]
+
+
 def _emit_rows(group: Group, rows: dict[Storage, Index]) -> None:
     extents = group.stages[0].loops[: group.shared]
     work = symbolic.dot((stage.work for stage in group.stages), [1] * len(group.stages))
@@ -232,6 +250,6 @@ def _emit_rows(group: Group, rows: dict[Storage, Index]) -> None:
             for storage in rows:
                 offset = _accesses(group.stages, storage)[0][0].offset
                 storage.bias = symbolic.dot(indices, (stride_of(offset, axis) for axis in point))
-            for stage in group.stages:
+            for stage in _with_prefetching(group, rows):
                 _emit_stage(stage, Lanes(point))
         frame.serial = was_serial

@@ -7,7 +7,7 @@ from ...dsl import scf, symbolic
 from ...dsl.symbolic import Index, Shape, ceildiv
 from . import expressions, tasks, unit
 from .expressions import Load, stride_of
-from .memory import transposed
+from .memory import ALIGNMENT, transposed
 from .stages import Stage
 from .vectorize import Lanes, strips, width_for
 
@@ -54,15 +54,17 @@ def emit(stage: Stage, outer: Lanes) -> None:
 def emit_row(stage: Stage, place: Lanes, start: Index, count: Index) -> None:
     """Emits part of the innermost loop."""
     place.hoist(stage.value)
-    width = width_for(stage.roots, 2 if expressions.cost(stage.value) < 100 else 1)
-    strips(
-        place,
-        stage.axes[-1],
-        start,
-        count,
-        width,
-        lambda lanes: lanes.store(stage.target, lanes(stage.value)),
-    )
+
+    def body(lanes: Lanes) -> None:
+        for upcoming in stage.prefetched:
+            for offset in range(0, lanes.count, ALIGNMENT // upcoming.dtype.itemsize):
+                (lanes.address(upcoming) + offset).prefetch()
+        lanes.store(stage.target, lanes(stage.value))
+
+    # A chain of some length waits on its own results, unless several vectors are in flight.
+    cost = expressions.cost(stage.value)
+    unroll = 2 if cost < 12 else 4 if cost < 50 else 2 if cost < 150 else 1
+    strips(place, stage.axes[-1], start, count, width_for(stage.roots, unroll), body)
 
 
 def _transposed_reads(stage: Stage, loop: int) -> list[Load]:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from ...dsl import symbolic
 from ...dsl.symbolic import Index, Shape, Symbol
@@ -25,6 +25,7 @@ class Stage:
     reduced: int = 0
     combine: Operation | None = None
     start: Node | None = None
+    prefetched: tuple[Load, ...] = ()  # what later stages will need, fetched along the way
     is_tiled: bool = False  # a product of two views, whose last loops are rows, columns and depth
 
     @property
@@ -70,11 +71,13 @@ class Stage:
             if group
         }
         target = substituted(self.target, point)
+        prefetched: Any = tuple(substituted(place, point) for place in self.prefetched)
         assert isinstance(target, Load)
         return replace(
             self,
             loops=tuple(symbolic.product(self.loops[loop] for loop in group) for group in groups),
             target=target,
+            prefetched=prefetched,
             value=substituted(self.value, point),
             start=self.start and substituted(self.start, point),
             reduced=sum(bool(group) and group[0] >= self.kept for group in groups),
