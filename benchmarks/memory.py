@@ -1,6 +1,7 @@
 """Resident memory around kernel calls, as Linux reports it. Run these in a new process."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,13 @@ def resident(field: str = "VmRSS") -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def watch_peak() -> Callable[[], int]:
+    """A function that gives the most bytes that have been added since now."""
+    Path("/proc/self/clear_refs").write_text("5")  # forgets this process's peak so far
+    before = resident()
+    return lambda: resident("VmHWM") - before
+
+
 def chain_over_result() -> float:
     """How far a chain of pointwise ops and row reductions raises the peak, in results."""
 
@@ -24,10 +32,9 @@ def chain_over_result() -> float:
 
     x, bias = np.ones((16384, 1024), np.float32), random(1024)
     run = mb.kernel(chain).compile(x, bias)
-    Path("/proc/self/clear_refs").write_text("5")  # forgets this process's peak so far
-    before = resident()
+    peak = watch_peak()
     result = run(x, bias)
-    return (resident("VmHWM") - before) / result.nbytes
+    return peak() / result.nbytes
 
 
 def growth(calls: int) -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import modelbuilder as mb
 
@@ -81,11 +81,11 @@ def compile_encoder(model=MODEL, **options):
 def load_tokenizer(model=MODEL):
     """A function from sentences to their token ids, padded to the longest, and the mask."""
     tokenizer = Tokenizer.from_file(str(model_file(model, "tokenizer.json")))
-    tokenizer.enable_truncation(LONGEST)
-    tokenizer.enable_padding()
+    tokenizer.truncation, tokenizer.padding = Truncation(max_length=LONGEST), Padding()
+    compiled = tokenizer.compile()
 
     def tokenize(sentences):
-        rows = tokenizer.encode_batch(sentences)
+        rows = compiled.encode_batch(sentences)
         ids, mask = [row.ids for row in rows], [row.attention_mask for row in rows]
         return np.array(ids, np.int64), np.array(mask, bool)
 
