@@ -39,7 +39,7 @@ class Figure:
 
     value: float
     unit: str
-    limit: float
+    limit: float | None
     detail: str = ""
 
 

@@ -31,16 +31,19 @@ class Row:
         """The fastest first."""
         return sorted(self.seconds.keys() - {OURS}, key=self.seconds.__getitem__)
 
-    def cells(self) -> tuple[str, str, str, str, str, str]:
+    @property
+    def goal(self) -> str:
+        if self.target is None:
+            return ""
         if self.speedup is None:
-            goal = f"≤ {self.target:g}" + " MISSED" * (self.value > self.target)
-            return self.name, "", f"{self.value:.2f}{self.unit}", goal, self.detail, ""
-        goal = (
-            f"≥ {self.target:.3g}" + " MISSED" * (self.speedup < self.target) if self.target else ""
-        )
+            return f"≤ {self.target:.3g}" + " MISSED" * (self.value > self.target)
+        return f"≥ {self.target:.3g}" + " MISSED" * (self.speedup < self.target)
+
+    def cells(self) -> tuple[str, ...]:
+        result = f"{self.value:.2f}{self.unit}" if self.speedup is None else f"{self.speedup:.2f}x"
         ours = duration(self.seconds[OURS]) if self.seconds else ""
         peers = ", ".join(f"{peer} {duration(self.seconds[peer])}" for peer in self.peers)
-        return self.name, ours, f"{self.speedup:.2f}x", goal, self.detail, peers
+        return self.name, ours, result, self.goal, self.detail, peers
 
 
 _COLUMNS = ("Work", "Time", "Result", "Target", "Detail", "Peers")
