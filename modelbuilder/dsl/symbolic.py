@@ -278,12 +278,20 @@ def magnitude(index: Index) -> int:
 
 def to_value(index: Index) -> mlir.Value:
     """Emits `index` as a value of MLIR's `index` type."""
+    return _emit_index(index, {})
+
+
+def _emit_index(index: Index, known: dict[Symbol, mlir.Value]) -> mlir.Value:
+    # Nested minima and quotients mention the same symbols exponentially often.
     type_ = ir.IndexType.get()
     if isinstance(index, int):
         return constant(index, type_)
     total = None
     for monomial, factor in sorted(index.terms.items()):  # oldest first, so that sums hoist
-        factors = [_symbol_value(symbol) for symbol in monomial]
+        for symbol in monomial:
+            if symbol not in known:
+                known[symbol] = _symbol_value(symbol, known)
+        factors = [known[symbol] for symbol in monomial]
         term, *others = factors if factor == 1 and factors else [*factors, constant(factor, type_)]
         for other in others:
             term = emit("arith.muli", [term, other], type_)
@@ -300,14 +308,15 @@ def from_reg(reg: Reg, **facts: Any) -> Poly:
     return Symbol(reg.as_index(), **facts).poly
 
 
-def _symbol_value(symbol: Symbol) -> mlir.Value:
+def _symbol_value(symbol: Symbol, known: dict[Symbol, mlir.Value]) -> mlir.Value:
     if not symbol.definition:
         return symbol.value
     operation, a, b = symbol.definition
-    x = to_reg(a)
+    x = Reg(_emit_index(a, known), I64)
     if operation == "relu":
         return x.maximum(0).value
-    y = to_reg(b if isinstance(b, int) or is_nonnegative(b - 1) else maximum(b, 1))
+    divisor = b if isinstance(b, int) or is_nonnegative(b - 1) else maximum(b, 1)
+    y = Reg(_emit_index(divisor, known), I64)
     if is_nonnegative(a):
         return x.apply("arith.divui" if operation == "floordiv" else "arith.remui", y).value
     remainder = x % y

@@ -14,6 +14,8 @@ from . import unit
 from .expressions import Load
 from .memory import ALIGNMENT, Pointer
 
+_LARGEST_COPY = 2**20  # bytes; beyond the cache, alignment gains too little to hold a table twice
+
 
 class Hidden(NamedTuple):
     """How to make one hidden argument from the module's `number`-th constant."""
@@ -54,13 +56,15 @@ def packed(matrix: Load, shape: Shape, strides: Sequence[Index], width: int) -> 
 
 
 def build(module: mlir.Module, hidden: Sequence[Hidden]) -> list[np.ndarray[Any, Any]]:
-    """The hidden arguments. They are copies, so the module need not outlive them."""
+    """The hidden arguments. Those that share the memory of the module's context keep it alive."""
     ops = array_constants(module) if hidden else []
     return [_arrange(linalg.constant_of(ops[number]), packing) for number, packing in hidden]
 
 
 def _arrange(array: np.ndarray[Any, Any], packing: Sequence[int]) -> np.ndarray[Any, Any]:
     if not packing:
+        if array.nbytes > _LARGEST_COPY and array.flags.c_contiguous:
+            return array
         result = _aligned(array.shape, array.dtype)
         result[...] = array
         return result
