@@ -3,4 +3,4 @@
 from .xla.gpu import Vendor
 
 _NVIDIA = Vendor("cuda", "cusparse", "an NVIDIA GPU and `pip install 'jax[cuda13]'`")
-lower, compile = _NVIDIA.lower, _NVIDIA.compile
+lower, compile, for_jax = _NVIDIA.lower, _NVIDIA.compile, _NVIDIA.for_jax

@@ -3,4 +3,4 @@
 from .xla.gpu import Vendor
 
 _AMD = Vendor("rocm", "hipsparse", "an AMD GPU and `pip install 'jax[rocm7]'`")
-lower, compile = _AMD.lower, _AMD.compile
+lower, compile, for_jax = _AMD.lower, _AMD.compile, _AMD.for_jax

@@ -80,6 +80,7 @@ class Sparse:
         self.shape = tuple(n if isinstance(n, Value) else operator.index(n) for n in shape)
         if any(isinstance(x, Value) for x in (*parts, *shape)):
             self._trace(trace.current().bounds_check)
+        _introduce_to_jax()
 
     def _trace(self, check: bool) -> None:
         self._data, first, second = map(operands.as_array, (self._data, *self._indices))
@@ -376,4 +377,19 @@ class Layout:
             matrix._trace(trace.current().bounds_check and not self.is_checked)
         elif self.is_checked and all(isinstance(leaf, np.ndarray) for leaf in leaves[:3]):
             return matrix._scipy()
+        _introduce_to_jax()
         return matrix
+
+
+def _introduce_to_jax() -> None:
+    if "jax" in sys.modules:
+        _register_pytrees()
+
+
+@functools.cache
+def _register_pytrees() -> None:
+    """Lets a matrix be an argument or a result of `jax.jit`, `jax.grad` and the like."""
+    for class_ in _CLASSES.values():
+        sys.modules["jax"].tree_util.register_pytree_node(
+            class_, lambda matrix: Layout.split(matrix)[::-1], Layout.joined
+        )

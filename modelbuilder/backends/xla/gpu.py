@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.experimental.sparse  # registers the libraries' handlers
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -43,14 +44,17 @@ class Vendor:
             "mb.sparse.gtsv2": self._gtsv,
         }
 
+    def for_jax(self, module: mlir.Module) -> Replayed:
+        """The functions, to be traced into a program that is lowered for this platform."""
+        return Replayed(module, self._rules)
+
     def lower(self, module: mlir.Module, *, options: Any = None, schedule: Any = None) -> str:
-        return Replayed(module, self._rules).stablehlo(self.platform)
+        return self.for_jax(module).stablehlo(self.platform)
 
     def compile(self, module: mlir.Module, *, options: Any = None, schedule: Any = None) -> Replayed:
         if (device := self._device()) is None:
             fix = f"It needs {self.needs}. backend='xla' runs the same kernel without one."
             raise BackendError(f"JAX has found no {self.platform} device", fix=fix)
-        importlib.import_module("jax.experimental.sparse")  # registers the libraries' handlers
         return Replayed(module, self._rules, device)
 
     def _device(self) -> Any:
