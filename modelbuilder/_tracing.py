@@ -58,7 +58,9 @@ def kinds_of(structure: _trees.Structure, leaves: Sequence[Any]) -> tuple[Hashab
     """`classify` for a whole call. The number of entries in a sparse matrix is left dynamic."""
     pairs = zip(map(classify, leaves), _trees.entry_counts(structure), strict=True)
     return tuple(
-        Spec((count,), kind.dtype) if count and isinstance(kind, Spec) and len(kind.shape) == 1 else kind
+        Spec((count,), kind.dtype)
+        if count and isinstance(kind, Spec) and len(kind.shape) == 1
+        else kind
         for kind, count in pairs
     )
 

@@ -45,7 +45,9 @@ def test_agrees_with_scipy(format, shape, nnz, width, dtype, index):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize(("shape", "nnz", "width"), [((3, 4), 0, 2), ((0, 4), 0, 2), ((3, 0), 0, 2), ((3, 4), 5, 0)])
+@pytest.mark.parametrize(
+    ("shape", "nnz", "width"), [((3, 4), 0, 2), ((0, 4), 0, 2), ((3, 0), 0, 2), ((3, 4), 5, 0)]
+)
 def test_empty(format, shape, nnz, width):
     a = messy(format, shape, nnz)
     agree(everything, a, *operands_for(a, width))
@@ -256,7 +258,9 @@ def test_gtsv_takes_short_diagonals_and_ignores_the_corners_of_long_ones():
     dl, d, du, b = tridiagonal(6, (), np.float64)
     dl[0] = du[-1] = np.nan
     agree(mb.sparse.gtsv, dl, d, du, b, twin=dense_solve)
-    agree(lambda dl, d, du, b: mb.sparse.gtsv(dl[1:], d, du[:-1], b), dl, d, du, b, twin=dense_solve)
+    agree(
+        lambda dl, d, du, b: mb.sparse.gtsv(dl[1:], d, du[:-1], b), dl, d, du, b, twin=dense_solve
+    )
 
 
 def test_gtsv_refusals():
@@ -264,4 +268,6 @@ def test_gtsv_refusals():
         return mb.sparse.gtsv(d, d, d, b)
 
     refuses(np.linalg.LinAlgError, "singular", solve, np.ones(2), np.ones(2))
-    refuses(mb.ShapeError, "length 2 and a right-hand side of length 3", solve, np.ones(2), np.ones(3))
+    refuses(
+        mb.ShapeError, "length 2 and a right-hand side of length 3", solve, np.ones(2), np.ones(3)
+    )

@@ -98,7 +98,9 @@ def wrap(value: mlir.Value, attributes: dict[str, Any], sizes: dict[str, Index])
     if not isinstance(type_, ir.ShapedType):
         reg = Reg(value, dtype)
         if isinstance(type_, ir.IndexType) or (attributes.get("mb.weak") and dtype.kind == "i"):
-            low, high = (-LARGEST_WEAK_INT, LARGEST_WEAK_INT) if role == "argument" else (None, None)
+            low, high = (
+                (-LARGEST_WEAK_INT, LARGEST_WEAK_INT) if role == "argument" else (None, None)
+            )
             return Scalar(Symbol(reg.as_index(), low, high, role=role).poly)
         return Scalar(reg, attributes.get("mb.weak", False))
     is_memref = isinstance(type_, ir.MemRefType)
@@ -138,7 +140,11 @@ def as_type(value: Any, type_: mlir.Type, what: str) -> mlir.Value:
         if isinstance(value, Scalar) and isinstance(type_, ir.IndexType) and value.dtype == dtype:
             return value._reg.as_index()
     has_rank = isinstance(value, Array) and value.ndim == getattr(type_, "rank", None)
-    if has_rank and isinstance(type_, ir.RankedTensorType) and dtypes.signless(value.dtype) == dtype:
+    if (
+        has_rank
+        and isinstance(type_, ir.RankedTensorType)
+        and dtypes.signless(value.dtype) == dtype
+    ):
         _require_sizes(value, type_, what)
         tensor = value._tensor()
         return tensor if tensor.type == type_ else emit("tensor.cast", [tensor], type_)

@@ -101,7 +101,9 @@ class Sparse:
         return traced
 
     @classmethod
-    def _of(cls, pattern: Pattern, data: Any, is_matrix: bool = False, transposed: bool = False) -> Self:
+    def _of(
+        cls, pattern: Pattern, data: Any, is_matrix: bool = False, transposed: bool = False
+    ) -> Self:
         made = object.__new__(cls)
         made._pattern, made._data, made._is_matrix = pattern, data, is_matrix
         made._transposed = transposed
@@ -114,7 +116,10 @@ class Sparse:
 
     def _arrays(self) -> list[Any]:
         indices = self._indices if self._pattern is None else self._pattern.arrays()
-        return [self._data, *(indices[::-1] if self._transposed and self.format == "coo" else indices)]
+        return [
+            self._data,
+            *(indices[::-1] if self._transposed and self.format == "coo" else indices),
+        ]
 
     def _scipy(self) -> Any:
         import scipy.sparse  # slow to import
@@ -194,7 +199,9 @@ class Sparse:
         if compute_dtype is None:
             return self @ x if np.ndim(x) else self * x
         dtype = dtypes.canonical(compute_dtype)
-        if not np.can_cast(dtypes.widened(operands.result_type(self, x)), dtypes.widened(dtype), "same_kind"):
+        if not np.can_cast(
+            dtypes.widened(operands.result_type(self, x)), dtypes.widened(dtype), "same_kind"
+        ):
             raise TraceError(f"cannot multiply {self!r} by {describe(x)} in {dtype}")
         if self._pattern is None and not _is_traced(x):
             return self.astype(dtype) @ x.astype(dtype)
@@ -234,7 +241,11 @@ class Sparse:
     @_or_scipy
     def __truediv__(self, x: Any) -> Any:
         # SciPy divides in double precision wherever that loses nothing.
-        wide = self.astype(np.promote_types(self.dtype, np.float64)) if self.dtype.kind != "c" else self
+        wide = (
+            self.astype(np.promote_types(self.dtype, np.float64))
+            if self.dtype.kind != "c"
+            else self
+        )
         return wide._scaled(operator.truediv, x)
 
     def __imul__(self, x: Any) -> Any:

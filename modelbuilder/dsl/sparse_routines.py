@@ -88,7 +88,9 @@ def check(pattern: Pattern) -> None:
         return
     start, end = as_index(second[0]), as_index(second[-1])
     message = "indptr must go from 0 to at most the {} entries, but goes from {} to {}"
-    routines.require([start, -start, pattern.nnz - end], ShapeError, message, pattern.nnz, start, end)
+    routines.require(
+        [start, -start, pattern.nnz - end], ShapeError, message, pattern.nnz, start, end
+    )
     rises = operands.to_reg(np.all(second[:-1] <= second[1:]), BOOL)
     routines.check(rises, ShapeError, "indptr must never decrease")
     _check_range(first, columns, "column")
@@ -120,7 +122,9 @@ def todense(pattern: Pattern, data: Array) -> Any:
 def product(pattern: Pattern, data: Array, x: Array, transpose: bool, dtype: DType) -> Any:
     """The matrix, or its transpose, times a vector or a matrix."""
     rows, inner = pattern.shape[::-1] if transpose else pattern.shape
-    problem = f"cannot multiply a sparse {dtypes.describe(data.dtype, (rows, inner))} by {describe(x)}"
+    problem = (
+        f"cannot multiply a sparse {dtypes.describe(data.dtype, (rows, inner))} by {describe(x)}"
+    )
     if x.ndim not in (1, 2):
         raise ShapeError(problem, fix="The dense operand needs one or two axes.")
     message = routines.literal(problem) + ": the inner sizes {} and {} differ"

@@ -30,7 +30,9 @@ def _todense(machine: Machine, op: mlir.Operation, *matrix: Any) -> list[Any]:
 @rule(*keys("fromdense"))
 def _fromdense(machine: Machine, op: mlir.Operation, dense: Any, nnz: Any) -> list[Any]:
     rows, columns = np.nonzero(dense)
-    data, row, column = (np.pad(x, (0, nnz - len(x))) for x in (dense[rows, columns], rows, columns))
+    data, row, column = (
+        np.pad(x, (0, nnz - len(x))) for x in (dense[rows, columns], rows, columns)
+    )
     indptr = np.searchsorted(rows, np.arange(len(dense) + 1))
     indices = (column, indptr) if format_of(op) == "csr" else (row, column)
     return [data, *(x.astype(dtypes.dtype_of(op.results[1].type)) for x in indices)]

@@ -189,7 +189,11 @@ def scattered(op: mlir.Operation, target: Any, positions: Any, updates: Any) -> 
         flat = flat.at[positions].set(updates, mode="drop", unique_indices=True)
     else:
         method = {"maximum": "max", "minimum": "min"}.get(combine, combine)
-        method = {"add": "max", "multiply": "min"}.get(method, method) if dtype == dtypes.BOOL else method
+        method = (
+            {"add": "max", "multiply": "min"}.get(method, method)
+            if dtype == dtypes.BOOL
+            else method
+        )
         flat = getattr(flat.at[positions], method)(updates, mode="drop")
     return flat.astype(target.dtype).reshape(target.shape)
 

@@ -9,7 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...dsl import mlir, routines
-from ...dsl.errors import AllocationError, BackendError, ModelBuilderError, UnsupportedError, error_class
+from ...dsl.errors import (
+    AllocationError,
+    BackendError,
+    ModelBuilderError,
+    UnsupportedError,
+    error_class,
+)
 from ..signature import Signature, defined_functions
 from . import control
 from .buffers import Buffer, contents

@@ -51,7 +51,9 @@ class Vendor:
     def lower(self, module: mlir.Module, *, options: Any = None, schedule: Any = None) -> str:
         return self.for_jax(module).stablehlo(self.platform)
 
-    def compile(self, module: mlir.Module, *, options: Any = None, schedule: Any = None) -> Replayed:
+    def compile(
+        self, module: mlir.Module, *, options: Any = None, schedule: Any = None
+    ) -> Replayed:
         if (device := self._device()) is None:
             fix = f"It needs {self.needs}. backend='xla' runs the same kernel without one."
             raise BackendError(f"JAX has found no {self.platform} device", fix=fix)
@@ -114,7 +116,9 @@ class Vendor:
         dense, count = (jnp.where(count <= size, x, 0) for x in (dense, count))
         last = len(dense) + 1 if is_csr else size
         results = [((size,), dense.dtype), ((size,), index), ((last,), index)]
-        *entries, second = self._call(op, [dense], results, (dense.dtype, index, *dense.shape, size))
+        *entries, second = self._call(
+            op, [dense], results, (dense.dtype, index, *dense.shape, size)
+        )
         second = second if is_csr else sparse.unpadded(second, count)
         return [*(sparse.unpadded(x, count) for x in entries), second]
 
@@ -136,7 +140,9 @@ class Vendor:
         if not b.size:
             return [b]
         extra = max(_SMALLEST_GTSV - len(d), 0)  # rows of the identity
-        diagonals = [jnp.pad(x, (0, extra), constant_values=v) for x, v in ((dl, 0), (d, 1), (du, 0))]
+        diagonals = [
+            jnp.pad(x, (0, extra), constant_values=v) for x, v in ((dl, 0), (d, 1), (du, 0))
+        ]
         padded, column_major = jnp.pad(b, [(0, extra), (0, 0)]), (1, 0)
         call = jax.ffi.ffi_call(
             f"{self.library}_gtsv2_ffi",

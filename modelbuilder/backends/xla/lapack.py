@@ -35,7 +35,9 @@ def _of_nothing(op: mlir.Operation, call: lapack_table.Call, slot: lapack_table.
     if len(slot.axes) == 2:
         return jnp.broadcast_to(jnp.eye(shape[-2], shape[-1], dtype=dtype), shape)
     is_permutation = slot.name == "rows"
-    return jnp.broadcast_to(jnp.arange(shape[-1], dtype=dtype) if is_permutation else dtype.type(0), shape)
+    return jnp.broadcast_to(
+        jnp.arange(shape[-1], dtype=dtype) if is_permutation else dtype.type(0), shape
+    )
 
 
 def _results(call: lapack_table.Call, function: _Routine, operands: Sequence[Any]) -> list[Any]:
@@ -62,7 +64,9 @@ def _results(call: lapack_table.Call, function: _Routine, operands: Sequence[Any
 def _hermitian(a: Any, lower: bool) -> Any:
     """The matrix that one triangle stands for. JAX's derivatives assume that they get it whole."""
     half = jnp.tril(a, -1) if lower else jnp.triu(a, 1)
-    return jnp.where(jnp.eye(a.shape[-1], dtype=bool), a.real.astype(a.dtype), half + half.mT.conj())
+    return jnp.where(
+        jnp.eye(a.shape[-1], dtype=bool), a.real.astype(a.dtype), half + half.mT.conj()
+    )
 
 
 def _diagonal(a: Any) -> Any:
@@ -122,7 +126,9 @@ def _potrf(a: Any, *, lower: bool) -> list[Any]:
         good, bad = bounds
         middle = (good + bad) // 2
         inside = jnp.arange(n, dtype=np.int32) < middle[..., None]
-        minor = jnp.where(inside[..., None] & inside[..., None, :], fixed, jnp.eye(n, dtype=a.dtype))
+        minor = jnp.where(
+            inside[..., None] & inside[..., None, :], fixed, jnp.eye(n, dtype=a.dtype)
+        )
         has_factor = _cholesky(minor)[1]
         return jnp.where(has_factor, middle, good), jnp.where(has_factor, bad, middle)
 

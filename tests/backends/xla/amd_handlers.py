@@ -26,7 +26,9 @@ def report(function, *arguments):
 def main(library):
     ctypes.CDLL(library)
     jax.devices()
-    for name, handler in importlib.import_module("jax_rocm7_plugin._sparse").registrations().items():
+    for name, handler in (
+        importlib.import_module("jax_rocm7_plugin._sparse").registrations().items()
+    ):
         jax.ffi.register_ffi_target(name, handler, platform="cpu")
     Vendor._device = lambda self: jax.devices()[0]
     cases = [(ours, *arguments) for ours, arguments, _, _ in pairs(np.float32, np.int32)]

@@ -71,7 +71,11 @@ def pairs(dtype, index):
 @needs_new_jax
 @pytest.mark.parametrize(
     ("platform", "dtype", "index"),
-    [("rocm", np.float32, np.int32), ("rocm", np.complex128, np.int64), ("cuda", np.float64, np.int32)],
+    [
+        ("rocm", np.float32, np.int32),
+        ("rocm", np.complex128, np.int64),
+        ("cuda", np.float64, np.int32),
+    ],
 )
 def test_calls_equal_jaxs_own(platform, dtype, index):
     targets = set()
@@ -128,7 +132,9 @@ def strict_library(target, results, **options):
         if operation == "fromdense":
             return [*from_dense(*operands, *results[0].shape, results[1].dtype), *workspace]
         data, rows, columns, *x = operands
-        shape = (results[0].shape[0], len(x[0]))[:: -1 if transpose else 1] if x else results[0].shape
+        shape = (
+            (results[0].shape[0], len(x[0]))[:: -1 if transpose else 1] if x else results[0].shape
+        )
         valid = True
         if format == "csr":
             valid = (columns[0] == 0) & (columns[-1] == len(data)) & (jnp.diff(columns) >= 0).all()
@@ -233,8 +239,13 @@ def test_descriptors_of_older_jax_equal_its_own(monkeypatch):
 def test_without_a_device(platform, monkeypatch):
     if jax.default_backend() == "gpu":
         pytest.skip("there is a GPU")
-    product, arguments = mb.kernel(lambda a, x: a @ x, backend=platform), (messy("csr", (3, 3), 4), random(3))
-    with pytest.raises(mb.BackendError, match=rf"(?s)no {platform} device.*pip install 'jax\[{platform}"):
+    product, arguments = (
+        mb.kernel(lambda a, x: a @ x, backend=platform),
+        (messy("csr", (3, 3), 4), random(3)),
+    )
+    with pytest.raises(
+        mb.BackendError, match=rf"(?s)no {platform} device.*pip install 'jax\[{platform}"
+    ):
         product(*arguments)
     monkeypatch.setattr(gpu, "_NEEDS_DESCRIPTORS", True)
     with pytest.raises(mb.BackendError, match=r"Use JAX 0\.12"):

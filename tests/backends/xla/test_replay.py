@@ -24,7 +24,9 @@ def refuses(*args):
 
 def test_every_op_of_the_interpreter_has_a_rule():
     other_devices = ("gpu.", "tpu.", "mb.gpu", "mb.tpu")
-    assert {name for name in machine.RULES if not name.startswith(other_devices)} <= xla.RULES.keys()
+    assert {
+        name for name in machine.RULES if not name.startswith(other_devices)
+    } <= xla.RULES.keys()
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i8", "u8", "f2", "f4", "f8"])
@@ -69,7 +71,12 @@ def test_nan_in_reductions():
 
 def test_contractions():
     def products(a, b):
-        return a @ b, np.einsum("ij,jk,k->ki", a, b, b[0]), np.einsum("ii->", a @ a.T), (a > 0) @ (b > 0)
+        return (
+            a @ b,
+            np.einsum("ij,jk,k->ki", a, b, b[0]),
+            np.einsum("ii->", a @ a.T),
+            (a > 0) @ (b > 0),
+        )
 
     agree(products, random(3, 5), random(5, 4))
 
@@ -185,6 +192,8 @@ def test_a_certain_failure_counts_only_where_it_is_reached():
 
 
 def test_refusals():
-    refuses(mb.UnsupportedError, "depends on the data", lambda x, i: x[: i[0]].sum(), random(5), INDICES)
+    refuses(
+        mb.UnsupportedError, "depends on the data", lambda x, i: x[: i[0]].sum(), random(5), INDICES
+    )
     with pytest.raises(mb.UnsupportedError, match="static"):
         mb.kernel(lambda x: x + 1).lower(mb.spec((None,), float), backend="xla")

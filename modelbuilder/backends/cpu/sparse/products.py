@@ -64,7 +64,9 @@ def _gather(matrix: Matrix, x: Pointer, y: Pointer, width: Index) -> None:
         value, row = converted(matrix.data[k], x.dtype), x + index_at(matrix.first, k) * width
         if pieces[0].lanes:
             later = to_i64(k + _AHEAD).minimum(to_i64(matrix.nnz - 1))
-            wanted = x + (index_at(matrix.first, symbolic.from_reg(later)) * width + pieces[0].start)
+            wanted = x + (
+                index_at(matrix.first, symbolic.from_reg(later)) * width + pieces[0].start
+            )
             size = sum(piece.lanes for piece in pieces) * x.dtype.itemsize
             for offset in range(0, size + _LINE - 1, _LINE):
                 (wanted + min(offset, size - 1) // x.dtype.itemsize).prefetch()
@@ -115,7 +117,11 @@ def _scatter(matrix: Matrix, x: Pointer, y: Pointer, width: Index, transpose: bo
             span = (matrix.steps * (part + edge) // count for edge in (0, 1))
             with matrix.entries(*span) as (value, row, column):
                 row, column = (column, row) if transpose else (row, column)
-                factor, source, target = converted(value, x.dtype), x + column * width, mine + row * width
+                factor, source, target = (
+                    converted(value, x.dtype),
+                    x + column * width,
+                    mine + row * width,
+                )
                 across(width, x.dtype, add_entry)
         with scf.loop(0, count - 1) as other:
             across(size, x.dtype, add_copy)

@@ -16,7 +16,11 @@ _VECTORS = 4  # that are in flight at once
 
 def converted(x: Number, dtype: DType) -> Number:
     cast = [part.cast(dtypes.real_part(dtype)) for part in parts(x)]
-    return Pair(cast[0], cast[1] if len(cast) > 1 else cast[0].like(0)) if dtype.kind == "c" else cast[0]
+    return (
+        Pair(cast[0], cast[1] if len(cast) > 1 else cast[0].like(0))
+        if dtype.kind == "c"
+        else cast[0]
+    )
 
 
 def multiply_add(a: Number, b: Number, total: Number) -> Number:
@@ -26,7 +30,9 @@ def multiply_add(a: Number, b: Number, total: Number) -> Number:
         real = real_multiply_add(-a.imag, b.imag, real_multiply_add(a.real, b.real, total.real))
         imag = real_multiply_add(a.imag, b.real, real_multiply_add(a.real, b.imag, total.imag))
         return Pair(real, imag)
-    return each(lambda x, y, z: real_multiply_add(x, y, z) if x.kind == "f" else x * y + z, a, b, total)
+    return each(
+        lambda x, y, z: real_multiply_add(x, y, z) if x.kind == "f" else x * y + z, a, b, total
+    )
 
 
 class Piece(NamedTuple):
@@ -57,4 +63,9 @@ def across(width: Index, dtype: DType, body: Callable[[Sequence[Piece]], None]) 
     elif width > whole:  # type: ignore[operator]
         starts = range(width // step * step, width, lanes)
         counts = [min(lanes, width - start) for start in starts]
-        body([Piece(start, count if count > 1 else 0) for start, count in zip(starts, counts, strict=True)])
+        body(
+            [
+                Piece(start, count if count > 1 else 0)
+                for start, count in zip(starts, counts, strict=True)
+            ]
+        )
