@@ -218,21 +218,23 @@ def _emit_alone(stage: Stage) -> None:
 
 
 def _with_prefetching(group: Group, rows: dict[Storage, Index]) -> list[Stage]:
-    """Has the slowest pointwise stage fetch the next row, so that the others need not wait for it."""
+    """Has the stages take turns to fetch the next row, so that memory is never idle."""
     stages, shared = group.stages, group.shared
-    along_row = [stage for stage in stages if len(stage.loops) == shared + 1]
-    slowest = max((x for x in along_row if not x.combine), key=lambda x: cost(x.value), default=None)
-    if slowest is None:
+    along_row = [stage for stage in stages if stage.loops[shared:] == stages[0].loops[shared:]]
+    if len(stages[0].loops) != shared + 1:
         return stages
     down, along = axes(shared + 1)[-2:]
     upcoming = {
         place.storage: load(place.storage, place.offset + stride_of(place.offset, down))
         for stage in along_row
         for place in (stage.target, *stage.reads)
-        if stage.loops == slowest.loops and place.storage not in rows and not place.inputs
+        if place.storage not in rows and not place.inputs
         if down in place.axes and stride_of(place.offset, along) == 1
     }
-    return [replace(x, prefetched=tuple(upcoming.values())) if x is slowest else x for x in stages]
+    fetchers = sorted(along_row, key=lambda stage: -cost(stage.value))
+    places = tuple(upcoming.values())
+    shares = {stage: places[turn :: len(fetchers)] for turn, stage in enumerate(fetchers)}
+    return [replace(stage, prefetched=shares.get(stage, ())) for stage in stages]
 
 
 def _emit_rows(group: Group, rows: dict[Storage, Index]) -> None:

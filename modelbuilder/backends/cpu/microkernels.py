@@ -115,7 +115,9 @@ class _Strip:
             if rows == tile.rows:
                 (upcoming + k).prefetch()
             left = functools.cache(lambda i: a_rows[i][k].broadcast((lanes,)))
-            right = functools.cache(lambda j: (b_columns[j] + k * self.b_stride).load(lanes, mask=mask))
+            right = functools.cache(
+                lambda j: (b_columns[j] + k * self.b_stride).load(lanes, mask=mask)
+            )
             # The side with fewer registers is loaded first, and the other streams past it.
             pairs = list(itertools.product(range(rows), range(len(offsets))))
             updated = list(sums)
@@ -125,7 +127,10 @@ class _Strip:
             return updated
 
         for corner in corners:
-            for ahead in {*range(0, len(offsets) * lanes, 64 // tile.dtype.itemsize), len(offsets) * lanes - 1}:
+            for ahead in {
+                *range(0, len(offsets) * lanes, 64 // tile.dtype.itemsize),
+                len(offsets) * lanes - 1,
+            }:
                 (corner + ahead).prefetch()
         zeros = [Reg.of(0, tile.dtype, (lanes,))] * len(places)
         sums = scf.fold(0, self.depth, 1, zeros, step)  # unrolled, LLVM would spill registers
@@ -145,7 +150,9 @@ class _Strip:
         """All the columns. Fewer rows leave registers free, so they take several panels at once."""
         tile = self.tile
         start: Index = 0
-        for panels in sorted({min(tile.rows // rows, 8 // tile.vectors // min(rows, 2)), 1}, reverse=True):
+        for panels in sorted(
+            {min(tile.rows // rows, 8 // tile.vectors // min(rows, 2)), 1}, reverse=True
+        ):
             span = panels * tile.columns
             count = (columns - start) // span
             with scf.loop(0, count) as number:

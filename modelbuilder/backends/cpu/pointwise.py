@@ -7,7 +7,7 @@ from ...dsl import scf, symbolic
 from ...dsl.symbolic import Index, Shape, ceildiv
 from . import expressions, tasks, unit
 from .expressions import Load, stride_of
-from .memory import ALIGNMENT, transposed
+from .memory import transposed
 from .stages import Stage
 from .vectorize import Lanes, strips, width_for
 
@@ -56,9 +56,7 @@ def emit_row(stage: Stage, place: Lanes, start: Index, count: Index) -> None:
     place.hoist(stage.value)
 
     def body(lanes: Lanes) -> None:
-        for upcoming in stage.prefetched:
-            for offset in range(0, lanes.count, ALIGNMENT // upcoming.dtype.itemsize):
-                (lanes.address(upcoming) + offset).prefetch()
+        lanes.prefetch(stage.prefetched)
         lanes.store(stage.target, lanes(stage.value))
 
     # A chain of some length waits on its own results, unless several vectors are in flight.

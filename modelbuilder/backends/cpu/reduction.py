@@ -163,6 +163,7 @@ def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
             {axis: index}, **({"axis": axis, "count": width, **lanes} if in_lanes else {})
         )
         if is_last:
+            inner.prefetch(stage.prefetched)
             return _absorb(combine, total, inner, stage.value)
         return combine(total, _fold(stage, inner, loop + 1, width))
 

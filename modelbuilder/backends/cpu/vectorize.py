@@ -9,7 +9,7 @@ from ...dsl.registers import Reg
 from ...dsl.symbolic import Index, Symbol
 from . import constants, unit
 from .expressions import Apply, Constant, Given, Load, Node, Point, Position, in_order, stride_of
-from .memory import Number, Pointer, each, first_lanes, iota, number
+from .memory import ALIGNMENT, Number, Pointer, each, first_lanes, iota, number
 from .unit import to_i64
 
 
@@ -90,6 +90,11 @@ class Lanes:
             )
         assert storage.pointer is not None
         return storage.pointer + (symbolic.substitute(place.offset, self.point) - storage.bias)
+
+    def prefetch(self, places: Sequence[Load]) -> None:
+        for place in places:
+            for offset in range(0, self.count, ALIGNMENT // place.dtype.itemsize):
+                (self.address(place) + offset).prefetch()
 
     def store(self, place: Load, value: Number) -> None:
         self.address(place).store(value, self._stride(place.offset), self.mask)

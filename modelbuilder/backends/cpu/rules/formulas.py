@@ -101,7 +101,9 @@ def _accumulates(add: mlir.Operation) -> bool:
     if len(users) != 1 or users[0].name != "memref.store":
         return False
     sources = [mlir.producer(operand) for operand in add.operands if len(list(operand.uses)) == 1]
-    return any(op and op.name == "memref.load" and op.operands[0] == users[0].operands[1] for op in sources)
+    return any(
+        op and op.name == "memref.load" and op.operands[0] == users[0].operands[1] for op in sources
+    )
 
 
 def _reorderable_sum(*terms: Reg) -> Reg:
