@@ -1,4 +1,4 @@
-"""`mb.tanh`, `mb.zeros` and the rest: NumPy's functions that kernels support, under NumPy's names."""
+"""`mb.tanh`, `mb.zeros` and the rest: the functions that kernels support, under NumPy's names."""
 
 from typing import Any
 

@@ -2,13 +2,19 @@
 
 # Importing these fills the dispatch table.
 from . import (  # noqa: F401
+    assignment,
     contractions,
     creation,
+    diagonals,
     elementwise,
     folding,
     indexing,
     joining,
+    numerics,
     reductions,
+    searching,
     shapes,
+    statistics,
+    ufuncs,
     vector,
 )

@@ -6,31 +6,32 @@ began after the cell was made, the cell is reached through a buffer instead, unt
 
 from collections.abc import Callable
 
-from . import mlir, routines, structured, symbolic, trace
+from . import mlir, races, routines, structured, symbolic, trace
 from .dtypes import DType
 from .errors import TraceError, UnsupportedError
+from .layouts import Alias, Layout
 from .mlir import ir
 from .registers import Reg
 from .structured import Box, Operand
-from .symbolic import Shape
+from .symbolic import Index, Shape
 from .trace import create, emit
 from .views import View
-
-_COPY_IT = "Call .copy() on the reshaped array, or write to the original before reshaping."
 
 
 class Cell:
     """The current contents of one array and of all its views."""
 
-    def __init__(self, value: mlir.Value, shape: Shape, dtype: DType) -> None:
+    def __init__(
+        self, value: mlir.Value, shape: Shape, dtype: DType, argument: int | None = None
+    ) -> None:
         self.shape, self.dtype = shape, dtype
         self.value = value
         self.home = trace.current().region
         self.writes = 0
         self.read_only = ""  # why writes are refused, if they are
-        self.row_major = True  # False where NumPy would have chosen another layout
-        self.maybe_views: list[Cell] = []  # reshapes that NumPy may have made without a copy
-        self.stale = False  # this is one of those, and its source has been written since
+        self.alias = Alias(argument)
+        self.layout = Layout(assumes=frozenset(() if argument is None else [argument]))
+        self.loaded: dict[View, Index] = {}  # a name for each element read since the last write
         self.mirror: Callable[[], Cell | None] | None = None  # gives a cell that shares writes
         self.on_access: Callable[[bool], None] | None = None  # called with True for a write
         self._lent: tuple[mlir.Value, trace.Region] | None = None
@@ -42,10 +43,6 @@ class Cell:
     def reach(self, write: bool = False) -> mlir.Value:
         """The tensor or buffer to use at the insertion point."""
         trace.require_visible(self.home)
-        if self.stale:
-            raise TraceError(
-                "this array was reshaped from one that has since changed", fix=_COPY_IT
-            )
         region = trace.current().region
         if region is not self.home and not self.in_buffer:
             self._lend_to(region.inside(self.home)[0])
@@ -72,17 +69,18 @@ class Cell:
     def _note_write(self) -> None:
         if self.read_only:
             raise TraceError(f"cannot write to {self.read_only}", fix="Call .copy() on it first.")
-        for cell in self.maybe_views:
-            if cell._lent:
-                raise TraceError("this loop also reads a reshape of the array", fix=_COPY_IT)
-            cell.stale = True
+        self.loaded.clear()
         self.writes += 1
         if self._lent and "read_only" in (attributes := self._lent[0].owner.attributes):
             del attributes["read_only"]
 
+    def alias_of(self, view: View) -> Alias:
+        return view.alias or self.alias
+
     def _framed(self, view: View, write: bool = False) -> mlir.Value:
         """The tensor or buffer whose shape is the view's frame."""
         base, count = self.reach(write), symbolic.product(view.frame)
+        self.alias_of(view).use(write)
         if view.frame == self.shape:
             return base
         if self.in_buffer:
@@ -103,10 +101,8 @@ class Cell:
         count = symbolic.product(view.frame)
         if view.frame != self.shape:
             if count != symbolic.product(self.shape):
-                flat, part = (
-                    self._flat(self.value),
-                    structured.reshape(tensor, (count,), self.dtype),
-                )
+                flat = self._flat(self.value)
+                part = structured.reshape(tensor, (count,), self.dtype)
                 run = Box((view.start,), (count,), (1,))
                 tensor = run.emit("tensor.insert_slice", [part, flat], flat.type)
             tensor = structured.reshape(tensor, self.shape, self.dtype)
@@ -158,6 +154,7 @@ class Cell:
         if mirror := self._mirror_for(view):
             mirror.write(view, source)
         self.reach(write=True)
+        self.alias_of(view).use(write=True)
         if self.in_buffer:
             operands = [tensor, self.part(view, write=True)]
             create("bufferization.materialize_in_destination", operands, writable=ir.UnitAttr.get())
@@ -184,38 +181,18 @@ class Cell:
         else:
             self._replace_frame(view, emit("tensor.insert", operands, framed.type))
 
-    def scatter(self, positions: mlir.Value, updates: mlir.Value, combine: str) -> None:
+    def scatter(self, view: View, positions: mlir.Value, updates: mlir.Value, combine: str) -> None:
         """Combines `updates` into the flat `positions`, in order, skipping any out of range."""
         if self.mirror and (mirror := self.mirror()):
-            mirror.scatter(positions, updates, combine)
+            mirror.scatter(view, positions, updates, combine)
         target = self.reach(write=True)
+        self.alias_of(view).use(write=True)
         results = [] if self.in_buffer else [target.type]
         options = {"combine": combine, "dtype": self.dtype.name}
-        for result in routines.call_routine(
-            "scatter", [target, positions, updates], results, **options
-        ):
+        inputs = [target, positions, updates]
+        for result in routines.call_routine("scatter", inputs, results, **options):
             self.value = result
 
     def _mirror_for(self, view: View) -> "Cell | None":
-        self._refuse_race(view)
+        races.refuse_race(self.home, view.origin)
         return self.mirror() if self.mirror else None
-
-    def _refuse_race(self, view: View) -> None:
-        """Refuses a write that every iteration of a parallel loop would make to one place."""
-        path = trace.current().region.inside(self.home)
-        kinds = [region.kind for region in path]
-        if "mb.prange" not in kinds or "mb.if_" in kinds[kinds.index("mb.prange") :]:
-            return
-        loop = path[kinds.index("mb.prange")].op
-        assert loop is not None
-        for symbol in symbolic.leaves(view.origin):
-            op = symbol.value.owner
-            op = op.owner.operation if isinstance(op, ir.Block) else op.operation
-            while op is not None and op != loop:
-                op = op.parent
-            if op is not None:
-                return
-        raise TraceError(
-            "every iteration of mb.prange writes to this same place, so they would race",
-            fix="Give each iteration its own element and reduce afterwards, or use mb.range.",
-        )

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from . import dispatch, dtypes, operands, routines, structured
+from . import dispatch, dtypes, operands, routines, shapes, structured
 from .dispatch import implements
 from .dtypes import DType
 from .errors import ShapeError, UnsupportedError
+from .layouts import Layout
 from .operands import as_array, as_axes, scalar_if_no_axes
 from .registers import Reg
 from .symbolic import Index
@@ -40,9 +41,8 @@ def _contract(terms: Sequence[tuple[Array, Labels]], output: Labels, dtype: DTyp
         return elements[-1] + (first * others[0] if others else first)
 
     is_plain = [(x.dims, x.dtype) for x in inputs] == [((0, 2), work), ((2, 1), work)]
-    name = (
-        "linalg.matmul" if is_plain and len(output) == 2 and work.kind == "f" else "linalg.generic"
-    )
+    is_matmul = is_plain and len(output) == 2 and work.kind == "f"
+    name = "linalg.matmul" if is_matmul else "linalg.generic"
     kept, extents = range(len(output)), tuple(sizes.values())
     value = structured.accumulate(extents, inputs, kept, Reg.of(0, work), step, name)
     return Tensor._of(value, extents[: len(output)], work)
@@ -108,7 +108,7 @@ def _inner(a: Any, b: Any) -> Any:
     return _tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
-def _conjugated(a: Array) -> Any:
+def _conjugated(a: Any) -> Any:
     return a.conj() if a.dtype.kind == "c" else a
 
 
@@ -118,9 +118,19 @@ def _vdot(a: Any, b: Any) -> Any:
 
 
 @implements(np.vecdot)
-def _vecdot(x1: Any, x2: Any) -> Any:
-    products = _matmul(_conjugated(as_array(x1))[..., None, :], as_array(x2)[..., None])
-    return scalar_if_no_axes(products[..., 0, 0])
+def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    a, b = (shapes.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
+    return scalar_if_no_axes(_matmul(_conjugated(a)[..., None, :], b[..., None])[..., 0, 0])
+
+
+@implements(np.matvec)
+def _matvec(x1: Any, x2: Any) -> Any:
+    return _matmul(x1, as_array(x2)[..., None])[..., 0]
+
+
+@implements(np.vecmat)
+def _vecmat(x1: Any, x2: Any) -> Any:
+    return _matmul(_conjugated(as_array(x1))[..., None, :], x2)[..., 0, :]
 
 
 @implements(np.outer)
@@ -169,7 +179,7 @@ def _einsum(subscripts: Any, *inputs: Any, dtype: Any = None, optimize: Any = Fa
         labels = _still_needed(chosen, terms, output)
         terms.append((_contract(chosen, labels, dtypes.widened(dtype)), labels))
     result = _contract(terms, output, dtypes.widened(dtype))
-    result._cell.row_major = result.ndim < 2
+    result._cell.layout = Layout(row_major=result.ndim < 2)
     return scalar_if_no_axes(result.astype(dtype, copy=False))
 
 

@@ -75,12 +75,32 @@ def range(start: Any, stop: Any = None, step: Any = 1) -> _Loop:
 
 
 def prange(start: Any, stop: Any = None, step: Any = 1) -> _Loop:
-    """`mb.range` on several threads. No iteration may touch what another one writes."""
+    """`mb.range` on several threads. No iteration may touch what another one writes.
+
+    >>> @mb.kernel
+    ... def row_sums(a):
+    ...     sums = np.empty(a.shape[0])
+    ...     for i in mb.prange(a.shape[0]):
+    ...         sums[i] = a[i].sum()
+    ...     return sums
+    >>> row_sums(np.ones((2, 3)))
+    array([3., 3.])
+    """
     return _Loop("mb.prange", lambda: _counted("mb.prange", start, stop, step))
 
 
 def loop_nest(starts: Sequence[Any], stops: Sequence[Any], steps: Sequence[Any]) -> _Loop:
-    """Nested `mb.range` loops, outermost first: `for i, j in mb.loop_nest([0, 0], x.shape, [1, 1])`."""
+    """Nested `mb.range` loops, outermost first.
+
+    >>> @mb.kernel
+    ... def number(x):
+    ...     for i, j in mb.loop_nest([0, 0], x.shape, [1, 1]):
+    ...         x[i, j] = 10 * i + j
+    ...     return x
+    >>> number(np.zeros((2, 2), int))
+    array([[ 0,  1],
+           [10, 11]])
+    """
     if not len(starts) == len(stops) == len(steps):
         raise ShapeError("mb.loop_nest needs as many starts as stops and steps")
 
@@ -128,6 +148,7 @@ class _Branch:
         self._kind, self._condition = kind, condition
 
     def __enter__(self) -> None:
+        frames.require_with_statement(sys._getframe(1), self._kind)
         self._watch = frames.Watch(sys._getframe(1), self._kind)
         self._region = scf.when(self._condition, around=_around("mb.if_"))
         self._region.__enter__()
@@ -136,13 +157,17 @@ class _Branch:
         state = trace.current()
         self._region.__exit__(*exception)
         if exception[0]:
-            state.fault = TraceError(
-                f"an exception left {self._kind} unfinished", where=self._watch.where
-            )
+            message = f"an exception left {self._kind} unfinished"
+            state.fault = TraceError(message, where=self._watch.where)
             return
         self._watch.require_normal_exit()
         self._watch.require_no_carry()
-        state.region.last_condition = self._condition.value if self._kind == "mb.if_" else None
+        state.region.last_if = (
+            (self._condition.value, state.op_count) if self._kind == "mb.if_" else None
+        )
+
+    def __bool__(self) -> bool:
+        raise TraceError(f"{self._kind} works only directly in a with statement")
 
 
 def if_(condition: Any) -> _Branch:
@@ -164,7 +189,7 @@ def if_(condition: Any) -> _Branch:
 
 def else_() -> _Branch:
     """Runs the `with` block where the `mb.if_` just before it did not."""
-    condition = trace.current().region.last_condition
-    if condition is None:
-        raise TraceError("mb.else_ must follow an mb.if_ at the same level")
-    return _Branch("mb.else_", ~Reg(condition))
+    state = trace.current()
+    if state.region.last_if is None or state.region.last_if[1] != state.op_count:
+        raise TraceError("mb.else_ must directly follow an mb.if_ at the same level")
+    return _Branch("mb.else_", ~Reg(state.region.last_if[0]))

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from . import dtypes, operands, routines, structured, symbolic
+from . import dispatch, dtypes, operands, routines, structured, symbolic
 from .dispatch import implements
 from .dtypes import BOOL, F64, I64, DType
 from .errors import DomainError, ShapeError, UnsupportedError
+from .layouts import Alias, Layout
 from .operands import as_array, as_operand
 from .registers import Reg
 from .symbolic import Index, Shape
@@ -35,52 +37,65 @@ def from_function(shape: Shape, dtype: DType, element: Callable[..., Reg]) -> Te
     return Tensor._of(structured.tabulate(shape, dtype, [], body), shape, dtype)
 
 
+def _ordered(new: Tensor, order: str, model: Any = None) -> Tensor:
+    """Notes the layout that `order` asks for. It shows only in which reshapes are views."""
+    if order not in ("C", "F", "A", "K"):
+        raise DomainError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    if order in ("A", "K") and isinstance(model, Array):
+        return new._laid_out_like(model)
+    new._cell.layout = Layout(order != "F")
+    return new
+
+
 @implements(np.empty)
-def empty(shape: Any, dtype: Any = float) -> Tensor:
+def empty(shape: Any, dtype: Any = float, order: str = "C") -> Tensor:
     dtype = dtypes.canonical(dtype)
     sizes = new_shape(shape, dtype)
-    return Tensor._of(structured.empty(sizes, dtype), sizes, dtype)
+    return _ordered(Tensor._of(structured.empty(sizes, dtype), sizes, dtype), order)
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tensor:
     value = operands.scalar_if_no_axes(as_operand(fill_value))
     dtype = operands.result_type(value) if dtype is None else dtypes.canonical(dtype)
     if isinstance(value, Array):
-        result = empty(shape, dtype)
+        result = empty(shape, dtype, order)
         result[...] = value
         return result
     sizes = new_shape(shape, dtype)
-    return Tensor._of(structured.fill(sizes, operands.to_reg(value, dtype)), sizes, dtype)
+    filled = structured.fill(sizes, operands.to_reg(value, dtype))
+    return _ordered(Tensor._of(filled, sizes, dtype), order)
 
 
 @implements(np.zeros)
-def zeros(shape: Any, dtype: Any = float) -> Tensor:
-    return full(shape, 0, np.dtype(dtype))
+def zeros(shape: Any, dtype: Any = float, order: str = "C") -> Tensor:
+    return full(shape, 0, np.dtype(dtype), order)
 
 
 @implements(np.ones)
-def ones(shape: Any, dtype: Any = float) -> Tensor:
-    return full(shape, 1, np.dtype(dtype))
+def ones(shape: Any, dtype: Any = float, order: str = "C") -> Tensor:
+    return full(shape, 1, np.dtype(dtype), order)
 
 
 @implements(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Any:
     a = a if isinstance(a, np.ndarray) else as_operand(a)
     dtype = operands.result_type(a) if dtype is None else dtypes.canonical(dtype)
     if isinstance(a, Vector):
-        return Vector(operands.to_reg(fill_value or 0, dtype).broadcast(a.shape))
+        return Vector(
+            operands.to_reg(0 if fill_value is None else fill_value, dtype).broadcast(a.shape)
+        )
     shape = getattr(a, "shape", ()) if shape is None else shape
     result = empty(shape, dtype) if fill_value is None else full(shape, fill_value, dtype)
-    if isinstance(a, Array):
-        result._cell.row_major = a._cell.row_major and not a._view.is_transposed
-    return result
+    return _ordered(result, order, a)
 
 
 def _like(function: Any, fill_value: int | None) -> None:
     @implements(function)
-    def like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-        return full_like(a, fill_value, dtype, shape=shape)
+    def like(a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Any:
+        return full_like(a, fill_value, dtype, order, shape=shape)
 
 
 _like(np.zeros_like, 0)
@@ -93,34 +108,58 @@ def copy(a: Any, order: str = "K") -> Any:
     if isinstance(a, Scalar | Vector):
         return a
     source = as_array(a)
-    result = Tensor._of(source._tensor(), source._shape, source.dtype)
-    in_order = source._cell.row_major and not source._view.is_transposed
-    result._cell.row_major = order == "C" or (order != "F" and in_order)
+    return _ordered(Tensor._of(source._tensor(), source._shape, source.dtype), order, source)
+
+
+def contiguous(array: Array) -> Array:
+    """`array` itself if NumPy would have it in C order, and otherwise a copy."""
+    view, cell = array._view, array._cell
+    if view.is_contiguous and cell.layout == Layout():
+        return array
+    if view.is_contiguous and cell.layout.row_major:
+        result = array._viewed(replace(view, alias=Alias()))
+    else:
+        result = array.copy()
+    if cell.layout != Layout():
+        doubt = cell.layout.assumes if cell.layout.row_major else None
+        cell.alias_of(view).link(result._cell.alias_of(result._view), doubt)
     return result
 
 
 @implements(np.asarray, np.asanyarray)
-def asarray(a: Any, dtype: Any = None) -> Array:
-    if not any(True for _ in operands.traced_inside(a)):
-        return operands.constant(operands.to_numpy(a if dtype is None else np.asarray(a, dtype)))
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Array:
+    if not operands.has_traced(a):
+        return operands.constant(operands.to_numpy(np.asanyarray(a, dtype, order)))
     if isinstance(a, list | tuple) and dtype is not None:
-        return as_array(np.stack([asarray(item, dtype) for item in a]))
-    if operands.is_weak(a):
-        return full((), a, dtype)
-    array = as_array(a)
-    return array if dtype is None else as_array(array.astype(dtype, copy=False))
+        a = np.stack([asarray(item, dtype) for item in a])
+    array = full((), a, dtype) if operands.is_weak(a) else as_array(a)
+    array = array if dtype is None else as_array(array.astype(dtype, copy=False))
+    if copy:
+        return array.copy(order or "K")
+    if order == "F":
+        return contiguous(array.T).T
+    return contiguous(array) if order == "C" else array
 
 
 @implements(np.array)
-def _array(a: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
-    result = np.copy(asarray(a, dtype)) if copy else asarray(a, dtype)
+def _array(
+    a: Any, dtype: Any = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0
+) -> Any:
+    result = asarray(a, dtype, order, copy=copy)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
-@implements(np.ascontiguousarray)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    array = _array(a, dtype, copy=False, ndmin=1)
-    return array if array._view.is_contiguous and array._cell.row_major else array.copy()
+implements(np.ascontiguousarray)(
+    lambda a, dtype=None: _array(a, dtype, copy=None, order="C", ndmin=1)
+)
+implements(np.asfortranarray)(lambda a, dtype=None: _array(a, dtype, copy=None, order="F", ndmin=1))
+
+
+@implements(np.indices)
+def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    lines = [arange(size, dtype=dtype) for size in dimensions]
+    grids = dispatch.call(np.meshgrid, *lines, indexing="ij", sparse=sparse)
+    return grids if sparse else asarray(grids, dtype)
 
 
 @implements(np.arange)
@@ -144,10 +183,10 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
 
 
 @implements(np.linspace)
-def _linspace(
+def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
 ) -> Any:
-    if not any(True for _ in operands.traced_inside([start, stop, num])):
+    if not operands.has_traced([start, stop, num]):
         return asarray(np.linspace(start, stop, num, endpoint, dtype=dtype))
     if np.ndim(start) or np.ndim(stop) or dtypes.is_integer(np.dtype(dtype)):
         raise UnsupportedError("np.linspace with traced ends needs scalars and a float dtype")

@@ -57,6 +57,11 @@ def real_part(dtype: DType) -> DType:
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
+def float_limits(dtype: DType) -> Any:
+    """`np.finfo`, for bfloat16 too."""
+    return ml_dtypes.finfo(real_part(dtype))  # type: ignore[no-untyped-call]
+
+
 def signed(dtype: DType) -> DType:
     """The signed integer of the same width."""
     return np.dtype(f"i{dtype.itemsize}")

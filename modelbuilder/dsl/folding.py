@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from . import dtypes, operands
 from .dispatch import implements
 from .errors import UnsupportedError
-from .operands import is_weak
-from .values import Value
+from .values import Array, Value
 
 
 @implements("fold")
 def _fold(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    sources: list[tuple[Array, Any]] = []
+
     def known(x: Any) -> Any:
         if isinstance(x, list | tuple):
             return type(x)(map(known, x))
@@ -20,6 +22,25 @@ def _fold(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if x._known() is None:
             raise UnsupportedError(f"{name} is not supported on traced values")
         array = np.asarray(x)
-        return array.item() if is_weak(x) else array
+        if isinstance(x, Array):
+            sources.append((x, array))
+            return array
+        return array.item() if operands.is_weak(x) else array[()]
 
-    return function(*known(args), **{key: known(value) for key, value in kwargs.items()})
+    def traced(x: Any) -> Any:
+        if type(x) in (list, tuple):
+            return type(x)(map(traced, x))
+        if not isinstance(x, np.ndarray) or x.dtype not in dtypes.ALL:
+            return x
+        result = operands.constant(x)
+        for source, array in sources:
+            if np.may_share_memory(x, array):
+                result._imitating(source)
+        return result
+
+    try:
+        return traced(function(*known(args), **{key: known(x) for key, x in kwargs.items()}))
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise UnsupportedError(f"{name} cannot write to a traced array") from None

@@ -8,19 +8,19 @@ import dis
 import functools
 import inspect
 from collections.abc import Iterator
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType
 from typing import Any
 
-import numpy as np
-
+from . import snapshots
 from .errors import TraceError, Where
 from .values import Value
 
 _JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
 _CLEANUP = {"POP_TOP", "POP_EXCEPT", "NOP", "SWAP", "EXTENDED_ARG", "NOT_TAKEN"}
+_COLLECTS = {"LIST_APPEND", "SET_ADD", "MAP_ADD"}
 _SCOPES = ("FAST", "DEREF", "CLOSURE", "NAME", "GLOBAL")
-_LARGEST_WATCHED = 100_000  # items in a container
+_COMPREHENSIONS = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
 
 
 class _Code:
@@ -31,6 +31,8 @@ class _Code:
         self.handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
         self.numbers = {step.offset: number for number, step in enumerate(self.steps)}
         self.names = {name for step in self.steps for _, name in _accesses(step)}
+        calls = (step.positions for step in self.steps if step.opname.startswith("CALL"))
+        self.call_starts = {at[::2] for at in calls if at and at.col_offset is not None}
 
     def at(self, offset: int) -> int:
         while offset not in self.numbers:  # it may point into an inline cache
@@ -41,6 +43,19 @@ class _Code:
         step = self.steps[number]
         target = [self.numbers[step.argval]] if step.opcode in dis.hasjrel else []
         return target if step.opname in _JUMPS | _ENDS else [number + 1, *target]
+
+    def enters_with(self, number: int) -> bool:
+        """Whether this step calls `__enter__` for a `with` statement."""
+        before, step = self.steps[number - 1 : number + 1]
+        return step.opname == "BEFORE_WITH" or before.opname == "LOAD_SPECIAL"
+
+    def loop_body(self, number: int) -> list[str]:
+        """The names of the steps of the `for` loop that this step starts or advances, if any."""
+        while self.steps[number].opname in ("GET_ITER", "EXTENDED_ARG"):
+            number += 1
+        if self.steps[number].opname != "FOR_ITER":
+            return []
+        return [step.opname for step in self.steps[number : self.successors(number)[-1]]]
 
     def is_live(self, name: str, number: int) -> bool:
         """Whether `name` can be read, from this step on, before it is assigned."""
@@ -60,14 +75,26 @@ class _Code:
 
     def is_captured_before(self, name: str, number: int) -> bool:
         """Whether a closure that can read `name` at any time was made before this step."""
-        return any(s.argval == name and s.opname == "LOAD_CLOSURE" for s in self.steps[:number])
+        captured = False
+        for step in self.steps[:number]:
+            if step.opname == "LOAD_CLOSURE" and step.argval == name:
+                captured = True
+            elif isinstance(step.argval, CodeType):
+                if captured and step.argval.co_name not in _COMPREHENSIONS:
+                    return True
+                captured = False
+        return False
 
     def landing(self, number: int) -> tuple[object, ...]:
         """The first step from here that does something, in a form that its copies share."""
         while (step := self.steps[number]).opname in _CLEANUP | _JUMPS:
             (number,) = self.successors(number)
         argument = None if step.opcode in dis.hasjrel else step.argval
-        return step.opname, argument, step.positions and step.positions.lineno
+        return (
+            step.opname.removesuffix("_CHECK"),
+            argument,
+            step.positions and step.positions.lineno,
+        )
 
 
 def _accesses(step: dis.Instruction) -> Iterator[tuple[str, str]]:
@@ -88,26 +115,14 @@ def _names(frame: FrameType) -> dict[str, Any]:
     return names | dict(frame.f_locals)
 
 
-def _contents(value: Any) -> list[Any]:
-    """What a mutable object holds, one level deep."""
-    if isinstance(value, np.ndarray):
-        return [value.tobytes()] if value.size <= _LARGEST_WATCHED else []
-    if type(value).__module__.startswith("modelbuilder") or isinstance(value, type | ModuleType):
-        return []
-    if not isinstance(value, list | set | dict):
-        value = getattr(value, "__dict__", {})
-    if len(value) > _LARGEST_WATCHED:
-        return []
-    return [*value, *value.values()] if isinstance(value, dict) else list(value)
-
-
-def _same(old: Any, new: Any) -> bool:
-    is_plain = type(old) is type(new) and type(old) in (int, float, complex, str, bytes)
-    return old is new or (is_plain and old == new)
-
-
 def _has_ended(value: Any) -> bool:
     return isinstance(value, Value) and not value._region.open
+
+
+def _outside_contextlib(frame: FrameType) -> FrameType:
+    while frame.f_back and frame.f_globals.get("__name__") == "contextlib":
+        frame = frame.f_back
+    return frame
 
 
 class Watch:
@@ -117,50 +132,56 @@ class Watch:
         self.frame, self.kind = frame, kind
         self.where = Where(frame.f_code.co_filename, frame.f_lineno or 0)
         self.start = frame.f_lasti
-        self.before = {name: (value, _contents(value)) for name, value in _names(frame).items()}
+        self.before = {name: snapshots.state_of(value) for name, value in _names(frame).items()}
         # When a generator opens the region, the body is in whoever iterates it.
-        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
-        self.outer = Watch(frame.f_back, kind) if is_generator and frame.f_back else None
+        caller = frame.f_back if frame.f_code.co_flags & inspect.CO_GENERATOR else None
+        self.outer: Watch | None = Watch(_outside_contextlib(caller), kind) if caller else None
 
     def require_no_carry(self) -> None:
         """Refuses a change that later code, or the next iteration, would see."""
-        code = _code_of(self.frame.f_code)
-        here, start = code.at(self.frame.f_lasti), code.at(self.start)
-        for name, new in _names(self.frame).items():
-            if name not in self.before:
+        now = _names(self.frame)
+        for name, state in self.before.items():
+            old = state[0]
+            if snapshots.has_changed(state):
+                fix = "Keep what changes in an mb.var or in an array, and index that."
+            elif not snapshots.same(old, now.get(name, old)) and self._is_seen(
+                name, old, now[name]
+            ):
+                fix = f"Make it a variable, {name} = mb.var(...), and assign to {name}.value."
+            else:
                 continue
-            old, held = self.before[name]
-            if old is new:
-                holds = _contents(new)
-                changed = len(held) != len(holds) or not all(map(_same, held, holds))
-            else:  # reading a value whose region has ended raises by itself
-                changed = not _same(old, new) and not (_has_ended(old) and _has_ended(new))
-            is_shared = name in self.frame.f_code.co_freevars or code.is_captured_before(
-                name, start
-            )
-            if changed and (code.is_live(name, here) or (is_shared and not _has_ended(old))):
-                raise TraceError(
-                    f"'{name}' is changed inside {self.kind}, whose body Python runs only once",
-                    fix=f"Make it a variable, {name} = mb.var(...), and assign to {name}.value.",
-                    where=self.where,
-                )
+            message = f"'{name}' is changed inside {self.kind}, whose body Python runs only once"
+            raise TraceError(message, fix=fix, where=self.where)
         if self.outer:
             self.outer.require_no_carry()
+
+    def _is_seen(self, name: str, old: Any, new: Any) -> bool:
+        """Whether anything can observe that `name` was rebound."""
+        if _has_ended(old) and _has_ended(new):  # reading either raises by itself
+            return False
+        own, code = self.frame.f_code, _code_of(self.frame.f_code)
+        is_local = name in (*own.co_varnames, *own.co_cellvars)
+        if not is_local and self.frame.f_locals is self.frame.f_globals:
+            is_local = True  # in a script, every temporary is a global
+        is_shared = not is_local or code.is_captured_before(name, code.at(self.start))
+        is_live = code.is_live(name, code.at(self.frame.f_lasti))
+        return is_live or (is_shared and not _has_ended(old))
 
     def require_normal_exit(self) -> None:
         """Refuses a `with` block that is being left by break, continue or return."""
         code = _code_of(self.frame.f_code)
-        # An exception that __exit__ swallowed would go where the block's own end goes.
-        entered = code.steps[code.at(self.start) + 1].offset
-        handler = next((h for h in code.handlers if h.start <= entered < h.end), None)
-        if handler is None or not code.steps[code.at(self.start)].opname == "BEFORE_WITH":
+        start = code.at(self.start)
+        if self.outer:
+            self.outer.require_normal_exit()
+        if not code.enters_with(start):
             return
-        number = code.at(handler.target)
+        # An exception that __exit__ swallowed would go where the block's own end goes.
+        entered = code.steps[start + 1].offset
+        number = code.at(next(h.target for h in code.handlers if h.start <= entered < h.end))
         while code.steps[number].opcode not in dis.hasjrel:
             number += 1
-        if code.landing(code.successors(number)[-1]) != code.landing(
-            code.at(self.frame.f_lasti) + 1
-        ):
+        ordinary = code.landing(code.successors(number)[-1])
+        if ordinary != code.landing(code.at(self.frame.f_lasti) + 1):
             raise early_exit(self.kind, self.where)
 
 
@@ -175,14 +196,22 @@ def early_exit(kind: str, where: Where) -> TraceError:
 def is_being_called(frame: FrameType) -> bool:
     """Whether the attribute that `frame` is looking up is about to be called."""
     code = _code_of(frame.f_code)
-    number = code.at(frame.f_lasti)
-    here = code.steps[number].positions
-    calls = (step.positions for step in code.steps[number:] if step.opname.startswith("CALL"))
-    return any(at and here and at[::2] == here[::2] and at.col_offset is not None for at in calls)
+    here = code.steps[code.at(frame.f_lasti)].positions
+    return here is not None and here[::2] in code.call_starts
+
+
+def require_with_statement(frame: FrameType, kind: str) -> None:
+    """Refuses ExitStack and the like, which hide the body from a `Watch`."""
+    code = _code_of(frame.f_code)
+    if not code.enters_with(code.at(frame.f_lasti)):
+        raise TraceError(f"{kind} works only directly in a with statement")
 
 
 def require_for_statement(frame: FrameType, kind: str) -> None:
-    """Refuses enumerate, zip, list and the like, which would see only one iteration."""
+    """Refuses enumerate, sum, comprehensions and the like, which would see only one iteration."""
     code = _code_of(frame.f_code)
-    if code.steps[code.at(frame.f_lasti)].opname != "GET_ITER":
+    body = code.loop_body(code.at(frame.f_lasti))
+    if not body or body[-2] in _COLLECTS or frame.f_code.co_name in _COMPREHENSIONS:
         raise TraceError(f"{kind} works only directly in a for statement")
+    if "YIELD_VALUE" in body and frame.f_back:
+        require_for_statement(frame.f_back, kind)

@@ -21,6 +21,8 @@ def _along(axis: int, index: Any) -> tuple[Any, ...]:
 @implements(np.concatenate)
 def _concatenate(arrays: Sequence[Any], axis: Any = 0, *, dtype: Any = None) -> Array:
     parts = [as_array(a) if axis is not None else as_array(a).ravel() for a in arrays]
+    if not parts:
+        raise ShapeError("np.concatenate needs at least one array")
     first = parts[0]
     axis = as_axis(axis or 0, first.ndim)
     sizes = list(first._shape)
@@ -39,8 +41,7 @@ def _concatenate(arrays: Sequence[Any], axis: Any = 0, *, dtype: Any = None) -> 
     for part in parts:
         result._viewed(result._view.sliced(axis, start, part._shape[axis]))[...] = part
         start += part._shape[axis]
-    result._cell.row_major = all(p._cell.row_major and not p._view.is_transposed for p in parts)
-    return result
+    return result._laid_out_like(*parts)
 
 
 @implements(np.stack)
@@ -57,6 +58,16 @@ def _vstack(tup: Sequence[Any]) -> Array:
 def _hstack(tup: Sequence[Any]) -> Array:
     parts = [np.atleast_1d(as_array(a)) for a in tup]
     return _concatenate(parts, min(parts[0].ndim - 1, 1))
+
+
+@implements(np.dstack)
+def _dstack(tup: Sequence[Any]) -> Array:
+    return _concatenate([np.atleast_3d(as_array(a)) for a in tup], 2)
+
+
+@implements(np.append)
+def _append(arr: Any, values: Any, axis: Any = None) -> Array:
+    return _concatenate([arr, values], axis)
 
 
 @implements(np.column_stack)
@@ -77,8 +88,27 @@ def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     return [ary[_along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
 
 
+@implements(np.array_split)
+def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    if np.iterable(cuts := indices_or_sections):
+        return _split(ary, cuts, axis)
+    if (count := operator.index(cuts)) < 1:
+        raise ShapeError(f"np.array_split cannot make {count} parts")
+    size = ary._shape[as_axis(axis, ary.ndim)]
+    ends = [i * (size // count) + symbolic.minimum(i, size % count) for i in range(1, count)]
+    return _split(ary, list(map(from_index, ends)), axis)
+
+
+implements(np.vsplit)(lambda ary, cuts: _split(ary, cuts, 0))
+implements(np.hsplit)(lambda ary, cuts: _split(ary, cuts, min(ary.ndim - 1, 1)))
+implements(np.unstack)(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
+
+
 def _for_each_axis(value: Any, rank: int) -> list[Any]:
     """np.pad's spelling of a (before, after) pair for each axis."""
+    if isinstance(value, dict):
+        given = {as_axis(axis, rank): _for_each_axis(pair, 1)[0] for axis, pair in value.items()}
+        return [given.get(axis, (0, 0)) for axis in range(rank)]
     if not np.iterable(value):
         return [(value, value)] * rank
     items = list(value)
@@ -89,9 +119,10 @@ def _for_each_axis(value: Any, rank: int) -> list[Any]:
 
 
 @implements(np.pad)
-def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise UnsupportedError(f"np.pad with mode={mode!r} is not supported")
+    array = as_array(array)
     pairs = [(as_size(a), as_size(b)) for a, b in _for_each_axis(pad_width, array.ndim)]
     routines.require([n for pair in pairs for n in pair], ShapeError, "np.pad got a negative width")
     widths = [(from_index(before), from_index(after)) for before, after in pairs]
@@ -108,12 +139,12 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_value
         result._viewed(result._view.sliced(axis, 0, before))[...] = values[0]
         result._viewed(result._view.sliced(axis, before + size, after))[...] = values[1]
     result._viewed(inner)[...] = array
-    return result
+    return result._laid_out_like(array)
 
 
-def _pad_from_inside(array: Array, axis: int, before: Any, after: Any, mode: str) -> Any:
+def _pad_from_inside(array: Any, axis: int, before: Any, after: Any, mode: str) -> Any:
     size = array.shape[axis]
-    at = creation.arange(-before, size + after)
+    at: Any = creation.arange(-before, size + after)
     if mode == "edge":
         at = np.clip(at, 0, size - 1)
     elif mode == "wrap":
@@ -126,10 +157,10 @@ def _pad_from_inside(array: Array, axis: int, before: Any, after: Any, mode: str
 
 
 @implements(np.roll)
-def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return _roll(a.reshape(-1), shift, 0).reshape(a.shape)
-    axes = list(axis) if np.iterable(axis) else [axis] * (len(shift) if np.iterable(shift) else 1)
+    axes = list(axis) if np.iterable(axis) else [axis] * np.size(shift)
     for one, by in zip(axes, shift if np.iterable(shift) else [shift] * len(axes), strict=True):
         position = as_axis(one, a.ndim)
         size = a._shape[position]
@@ -138,7 +169,7 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Any:
         for to, start, count in ((moved, 0, size - moved), (0, size - moved, moved)):
             source = a._viewed(a._view.sliced(position, start, count))
             result._viewed(result._view.sliced(position, to, count))[...] = source
-        a = result
+        a = result._laid_out_like(a)
     return a
 
 
@@ -147,6 +178,8 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a = a.reshape(-1) if axis is None else a
     axis = as_axis(axis or 0, a.ndim)
     if np.ndim(repeats):
+        if isinstance(repeats, Array) and repeats._known() is None:
+            raise UnsupportedError("np.repeat with traced counts has a shape that depends on them")
         return a[_along(axis, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)))]
     times = from_index(as_size(repeats))
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
@@ -167,16 +200,22 @@ def _tile(a: Any, reps: Any) -> Any:
 
 
 @implements(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if n < 0:
+        raise ShapeError(f"np.diff cannot have the order {n}")
     axis = as_axis(axis, a.ndim)
+    parts = [as_array(x) for x in (prepend, a, append) if x is not None]
+    if n and len(parts) > 1:
+        edge = [1 if i == axis else size for i, size in enumerate(a.shape)]
+        a = _concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
         later, earlier = a[_along(axis, slice(1, None))], a[_along(axis, slice(-1))]
-        a = later != earlier if a.dtype == bool else later - earlier
+        a = later != earlier if a.dtype.kind == "b" else later - earlier
     return a
 
 
 @implements(np.meshgrid)
-def _meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Any, ...]:
+def _meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Any, ...]:
     order = list(range(len(xi)))
     if indexing == "xy":
         order[:2] = order[1::-1]
@@ -184,4 +223,4 @@ def _meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Any, ...]:
         as_array(x).reshape([-1 if i == at else 1 for i in range(len(xi))])
         for x, at in zip(xi, order, strict=True)
     ]
-    return tuple(grid.copy() for grid in np.broadcast_arrays(*lines))
+    return tuple(grid.copy() for grid in (lines if sparse else np.broadcast_arrays(*lines)))

@@ -1,7 +1,7 @@
 """Turning what users pass into operands: constants, promotion and broadcasting."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from . import dispatch, dtypes, routines, structured, symbolic
 from .dtypes import DType
 from .errors import AxisError, RangeError, ShapeError, TraceError, UnsupportedError
+from .layouts import Layout
 from .registers import Reg
 from .structured import Operand
 from .symbolic import Shape
@@ -32,19 +33,16 @@ def python_type(x: Any) -> type:
     return next(type_ for type_ in _PYTHON_TYPES.values() if isinstance(x, type_))
 
 
-def traced_inside(x: Any) -> Iterator[Value]:
-    if isinstance(x, Value):
-        yield x
-    elif isinstance(x, list | tuple):
-        for item in x:
-            yield from traced_inside(item)
+def has_traced(x: Any) -> bool:
+    """Whether `x` is a traced value, or lists and tuples with one inside."""
+    return isinstance(x, Value) or (isinstance(x, list | tuple) and any(map(has_traced, x)))
 
 
 def as_operand(x: Any) -> Any:
     """`x` as a traced value or a number, which may be a Python one."""
     if isinstance(x, Value) or is_python_number(x):
         return x
-    if any(True for _ in traced_inside(x)):
+    if has_traced(x):
         return dispatch.call(np.stack, list(x))
     array = to_numpy(x)
     return constant(array) if array.ndim else array[()]
@@ -89,7 +87,7 @@ def constant(array: np.ndarray[Any, Any]) -> Tensor:
         element = Reg.complex if dtype.kind == "c" else lambda x: x.cast(dtype)
         value = structured.tabulate(shape, dtype, inputs, element)
     tensor = Tensor._of(value, shape, dtype)
-    tensor._cell.row_major = array.flags.c_contiguous
+    tensor._cell.layout = Layout(array.flags.c_contiguous)
     return tensor
 
 
@@ -117,7 +115,9 @@ def to_reg(x: Any, dtype: DType) -> Reg:
 
 def result_type(*operands: Any) -> DType:
     """NumPy's promotion, in which Python numbers are weak."""
-    stand_ins = [python_type(x)() if is_weak(x) else getattr(x, "dtype", x) for x in operands]
+    stand_ins = [
+        python_type(x)() if is_weak(x) else x.dtype if isinstance(x, Value) else x for x in operands
+    ]
     try:
         return dtypes.canonical(np.result_type(*stand_ins))
     except TypeError:
@@ -158,7 +158,7 @@ def aligned(array: Array, rank: int) -> Operand:
 
 def as_shape(shape: Any) -> Shape:
     """A shape as users write it. The sizes are not checked."""
-    is_sequence = isinstance(shape, list | tuple) or getattr(shape, "ndim", 0)
+    is_sequence = isinstance(shape, list | tuple) or (hasattr(shape, "ndim") and shape.ndim > 0)
     return tuple(as_size(size) for size in (shape if is_sequence else [shape]))
 
 

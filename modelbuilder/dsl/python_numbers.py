@@ -11,6 +11,7 @@ import numpy as np
 from . import operands, routines, symbolic
 from .dtypes import BOOL, F64, I64
 from .errors import DivisionError, DomainError, RangeError
+from .registers import Reg
 from .symbolic import Index
 from .values import Scalar, as_index, from_index
 
@@ -23,6 +24,17 @@ _MARGINS: dict[np.ufunc, Callable[[Index, Index], Index]] = {
     np.greater: lambda a, b: a - b - 1,
     np.greater_equal: lambda a, b: a - b,
 }
+
+
+class _Proved(Scalar):
+    """A comparison whose outcome is certain. A Python bool would not do: `~True` is -2."""
+
+    def __init__(self, holds: bool) -> None:
+        super().__init__(Reg.of(holds, BOOL), weak=True)
+        self.holds = holds
+
+    def _known(self) -> Any:
+        return np.asarray(self.holds)
 
 
 def apply(ufunc: np.ufunc, inputs: Sequence[Any], numpy_rule: Callable[..., Any]) -> Any:
@@ -41,7 +53,7 @@ def apply(ufunc: np.ufunc, inputs: Sequence[Any], numpy_rule: Callable[..., Any]
             raise RangeError(f"traced integers have 64 bits, too few for {inputs}")
         _require_no_overflow(ufunc, inputs, numpy_rule)
         if (result := _symbolic(ufunc, *map(as_index, inputs))) is not None:
-            return from_index(result)
+            return _Proved(result) if isinstance(result, bool) else from_index(result)
     result = numpy_rule(ufunc, *inputs)
     if ufunc is np.power and result.dtype == F64:
         _require((inputs[0] != 0) | (inputs[1] >= 0), DivisionError, "zero to a negative power")
@@ -53,13 +65,13 @@ def apply(ufunc: np.ufunc, inputs: Sequence[Any], numpy_rule: Callable[..., Any]
 def _bool_as_int(x: Any) -> Any:
     if operands.python_type(x) is not bool:
         return x
-    if isinstance(x, bool):
+    if isinstance(x, bool | _Proved):
         return int(x)
     return Scalar(symbolic.from_reg(x._reg.cast(I64), low=0, high=1))
 
 
 def _require(condition: Any, error: Any, message: str) -> None:
-    if isinstance(condition, Scalar):
+    if isinstance(condition, Scalar) and not isinstance(condition, _Proved):
         routines.check(operands.to_reg(condition, BOOL), error, message)
     elif not condition:
         raise error(message)

@@ -5,15 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from . import creation, dtypes, elementwise, operands, routines, scalar_ops, structured, symbolic
+from . import (
+    creation,
+    dtypes,
+    elementwise,
+    operands,
+    routines,
+    scalar_ops,
+    shapes,
+    structured,
+    symbolic,
+)
 from .dispatch import implements
-from .dtypes import BOOL, F64, I64, DType
-from .errors import ShapeError, UnsupportedError
+from .dtypes import BOOL, I64, DType
+from .errors import ShapeError, TraceError, UnsupportedError
 from .mlir import ir
 from .operands import as_array, as_axes, as_axis
 from .registers import Reg
 from .trace import emit
-from .values import Tensor, Vector, describe, from_index, from_reg
+from .values import Tensor, Vector, describe, from_reg
 
 # MLIR's name for each way of combining, by dtype kind.
 _VECTOR_KINDS = {
@@ -21,21 +31,30 @@ _VECTOR_KINDS = {
     "multiply": {"b": "and", "i": "mul", "u": "mul", "f": "mul"},
     "maximum": {"b": "or", "i": "maxsi", "u": "maxui", "f": "maximumf"},
     "minimum": {"b": "and", "i": "minsi", "u": "minui", "f": "minimumf"},
+    "bitwise_and": dict.fromkeys("biu", "and"),
+    "bitwise_or": dict.fromkeys("biu", "or"),
+    "bitwise_xor": dict.fromkeys("biu", "xor"),
 }
+_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
+# The ufuncs whose reduce and accumulate may take the elements in any grouping.
+_ASSOCIATIVE = (*_VECTOR_KINDS, "fmax", "fmin", "logaddexp")
+_ON_BOOL = {"logical_and": "minimum", "logical_or": "maximum", "logical_xor": "bitwise_xor"}
 
 
 def _identity(combine: str, dtype: DType) -> Any:
-    if combine in ("add", "multiply"):
-        return int(combine == "multiply")
+    if combine in ("fmax", "fmin") and dtypes.kind(dtype) == "f":
+        return math.nan
+    if combine not in _EXTREMES:
+        return getattr(np, combine).reduce(np.zeros(0, dtype), dtype=dtype)
     if dtype.kind == "c":
         raise UnsupportedError(f"the {combine} of complex numbers is not supported")
     low, high = (-math.inf, math.inf) if dtype != BOOL else (False, True)
     if dtypes.is_integer(dtype):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return low if combine == "maximum" else high
+    return low if "max" in combine else high
 
 
-def _values(a: Any) -> Any:
+def values_of(a: Any) -> Any:
     return a if isinstance(a, Vector) else as_array(a)
 
 
@@ -43,27 +62,31 @@ def _axes(a: Any, axis: Any) -> list[int]:
     return [] if not a.ndim and axis in (0, -1) else as_axes(axis, a.ndim)
 
 
-def _count(a: Any, axis: Any) -> symbolic.Index:
+def count(a: Any, axis: Any) -> symbolic.Index:
     return symbolic.product(a._shape[i] for i in _axes(a, axis))
 
 
 def reduce(
-    a: Any, combine: str, axis: Any, keepdims: bool, dtype: DType, initial: Any = None
-) -> Any:
+    a: Any, combine: str, axis: Any, keepdims: bool, dtype: DType, initial: Any = None,
+    where: Any = True,
+) -> Any:  # fmt: skip
     """Combines the elements of `a`, as `dtype`, along the axes."""
     axes, work = _axes(a, axis), dtypes.widened(dtype)
+    if where is not True:
+        neutral = dtype.type(_identity(combine, work))
+        a = values_of(np.where(shapes.broadcast_to(where, a.shape), a.astype(dtype), neutral))
     kept = [i for i in range(a.ndim) if i not in axes]
     shape = tuple(a._shape[i] for i in kept)
     first = _identity(combine, work) if initial is None else initial
     start = operands.to_reg(first, dtype).cast(work)
     rule = scalar_ops.RULES[combine]
     if isinstance(a, Vector):
+        if combine not in _VECTOR_KINDS:
+            raise UnsupportedError(f"np.{combine}.reduce is not supported on vectors")
         total = start.broadcast(shape)
         kind = ir.Attribute.parse(f"#vector.kind<{_VECTOR_KINDS[combine][dtypes.kind(work)]}>")
-        sources, dims = (
-            [a._reg.cast(dtype).cast(work).value, total.value],
-            ir.DenseI64ArrayAttr.get(sorted(axes)),
-        )
+        sources = [a._reg.cast(dtype).cast(work).value, total.value]
+        dims = ir.DenseI64ArrayAttr.get(sorted(axes))
         value = emit(
             "vector.multi_reduction", sources, total.value.type, kind=kind, reduction_dims=dims
         )
@@ -77,10 +100,14 @@ def reduce(
             lambda x, total: rule(total, x.cast(dtype).cast(work)),
         )
         result = Tensor._of(value, shape, work)
-        result._cell.row_major = (a._cell.row_major and not a._view.is_transposed) or len(shape) < 2
+        result = result._laid_out_like(a) if len(shape) > 1 else result
     if work != dtype:
         result = result.astype(dtype)
-    return np.expand_dims(result, axes) if keepdims and axes else operands.scalar_if_no_axes(result)
+    return (
+        shapes.expand_dims(result, axes)
+        if keepdims and axes
+        else operands.scalar_if_no_axes(result)
+    )
 
 
 def _total_dtype(a: Any, dtype: Any) -> DType:
@@ -95,27 +122,27 @@ def _total(function: Any, combine: str) -> None:
         a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None,
         where: Any = True,
     ) -> Any:  # fmt: skip
-        a = _values(a)
-        if where is not True:
-            a = np.where(
-                np.broadcast_to(where, a.shape), a, a.dtype.type(_identity(combine, a.dtype))
-            )
-        return reduce(a, combine, axis, keepdims, _total_dtype(a, dtype), initial)
+        a = values_of(a)
+        return reduce(a, combine, axis, keepdims, _total_dtype(a, dtype), initial, where)
+
+
+def require_elements(a: Any, axis: Any, what: str) -> None:
+    message = f"the {what} of no elements is undefined: {routines.literal(describe(a))}"
+    routines.require([a._shape[i] - 1 for i in _axes(a, axis)], ShapeError, message)
 
 
 def _extreme(functions: list[Any], arg_function: Any, combine: str) -> None:
     @implements(*functions)
-    def extreme(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
-        a = _values(a)
-        if initial is None:
-            message = f"the {combine} of no elements is undefined: {routines.literal(describe(a))}"
-            routines.require([a._shape[i] - 1 for i in _axes(a, axis)], ShapeError, message)
-        return reduce(a, combine, axis, keepdims, a.dtype, initial)
+    def extreme(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        options = {"keepdims": keepdims, "initial": initial, "where": where}
+        return _ufunc_reduce(getattr(np, combine), a, axis, **options)
 
     @implements(arg_function)
     def arg_extreme(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
         # The first position that holds the extreme. If that is NaN, only NaNs match.
-        a = _values(a)
+        a = values_of(a)
         axis = None if axis is None or not a.ndim else as_axis(axis, a.ndim)
         strides = symbolic.row_major_strides(a._shape)
         if axis is not None:
@@ -124,14 +151,14 @@ def _extreme(functions: list[Any], arg_function: Any, combine: str) -> None:
             a._shape, I64, lambda *at: symbolic.to_reg(symbolic.dot(at, strides))
         )
         matches = (a == extreme(a, axis, keepdims=True)) | (a != a)
-        candidates = _values(elementwise.where(matches, positions, np.iinfo(I64).max))
+        candidates = values_of(elementwise.where(matches, positions, np.iinfo(I64).max))
         return reduce(candidates, "minimum", axis, keepdims, I64)
 
 
 def _truth(function: Any, combine: str) -> None:
     @implements(function)
-    def truth(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-        return reduce(_values(a), combine, axis, keepdims, BOOL)
+    def truth(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+        return reduce(values_of(a), combine, axis, keepdims, BOOL, where=where)
 
 
 def _scan(function: Any, combine: str) -> None:
@@ -156,43 +183,45 @@ _scan(np.cumsum, "add")
 _scan(np.cumprod, "multiply")
 
 
-def _mean_dtype(a: Any, dtype: Any) -> DType:
-    return (
-        dtypes.canonical(dtype) if dtype is not None else F64 if a.dtype.kind in "biu" else a.dtype
-    )
+def _associative(ufunc: np.ufunc, method: str, a: Any, dtype: Any) -> tuple[str, DType]:
+    """The way of combining that `ufunc` stands for, and the dtype of its result."""
+    name = ufunc.__name__
+    if name in _ON_BOOL:
+        return _ON_BOOL[name], BOOL
+    if name not in _ASSOCIATIVE:
+        raise UnsupportedError(f"np.{name}.{method} is not supported in a kernel")
+    try:
+        return name, dtypes.canonical(ufunc.reduce(np.zeros(1, a.dtype), dtype=dtype).dtype)
+    except TypeError as error:
+        raise TraceError(f"np.{name} does not take {describe(a)}", fix=str(error)) from None
 
 
-@implements(np.mean)
-def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    a = _values(a)
-    dtype = _mean_dtype(a, dtype)
-    total = reduce(a, "add", axis, keepdims, dtypes.widened(dtype))
-    return np.divide(total, from_index(_count(a, axis))).astype(dtype, copy=False)
+@implements("ufunc.reduce")
+def _ufunc_reduce(
+    ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False,
+    initial: Any = None, where: Any = True,
+) -> Any:  # fmt: skip
+    a = values_of(a)
+    combine, dtype = _associative(ufunc, "reduce", a, dtype)
+    if ufunc.identity is None and initial is None:
+        if where is not True:
+            raise ShapeError(f"the {combine} with where= needs initial= as well")
+        require_elements(a, axis, combine)
+    return reduce(a, combine, axis, keepdims, dtype, initial, where)
 
 
-def _variance(a: Any, axis: Any, dtype: DType, ddof: Any, keepdims: bool) -> Any:
-    work = dtypes.widened(dtype)
-    deviation = a - _mean(a, axis, work, keepdims=True)
-    squares = np.square(deviation.real)
-    if deviation.dtype.kind == "c":
-        squares = squares + np.square(deviation.imag)
-    total = reduce(_values(squares), "add", axis, keepdims, dtypes.real_part(work))
-    return total / np.maximum(from_index(_count(a, axis)) - ddof, 0.0).astype(total.dtype)
-
-
-def _spread(function: Any, finish: np.ufunc) -> None:
-    @implements(function)
-    def spread(
-        a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
-    ) -> Any:
-        a = _values(a)
-        dtype = _mean_dtype(a, dtype)
-        result = finish(_variance(a, axis, dtype, ddof, keepdims))
-        return result.astype(dtypes.real_part(dtype), copy=False)
-
-
-_spread(np.var, np.positive)
-_spread(np.std, np.sqrt)
+@implements("ufunc.accumulate")
+def _ufunc_accumulate(ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    a = as_array(a)
+    axis = as_axis(axis, a.ndim)
+    if ufunc in (np.add, np.multiply):
+        return (np.cumsum if ufunc is np.add else np.cumprod)(a, axis, dtype)
+    totals = np.moveaxis(a.astype(_associative(ufunc, "accumulate", a, dtype)[1]), axis, 0)
+    if not isinstance(size := a._shape[axis], int):
+        raise UnsupportedError(f"np.{ufunc.__name__}.accumulate needs an axis of static size")
+    for step in range(max(size - 1, 0).bit_length()):  # each pass doubles what a total covers
+        totals[2**step :] = ufunc(totals[: -(2**step)], totals[2**step :])
+    return np.moveaxis(totals, 0, axis)
 
 
 @implements(np.ptp)
@@ -212,4 +241,10 @@ def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any =
 
 @implements(np.allclose)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    return np.all(np.isclose(a, b, rtol, atol, equal_nan))
+    return np.all(np.isclose(a, b, rtol, atol, equal_nan)).item()
+
+
+@implements(np.array_equal)
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    return a.shape == b.shape and np.all((a == b) | (a != a) & (b != b) & equal_nan).item()

@@ -37,7 +37,6 @@ RULES: dict[str, Callable[..., Reg]] = {
     "conjugate": lambda x: Reg.complex(x.real, -x.imag) if x.kind == "c" else x,
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),
-    "heaviside": lambda x, at_zero: x.eq(0).select(at_zero, (x < 0).select(0, sign(x))),
     "expit": lambda x: 1 / (1 + (-x).apply("math.exp")),
 }
 RULES["radians"], RULES["degrees"] = RULES["deg2rad"], RULES["rad2deg"]
@@ -174,6 +173,11 @@ def sign(x: Reg) -> Reg:
     return (x > 0).select(1, rest if x.kind == "u" else (x < 0).select(-1, rest))
 
 
+@_rule("heaviside")
+def heaviside(x: Reg, at_zero: Reg) -> Reg:
+    return x.eq(0).select(at_zero, (x < 0).select(0, sign(x)))
+
+
 @_rule("reciprocal")
 def reciprocal(x: Reg) -> Reg:
     return (1 / x.cast(dtypes.F64)).cast(x.dtype) if dtypes.is_integer(x.dtype) else 1 / x
@@ -183,6 +187,26 @@ def reciprocal(x: Reg) -> Reg:
 def logaddexp(a: Reg, b: Reg) -> Reg:
     gap = a.eq(b).select(0, -abs(a - b))  # equal infinities have no difference
     return a.maximum(b) + gap.apply("math.exp").apply("math.log1p")
+
+
+@_rule("logaddexp2")
+def logaddexp2(a: Reg, b: Reg) -> Reg:
+    gap = a.eq(b).select(0, -abs(a - b))
+    return a.maximum(b) + gap.apply("math.exp2").apply("math.log1p") * math.log2(math.e)
+
+
+@_rule("log_expit")
+def log_expit(x: Reg) -> Reg:
+    return -logaddexp(x.like(0), -x)
+
+
+@_rule("bitwise_count")
+def bitwise_count(x: Reg) -> Reg:
+    bits = abs(x).cast(dtypes.unsigned(x.dtype))
+    for width, mask in ((1, "55"), (2, "33"), (4, "0f")):  # sums of ever wider fields
+        fields = int(mask * bits.dtype.itemsize, 16)
+        bits = (bits & fields) + ((bits >> width) & fields)
+    return (bits * int("01" * bits.dtype.itemsize, 16)) >> (8 * bits.dtype.itemsize - 8)
 
 
 def _safe_divisor(b: Reg) -> Reg:

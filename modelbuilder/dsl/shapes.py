@@ -1,13 +1,15 @@
 """Functions that rearrange an array. Like NumPy's, they give views where they can."""
 
+import itertools
 import operator
 from typing import Any
 
 import numpy as np
 
-from . import dispatch, operands, routines, structured, symbolic
+from . import creation, dispatch, operands, routines, structured, symbolic
 from .dispatch import implements
 from .errors import ShapeError, UnsupportedError
+from .layouts import Alias
 from .operands import as_array, as_axes, as_axis
 from .symbolic import Shape
 from .values import Array, Tensor, Value, Vector, describe, from_index
@@ -37,27 +39,45 @@ def resolve_shape(a: Value, shape: Any) -> Shape:
 
 
 @implements(np.reshape)
-def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
-    if order != "C":
-        raise UnsupportedError(f"np.reshape with order={order!r} is not supported")
+def _reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+    if order not in ("C", "F"):
+        raise UnsupportedError(f"order={order!r} is not supported in np.reshape or np.ravel")
     sizes = resolve_shape(a, shape)
+    if order == "F":
+        return _reshape(a.T, tuple(map(from_index, sizes[::-1])), copy=copy).T
     if isinstance(a, Vector):
         return dispatch.call("vector reshape", a, sizes)
-    array = as_array(a)
-    view, cell = array._view, array._cell
-    if squeezed := view.with_unit_axes(sizes):
+    array = as_array(a).copy() if copy else as_array(a)
+    if squeezed := array._view.with_unit_axes(sizes):
         return array._viewed(squeezed)
     if 0 in sizes:
         return Tensor._of(structured.empty(sizes, a.dtype), sizes, a.dtype)
-    if view.is_contiguous and cell.row_major:
-        return array._viewed(View.whole(sizes, view.origin))
-    result = Tensor._of(structured.reshape(array._tensor(), sizes, a.dtype), sizes, a.dtype)
-    if not cell.row_major or _strides_allow(view, sizes):
-        # NumPy may have made a view that we cannot express. While nothing writes, a copy is as good.
-        result._cell.read_only = "a reshape of a strided or transposed array"
-        result._cell.row_major = False
-        cell.maybe_views.append(result._cell)
+    return _regrouped(array, sizes)
+
+
+def _regrouped(array: Array, sizes: Shape) -> Any:
+    """A reshape that splits or merges axes: a view, if NumPy's is one and ours can be."""
+    view, cell = array._view, array._cell
+    alias, (row_major, assumes) = cell.alias_of(view), cell.layout
+    if view.is_contiguous and (_only_splits(view.shape, sizes) or (row_major and not assumes)):
+        return array._viewed(View.whole(sizes, view.origin, view.alias))
+    if view.is_contiguous and row_major:
+        result = array._viewed(View.whole(sizes, view.origin, Alias()))
+    else:
+        result = Tensor._of(
+            structured.reshape(array._tensor(), sizes, array.dtype), sizes, array.dtype
+        )
+        if not row_major or _strides_allow(view, sizes):
+            return result._imitating(array)
+    if assumes:
+        alias.link(result._cell.alias_of(result._view), assumes)
     return result
+
+
+def _only_splits(old: Shape, new: Shape) -> bool:
+    """Whether no two axes merge, so that the reshape is a view whatever the strides."""
+    before, after = ({1, *itertools.accumulate(shape, operator.mul)} for shape in (old, new))
+    return before <= after
 
 
 def _strides_allow(view: View, shape: Shape) -> bool:
@@ -66,9 +86,8 @@ def _strides_allow(view: View, shape: Shape) -> bool:
     if not all(isinstance(number, int) for number in numbers):
         return True
     rank = len(view.shape)
-    model = np.lib.stride_tricks.as_strided(
-        np.empty(0, "V0"), numbers[:rank], numbers[rank : 2 * rank]
-    )
+    sizes, strides = numbers[:rank], numbers[rank : 2 * rank]
+    model = np.lib.stride_tricks.as_strided(np.empty(0, np.uint8), sizes, strides)  # never read
     try:
         model.reshape(numbers[2 * rank :], copy=False)
     except ValueError:
@@ -77,18 +96,22 @@ def _strides_allow(view: View, shape: Shape) -> bool:
 
 
 @implements(np.ravel)
-def _ravel(a: Any) -> Any:
-    copies = isinstance(a, Array) and a._cell.row_major and not a._view.is_contiguous
-    return _reshape(a.copy() if copies else a, -1)
+def _ravel(a: Any, order: str = "C") -> Any:
+    if order == "F":
+        return _ravel(a.T)
+    if isinstance(a, Array):
+        a = creation.contiguous(a)
+        if a.ndim > 1 and order == "C":
+            return a._viewed(
+                View.whole((symbolic.product(a._shape),), a._view.origin, a._view.alias)
+            )
+    return _reshape(a, -1, order)
 
 
 @implements(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
-    order = (
-        list(range(a.ndim))[::-1]
-        if axes is None or (isinstance(axes, tuple) and not axes)
-        else as_axes(axes, a.ndim)
-    )
+    reverses = axes is None or (isinstance(axes, tuple) and not axes)
+    order = list(range(a.ndim))[::-1] if reverses else as_axes(axes, a.ndim)
     if len(order) != a.ndim:
         raise ShapeError(f"the axes {tuple(order)} do not match {describe(a)}")
     if isinstance(a, Vector):
@@ -107,7 +130,7 @@ implements(np.matrix_transpose)(lambda x: _swapaxes(x, -1, -2))
 
 
 @implements(np.moveaxis)
-def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     sources, destinations = as_axes(source, a.ndim), as_axes(destination, a.ndim)
     if len(sources) != len(destinations):
         raise ShapeError("np.moveaxis needs as many destinations as sources")
@@ -119,7 +142,7 @@ def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Any:
-    rank = a.ndim + (len(axis) if np.iterable(axis) else 1)
+    rank = a.ndim + np.size(axis)
     new, sizes = as_axes(axis, rank), iter(a.shape)
     return _reshape(a, [1 if i in new else next(sizes) for i in range(rank)])
 
@@ -134,6 +157,7 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
 
 implements(np.atleast_1d)(lambda a: a if a.ndim else _reshape(a, 1))
 implements(np.atleast_2d)(lambda a: a if a.ndim > 1 else _reshape(a, (1, a.size)))
+implements(np.atleast_3d)(lambda a: a if a.ndim > 2 else np.atleast_2d(a)[..., None])
 
 
 @implements(np.broadcast_to)
@@ -165,3 +189,11 @@ def _flip(m: Any, axis: Any = None) -> Any:
 
 implements(np.flipud)(lambda m: _flip(m, 0))
 implements(np.fliplr)(lambda m: _flip(m, 1))
+
+
+@implements(np.rot90)
+def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    first, second = as_axes(axes, m.ndim)
+    for _ in range(k % 4):
+        m = _swapaxes(_flip(m, second), first, second)
+    return m[...]

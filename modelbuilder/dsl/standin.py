@@ -9,21 +9,23 @@ import functools
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from . import creation, dispatch, frames, operands, sparse, trace
+from . import creation, dispatch, frames, operands, python_builtins, sparse, trace
 from .errors import TraceError, UnsupportedError
-from .values import Array, Scalar
+from .values import Scalar
 
 _CONSTRUCTORS = [
     np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
-    np.arange, np.linspace, np.eye, np.identity, np.tri, np.array, np.copy,
+    np.arange, np.linspace, np.eye, np.identity, np.tri, np.indices, np.array, np.copy,
 ]  # fmt: skip
 # These need a stand-in only to find traced values inside lists.
-_CONVERTERS = [np.asarray, np.asanyarray, np.ascontiguousarray]
+_CONVERTERS = [np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray]
+# The first argument of every other function is one array.
+_JOINERS = [np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select]
 _LIBRARIES = {*sys.stdlib_module_names, "modelbuilder", "numpy", "scipy", "jax", "torch"}
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
@@ -34,7 +36,9 @@ def traced_version(function: Any, always: bool = False) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        has_traced = any(True for _ in operands.traced_inside([*args, *kwargs.values()]))
+        has_traced = operands.has_traced([*args, *kwargs.values()])
+        if has_traced and args and function not in (*_CONSTRUCTORS, *_CONVERTERS, *_JOINERS):
+            args = (_as_traced(args[0]), *args[1:])
         if trace.is_tracing() and (always or has_traced or function in _CONSTRUCTORS):
             try:
                 return dispatch.call(function, *args, **kwargs)
@@ -46,32 +50,38 @@ def traced_version(function: Any, always: bool = False) -> Callable[..., Any]:
     return stand_in
 
 
+def _as_traced(value: Any) -> Any:
+    """A list or a NumPy array as a traced array. A write would not reach the original."""
+    if not isinstance(value, list | tuple | np.ndarray):
+        return value
+    array = creation.asarray(value)
+    array._cell.read_only = "a captured array" if isinstance(value, np.ndarray) else ""
+    return array
+
+
 def _caster(type_: Any) -> Callable[..., Any]:
     def cast(value: Any = 0) -> Any:
-        if not any(True for _ in operands.traced_inside(value)):
+        if not operands.has_traced(value):
             return type_(value)
         return operands.scalar_if_no_axes(creation.asarray(value, type_))
 
     return cast
 
 
-def _isinstance(value: Any, types: Any) -> bool:
-    """`isinstance`, for which a traced value is also what it stands for."""
-    if isinstance(value, Scalar):
-        model = operands.python_type(value) if value._weak else value.dtype.type
-        return isinstance(value, types) or issubclass(model, types)
-    return isinstance(value, types) or (isinstance(value, Array) and issubclass(np.ndarray, types))
-
-
 class _NumPy:
     def __getattr__(self, name: str) -> Any:
         value = getattr(np, name)
-        if isinstance(value, type) and issubclass(value, np.number | np.bool):
-            # As a dtype, or in a comparison, it has to be the class itself.
-            return _caster(value) if frames.is_being_called(sys._getframe(1)) else value
         if value is np.isscalar:
             return lambda x: isinstance(x, Scalar) or np.isscalar(x)
-        return traced_version(value) if _needs_stand_in(value) else value
+        if _needs_stand_in(value):
+            return traced_version(value)
+        # Unless it is being called, it has to be the thing itself: a dtype, or a key of a dict.
+        if not frames.is_being_called(sys._getframe(1)) or not callable(value):
+            return value
+        if isinstance(value, type):
+            return _caster(value) if issubclass(value, np.number | np.bool) else value
+        is_function = value in dispatch.IMPLEMENTATIONS and not isinstance(value, np.ufunc)
+        return traced_version(value) if is_function else value
 
 
 def _needs_stand_in(value: Any) -> bool:
@@ -84,11 +94,14 @@ class _Captured(np.ndarray[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         items = key if isinstance(key, tuple) else (key,)
         parts = [[k.start, k.stop, k.step] if isinstance(k, slice) else k for k in items]
-        if any(True for _ in operands.traced_inside(parts)):
-            array = creation.asarray(self)
-            array._cell.read_only = "a captured array"
-            return array[key]
-        return super().__getitem__(key)
+        return _as_traced(self)[key] if operands.has_traced(parts) else super().__getitem__(key)
+
+    def dot(self, *args: Any, **kwargs: Any) -> Any:
+        return np.dot(self, *args, **kwargs)
+
+    def take(self, *args: Any, **kwargs: Any) -> Any:
+        plain = self.view(np.ndarray)
+        return traced_version(np.take)(plain, *args, **kwargs)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not self.flags.writeable:
@@ -155,20 +168,27 @@ class StandIns:
                 made = _Module(value, self.replace)
         elif isinstance(value, FunctionType) and not _is_library(value.__globals__.get("__name__")):
             return self._copy(value)
+        elif isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
+            if (function := self.replace(value.__func__)) is not value.__func__:
+                made = MethodType(function, value.__self__)
+        elif type(value) is functools.partial:
+            keywords = {key: self.replace(x) for key, x in value.keywords.items()}
+            made = functools.partial(
+                self.replace(value.func), *map(self.replace, value.args), **keywords
+            )
         self._made[id(value)] = (value, made)
         return made
 
     def _copy(self, function: FunctionType) -> FunctionType:
         real = function.__globals__
         if id(real) not in self._globals:
-            start = {"isinstance": _isinstance, **real}
+            start = python_builtins.STAND_INS | real
             self._globals[id(real)] = (real, start, dict(start))
         _, names, given = self._globals[id(real)]
         self._made[id(function)] = (function, function)  # in case its closure holds itself
         closure = tuple(map(self._cell, function.__closure__ or ()))
-        copy = FunctionType(
-            function.__code__, names, function.__name__, function.__defaults__, closure
-        )
+        defaults = tuple(map(self.replace, function.__defaults__ or ()))
+        copy = FunctionType(function.__code__, names, function.__name__, defaults, closure)
         copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
         self._made[id(function)] = (function, copy)
         for name in _global_names(function.__code__):

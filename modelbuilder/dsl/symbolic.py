@@ -117,7 +117,7 @@ def _total(terms: Iterable[tuple[Monomial, int]]) -> Index:
 
 
 def product(indices: Iterable[Index]) -> Index:
-    return math.prod(indices)  # type: ignore[arg-type]
+    return math.prod(indices)
 
 
 def dot(left: Iterable[Index], right: Iterable[Index]) -> Index:

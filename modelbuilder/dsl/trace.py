@@ -22,11 +22,15 @@ class Region:
     op: mlir.Operation | None = None
     open: bool = True
     on_close: list[Callable[[], None]] = field(default_factory=list)
-    last_condition: mlir.Value | None = None  # of the latest `if_` here, until `else_` takes it
+    last_if: tuple[mlir.Value, int] | None = None  # its condition, and the op count at its end
 
     def inside(self, outer: "Region") -> list["Region"]:
         """The regions from just inside `outer` down to this one."""
         return [] if self is outer or not self.parent else [*self.parent.inside(outer), self]
+
+    def is_parallel_to(self, outer: "Region") -> bool:
+        """Whether several threads may be in this region while one is in `outer`."""
+        return any(region.kind == "mb.prange" for region in self.inside(outer))
 
 
 @dataclass(eq=False)

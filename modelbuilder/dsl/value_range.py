@@ -24,7 +24,7 @@ class ValueRange(tuple[Any, ...]):
             raise ShapeError(f"cannot pair a range of {len(self)} values with one of {len(others)}")
         return ValueRange(map(function, self, others))
 
-    def __add__(self, other: Iterable[Any]) -> "ValueRange":  # type: ignore[override]
+    def __add__(self, other: Iterable[Any]) -> "ValueRange":
         return self._pairwise(operator.add, other)
 
     __radd__ = __add__

@@ -1,8 +1,9 @@
 """The traced values that users handle. Their operators and methods lead to `dispatch`."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from . import dispatch, dtypes, mlir, structured, symbolic, trace
 from .cells import Cell
 from .dtypes import I64, DType
 from .errors import ShapeError, TraceError, UnsupportedError
+from .layouts import Layout
 from .mlir import ir
 from .registers import Reg
 from .structured import Operand
@@ -35,9 +37,10 @@ def _in_place(ufunc: np.ufunc) -> Method:
 
 
 def _method(function: Any) -> Method:
-    return lambda self, *args, **kwargs: self.__array_function__(
-        function, (), (self, *args), kwargs
-    )
+    def method(self: "Value", *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(function, (), (self, *args), kwargs)
+
+    return method
 
 
 def _sequence_method(function: Any) -> Method:
@@ -82,6 +85,10 @@ class Value:
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {describe(self)}>"
 
@@ -117,6 +124,8 @@ class Value:
     dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat = _method(np.take), _method(np.repeat)
+    argsort, nonzero = _method(np.argsort), _method(np.nonzero)
+    searchsorted = _method(np.searchsorted)
     reshape, transpose = _sequence_method(np.reshape), _sequence_method(np.transpose)
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))  # noqa: N815
     real, imag = property(_method(np.real)), property(_method(np.imag))
@@ -124,8 +133,21 @@ class Value:
     def copy(self, order: str = "C") -> Any:
         return dispatch.call(np.copy, self, order)
 
-    def flatten(self) -> Any:
-        return self.copy().reshape(-1)
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy("K")
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.reshape(-1, order=order).copy()
+
+    def view(self, dtype: Any = None) -> Any:
+        """The same bits as another dtype of the same size."""
+        return dispatch.call("view", self, self.dtype if dtype is None else dtype)
+
+    def tolist(self) -> Any:
+        return [x.tolist() for x in self] if isinstance(self, _Sized) and self.ndim else self.item()
 
     def item(self) -> Any:
         """The only element, as a Python number: weak in promotion."""
@@ -139,7 +161,7 @@ class Value:
             return dispatch.call(function, *args, **kwargs)
         return dispatch.call("fold", function, dispatch.display_name(function), args, kwargs)
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced {type(self).__name__} has no attribute '{name}'")
         raise _MissingAttributeError(f"ndarray.{name} is not supported in a kernel")
@@ -196,6 +218,7 @@ class Scalar(Value):
         self._content = content
         self._weak = weak or isinstance(content, symbolic.Poly)
         self.dtype = content.dtype if isinstance(content, Reg) else I64
+        self._form: Index | None = content if isinstance(content, symbolic.Poly) else None
 
     @property
     def _reg(self) -> Reg:
@@ -210,6 +233,39 @@ class Scalar(Value):
         return dispatch.call(operator.getitem, self, key)
 
     __iter__ = None  # or Python would iterate through __getitem__
+
+    def _number(self, what: str, fix: str = "Use NumPy's functions instead.") -> Any:
+        known = self._demand(what, fix)
+        return known.item() if self._weak else known[()]
+
+    def __hash__(self) -> int:
+        return hash(self._number("A dict or a set", "Index an array instead."))
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, spec: str) -> str:
+        is_known = trace.is_tracing() and self._known() is not None
+        return format(self._number("format()"), spec) if is_known else repr(self)
+
+    def __round__(self, digits: Any = None) -> Any:
+        if digits is None or self._weak:
+            return round(self._number("round()"), digits)
+        return self.round(digits)
+
+    def __floor__(self) -> int:
+        return math.floor(self._number("math.floor"))
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._number("math.ceil"))
+
+    def __trunc__(self) -> int:
+        return math.trunc(self._number("math.trunc"))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("bit_length", "bit_count", "is_integer"):
+            return getattr(self._number(f".{name}()"), name)
+        return super().__getattr__(name)
 
 
 class _Sized(Value):
@@ -260,6 +316,29 @@ class Array(_Sized):
     def _viewed(self, view: View, writeable: bool = True) -> "Array":
         trace.require_visible(self._region)
         return type(self)(self._cell, view, writeable and self._writeable)
+
+    @property
+    def _layout(self) -> Layout:
+        """The layout that NumPy gives to an array computed from this one."""
+        row_major, assumes = self._cell.layout
+        if sum(size != 1 for size in self._shape) < 2:
+            return Layout()
+        if sum(size != 1 for size in self._cell.shape) < 2:
+            row_major, assumes = Layout()
+        return Layout(row_major and not self._view.is_transposed, assumes)
+
+    def _laid_out_like(self, *sources: "Array") -> Any:
+        layouts = [source._layout for source in sources]
+        assumes = frozenset[int]().union(*(layout.assumes for layout in layouts))
+        self._cell.layout = Layout(all(layout.row_major for layout in layouts), assumes)
+        return self
+
+    def _imitating(self, source: "Array", read_only: str = "") -> Any:
+        """Marks this copy as standing for what NumPy may give as a view of `source`."""
+        source._cell.alias_of(source._view).link(self._cell.alias, None)
+        self._cell.read_only, self._cell.layout = read_only, Layout(row_major=False)
+        self._writeable = source._writeable
+        return self
 
     def _operand(self) -> Operand:
         """The elements now, as an operand whose loops are this array's axes."""
@@ -331,7 +410,12 @@ def as_index(value: Any, what: str = "an index") -> Index:
     if isinstance(value, Scalar) and dtypes.is_integer(value.dtype):
         trace.require_visible(value._region)
         content = value._content
-        return symbolic.from_reg(content) if isinstance(content, Reg) else content
+        if not isinstance(content, Reg):
+            return content
+        # A huge unsigned index must not turn into one that counts from the end.
+        return symbolic.from_reg(
+            content.minimum(2**63 - 1) if value.dtype == dtypes.U64 else content
+        )
     if isinstance(value, Value) or not hasattr(value, "__index__"):
         raise TraceError(f"{what} must be an integer, not {describe(value)}")
     return operator.index(value)
@@ -342,6 +426,15 @@ def as_size(value: Any, what: str = "a size") -> Index:
     index = as_index(value, what)
     known = None if isinstance(index, int) else value._known()
     return index if known is None else int(known)
+
+
+def form_of(value: Any) -> Index:
+    """An integer scalar as a polynomial that ignores overflow: a guess, to be checked."""
+    if not isinstance(value, Scalar):
+        return operator.index(value)
+    if value._form is None:
+        value._form = symbolic.Symbol().poly
+    return value._form
 
 
 def from_reg(reg: Reg) -> Scalar | Vector:

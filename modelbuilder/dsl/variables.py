@@ -64,12 +64,10 @@ class Var:
     def value(self, new: Any) -> None:
         new = operands.scalar_if_no_axes(operands.as_operand(new))
         trace.require_visible(self._region)
-        if any(
-            region.kind == "mb.prange" for region in trace.current().region.inside(self._region)
-        ):
+        if trace.current().region.is_parallel_to(self._region):
             raise TraceError(
-                "an mb.var from outside mb.prange cannot be assigned inside it: iterations would race",
-                fix="Store each iteration's part in an array and reduce it afterwards, or use mb.range.",
+                "an mb.var from outside mb.prange is assigned inside it, so iterations would race",
+                fix="Store each iteration's part in an array and reduce it after, or use mb.range.",
             )
         self._require_fits(new)
         if self._is_current(new):  # `v.value += x` has already written through
@@ -97,6 +95,8 @@ class Var:
 
     __bool__ = __array__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __getitem__ = __setitem__ = _refuse
+    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = __neg__ = _refuse
+    __and__ = __or__ = __invert__ = __abs__ = __index__ = __float__ = _refuse
     __hash__ = object.__hash__
 
     def __setattr__(self, name: str, value: Any) -> None:

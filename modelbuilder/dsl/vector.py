@@ -37,9 +37,8 @@ def _window(
     """The checked position of a transfer, and its attributes. Only upper ends may overhang."""
     at = tuple(map(as_index, index if isinstance(index, tuple | list) else [index]))
     if len(at) != array.ndim or len(shape) > array.ndim:
-        raise ShapeError(
-            f"cannot place a vector of shape {list(shape)} at {len(at)} indices of {describe(array)}"
-        )
+        problem = f"cannot place a vector of shape {list(shape)} in {describe(array)}"
+        raise ShapeError(f"{problem} at {len(at)} indices")
     leading, inside = array.ndim - len(shape), []
     for axis, (start, size) in enumerate(zip(at, array._shape, strict=True)):
         lanes = 1 if axis < leading else shape[axis - leading]
@@ -118,16 +117,15 @@ def store(vector: Vector, array: Array, index: Any) -> None:
         "in_bounds": [True] * vector.ndim,
     }
     tensor = emit("vector.transfer_write", [lanes, blank, origin, []], blank.type, **whole)
-    source, view = Tensor._of(tensor, vector._shape, array.dtype), array._view
+    source: Array = Tensor._of(tensor, vector._shape, array.dtype)
+    view = array._view
     for start in at[: array.ndim - vector.ndim]:
         view = view.indexed(0, start)
     for axis, start in enumerate(at[array.ndim - vector.ndim :]):
         start = symbolic.minimum(start, view.shape[axis])
         count = symbolic.minimum(vector._shape[axis], view.shape[axis] - start)
-        view, source = (
-            view.sliced(axis, start, count),
-            source._viewed(source._view.sliced(axis, 0, count)),
-        )
+        view = view.sliced(axis, start, count)
+        source = source._viewed(source._view.sliced(axis, 0, count))
     cell.write(view, source._operand())
 
 
@@ -139,7 +137,7 @@ def broadcast(value: Any, shape: Any, dtype: Any = None) -> Vector:
     if isinstance(value, Array):
         raise TraceError(f"cannot broadcast the array {describe(value)}", fix="Use mb.vector.load.")
     if isinstance(value, Vector):
-        return shapes.broadcast_to(value.astype(dtype), sizes)  # type: ignore[no-any-return]
+        return shapes.broadcast_to(value.astype(dtype), sizes)
     return Vector(operands.to_reg(value, dtype).broadcast(sizes))
 
 
@@ -257,11 +255,8 @@ def _reshape(vector: Vector, shape: Shape) -> Any:
 def extract(vector: Vector, position: Any) -> Any:
     """`vector[position]`: integers, which may be traced, None, and slices with a step of 1."""
     _vectors("extract", vector)
-    items = [
-        item
-        for item in indexing.spelled_out(vector, indexing.items_of(position))
-        if item is not Ellipsis
-    ]
+    spelled = indexing.spelled_out(vector, indexing.items_of(position))
+    items = [item for item in spelled if item is not Ellipsis]
     keys = [item for item in items if item is not None]
     if any(
         isinstance(key, Array) or (isinstance(key, slice) and key.step not in (None, 1))
@@ -287,7 +282,7 @@ def extract(vector: Vector, position: Any) -> Any:
     if fixed:
         at = [indexing.position(as_index(keys[axis]), sizes[axis], axis) for axis in fixed]
         if fixed != list(range(len(fixed))):
-            vector = np.moveaxis(vector, fixed, range(len(fixed)))  # type: ignore[assignment]
+            vector = shapes.moveaxis(vector, fixed, range(len(fixed)))
         rest = vector.shape[len(fixed) :]
         type_ = _type(rest, vector.dtype) if rest else dtypes.element_type(vector.dtype)
         static = ir.DenseI64ArrayAttr.get(structured.static_sizes(at))
@@ -301,10 +296,6 @@ def extract(vector: Vector, position: Any) -> Any:
         for item in items
         if item is None or isinstance(item, slice)
     ]
-    return (
-        broadcast(result, shape)
-        if shape and not result.ndim
-        else result.reshape(shape)
-        if shape
-        else result
-    )
+    if not shape:
+        return result
+    return result.reshape(shape) if result.ndim else broadcast(result, shape)

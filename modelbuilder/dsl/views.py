@@ -1,10 +1,11 @@
 """Views: every chain of slices, transposes, flips and reshapes, in one normal form."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from . import symbolic
+from .layouts import Alias
 from .structured import Box, Dims
 from .symbolic import Index, Shape
 
@@ -29,11 +30,12 @@ class View:
     frame: Shape
     offsets: Shape
     axes: tuple[Axis, ...]
+    alias: Alias | None = field(default=None, compare=False)  # if not the cell's own
 
     @staticmethod
-    def whole(shape: Shape, start: Index = 0) -> "View":
+    def whole(shape: Shape, start: Index = 0, alias: Alias | None = None) -> "View":
         axes = tuple(Axis(size, along) for along, size in enumerate(shape))
-        return View(start, shape, (0,) * len(shape), axes)
+        return View(start, shape, (0,) * len(shape), axes, alias)
 
     @property
     def shape(self) -> Shape:

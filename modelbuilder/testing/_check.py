@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from .._kernel import Kernel
@@ -143,8 +142,7 @@ def _numeric(x: Any) -> NDArray | None:
 def _describe(x: Any) -> str:
     if not isinstance(x, np.ndarray | np.generic):
         return f"a Python {type(x).__name__}"
-    name = x.dtype.name
-    return f"an array of {name}{list(x.shape)}" if isinstance(x, np.ndarray) else f"a {name} scalar"
+    return f"{x.dtype.name}{list(x.shape)}"  # the same for a scalar and an array with no axes
 
 
 def _rtol_for(values: Sequence[Any]) -> float:
@@ -190,7 +188,7 @@ def _mismatches(
 ) -> NDArray:
     if dtypes.kind(b.dtype) not in "fc":
         return np.asarray(a != b)
-    tiny = float(ml_dtypes.finfo(b.dtype).tiny)  # subnormal results may flush to zero
+    tiny = float(dtypes.float_limits(b.dtype).tiny)  # subnormal results may flush to zero
     with np.errstate(all="ignore"):
         a, b = a.astype(np.complex128), b.astype(np.complex128)
         if atol is None:

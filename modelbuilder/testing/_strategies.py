@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from ..dsl import dtypes as known
@@ -95,7 +94,7 @@ def extremes(dtype: DType) -> list[Any]:
     if known.is_integer(dtype):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         return [0, 1, high, high // 2 + 1, *([-1, low] if low else [])]
-    info = ml_dtypes.finfo(known.real_part(dtype))
+    info = known.float_limits(dtype)
     sizes = [0.0, 1.0, 0.5, math.inf, *map(float, (info.max, info.tiny, info.smallest_subnormal))]
     reals = [math.nan, *sizes, *(-size for size in sizes)]
     return [*reals, *(complex(1, part) for part in reals)] if dtype.kind == "c" else reals
@@ -107,7 +106,8 @@ def laid_out(values: NDArray, layout: str) -> NDArray:
     if layout in ("strided", "reversed"):
         step = 2 if layout == "strided" else -1
         whole = np.zeros([size * abs(step) for size in shape], dtype)
-        result = whole[(*[slice(None, None, step)] * len(shape), ...)]
+        key: Any = (*[slice(None, None, step)] * len(shape), ...)
+        result = whole[key]
     elif layout == "unaligned":
         result = np.ndarray(shape, dtype, np.zeros(values.nbytes + 1, np.uint8), offset=1)
     else:

@@ -9,7 +9,10 @@ from ...dsl import mlir, routines
 from ...dsl.mlir import ir
 from .machine import Machine
 
-_PURE = ("arith.", "math.", "complex.", "linalg.", "tensor.", "vector.", "mb.scan", "mb.scatter")
+_PURE = (
+    "arith.", "math.", "complex.", "linalg.", "tensor.", "vector.", "mb.scan", "mb.scatter",
+    "mb.lapack.",
+)  # fmt: skip
 
 
 class Folder:
@@ -22,7 +25,7 @@ class Folder:
         self._unknown: set[mlir.Value] = set()
 
     def __call__(self, value: mlir.Value) -> Any:
-        known, ops, seen = self._machine.values, [], set()
+        known, ops, seen = self._machine.values, list[mlir.Operation](), set[mlir.Value]()
         path = [(value, iter([value]))]  # each value, and its inputs that are still to visit
         while path:
             needed = next(path[-1][1], None)

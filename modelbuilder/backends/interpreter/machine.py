@@ -107,5 +107,6 @@ def require_inside(op: mlir.Operation, shape: Sequence[int], *corners: Sequence[
             is_array = isinstance(index, np.ndarray)
             low, high = (index.min(), index.max()) if is_array else (index, index)
             if low < 0 or high >= size:
-                message = f"index {low if low < 0 else high} is out of bounds for axis {axis} with size {size}"
+                outside = low if low < 0 else high
+                message = f"index {outside} is out of bounds for axis {axis} with size {size}"
                 raise BoundsError(message, where=mlir.where(op))

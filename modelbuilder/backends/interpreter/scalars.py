@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from ...dsl import dtypes, mlir
+from ...dsl.dtypes import BOOL
 from ...dsl.registers import FLOAT_PREDICATES, INT_PREDICATES
 from .. import linalg
 from .machine import RULES, Machine, rule
 
 
 def as_unsigned(x: Any) -> Any:
-    return x if x.dtype == bool else x.view(dtypes.unsigned(x.dtype))
+    return x if x.dtype == BOOL else x.view(dtypes.unsigned(x.dtype))
 
 
 def _as_signed(x: Any) -> Any:
-    return -x.astype(np.int8) if x.dtype == bool else x  # an i1 that is set is -1
+    return -x.astype(np.int8) if x.dtype == BOOL else x  # an i1 that is set is -1
 
 
 def _unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,6 +33,10 @@ def _truncating_divide(a: Any, b: Any) -> Any:
 def _integer_power(base: Any, exponent: Any) -> Any:
     reciprocal = np.where(abs(base) == 1, base ** (exponent & 1), 0)
     return np.where(exponent < 0, reciprocal, base ** np.maximum(exponent, 0))
+
+
+def _select(condition: bool, a: Any, b: Any) -> Any:
+    return np.where(condition, a, b)[()]
 
 
 def _round_half_away(x: Any) -> Any:
@@ -67,7 +72,7 @@ def _leading_zeros(x: Any) -> Any:
 
 
 def _bitwise_on_bool(function: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda a, b: a ^ b if a.dtype == bool else function(a, b)
+    return lambda a, b: a ^ b if a.dtype == BOOL else function(a, b)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -89,7 +94,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arith.shli": np.left_shift,
     "arith.shrsi": np.right_shift,
     "arith.shrui": _unsigned(np.right_shift),
-    "arith.select": lambda condition, a, b: np.where(condition, a, b)[()],
+    "arith.select": _select,
     "math.absf": np.abs,
     "math.absi": np.abs,
     "math.powf": np.power,
@@ -112,18 +117,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 for _name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh"):
     FUNCTIONS[f"math.{_name}"] = FUNCTIONS[f"complex.{_name}"] = getattr(np, _name)
-for _name in (
-    "cbrt",
-    "exp2",
-    "log2",
-    "log10",
-    "sinh",
-    "cosh",
-    "floor",
-    "ceil",
-    "trunc",
-    "copysign",
-):
+for _name in ("cbrt", "exp2", "log2", "log10", "sinh", "cosh"):
+    FUNCTIONS[f"math.{_name}"] = getattr(np, _name)
+for _name in ("floor", "ceil", "trunc", "copysign"):
     FUNCTIONS[f"math.{_name}"] = getattr(np, _name)
 for _name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"):
     FUNCTIONS[f"math.a{_name}"] = getattr(np, "arc" + _name)
@@ -165,7 +161,7 @@ def _to_unsigned(machine: Machine, op: mlir.Operation, x: Any) -> list[Any]:
 @rule("arith.trunci")
 def _truncate(machine: Machine, op: mlir.Operation, x: Any) -> list[Any]:
     dtype = machine.once(op, result_dtype)
-    return [(x & 1 if dtype == bool else x).astype(dtype)]
+    return [(x & 1 if dtype == BOOL else x).astype(dtype)]
 
 
 @rule("arith.bitcast")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...dsl import mlir
+from ...dsl.dtypes import BOOL
 from ...dsl.errors import ShapeError
 from .. import linalg
 from ..linalg import Structured
@@ -104,10 +105,9 @@ def _reduce(
     start: Any,
 ) -> Any:
     product = mlir.producer(term)
-    is_contraction = (
-        product is not None and linalg.COMBINERS[name] is np.add and product in nest.body and product.name in _PRODUCTS
-        and len(list(term.uses)) == 1 and start.dtype != bool
-    )  # fmt: skip
+    is_product = product is not None and product in nest.body and product.name in _PRODUCTS
+    is_sum = linalg.COMBINERS[name] is np.add and start.dtype != BOOL
+    is_contraction = is_product and is_sum and len(list(term.uses)) == 1
     skipped = [mlir.producer(nest.yielded[0]), *([product] if is_contraction else [])]
     machine.execute([op for op in nest.body if op not in skipped])
     if not is_contraction:
@@ -126,7 +126,7 @@ def _precise(dtype: np.dtype[Any]) -> Any:
 def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
     """`start` combined with all of `terms` along `axes`, by the scalar op `name`."""
     ufunc, dtype = linalg.COMBINERS[name], terms.dtype
-    ufunc = np.bitwise_xor if dtype == bool and ufunc is np.add else ufunc
+    ufunc = np.bitwise_xor if dtype == BOOL and ufunc is np.add else ufunc
     terms = as_unsigned(terms) if name.endswith("ui") else terms
     total = ufunc.reduce(
         terms, tuple(axes), _precise(terms.dtype) if ufunc is np.add else terms.dtype
@@ -149,7 +149,7 @@ def contract(a: Any, b: Any, extents: Sequence[int], reduced: Sequence[int]) -> 
         for i, pair in enumerate(zip(a.shape, b.shape, strict=True))
     ]
     kept = [axis for axis, size in enumerate(shape) if size != 1]
-    # With optimize, einsum uses BLAS, but it also sums a factor first where it can, which loses NaNs.
+    # With optimize, einsum uses BLAS, but also sums a factor first if it can, which loses NaNs.
     shared = all((a.shape[i] == 1) == (b.shape[i] == 1) for i in reduced)
     total = np.einsum(*operands, kept, optimize=shared and a.dtype.kind == "f")
     return np.reshape(total, shape).astype(a.dtype)

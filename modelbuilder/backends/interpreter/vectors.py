@@ -69,7 +69,7 @@ def _multi_reduction(machine: Machine, op: mlir.Operation, vector: Any, start: A
 
 @rule("vector.reduction")
 def _reduction(machine: Machine, op: mlir.Operation, vector: Any, *start: Any) -> list[Any]:
-    first, *rest = *start, *vector
+    first, *rest = [*start, *vector]
     return [combine(linalg.vector_combiner(op), first, np.array(rest), [0]) if rest else first]
 
 

@@ -1,0 +1,84 @@
+"""Reductions, scans and statistics."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import modelbuilder as mb
+from tests.helpers import agree, random, refuses
+
+NAMES = "sum prod mean var std min max any all".split()
+X, N = random(3, 4, 5), random(4, 6, dtype=np.int8)
+HOLES = np.where(random(4, 5) > 0.5, np.nan, random(4, 5, seed=1))
+HOLES[1] = np.nan
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f4", "f8"])
+@pytest.mark.parametrize(("axis", "keepdims"), [(None, False), (1, True), ((0, -1), False)])
+def test_axes_and_dtypes(dtype, axis, keepdims):
+    names = NAMES if isinstance(axis, tuple) else [*NAMES, "argmin", "argmax"]
+    agree(
+        lambda x: {name: getattr(x, name)(axis, keepdims=keepdims) for name in names},
+        random(3, 2, 9, dtype=dtype),
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: (x.cumsum(), x.cumsum(1), np.cumprod(x, -1), np.ptp(x, 0)), X),
+        (lambda x: (x.cumsum(0), x.sum(dtype=np.int8), x.mean(dtype="f"), np.trace(x, 1)), N),
+        (lambda x: (x.sum(initial=5), x.max(0, initial=0.5), x.var(ddof=1), x.sum(())), X),
+        (lambda x: [f(x, 1, where=x > -1) for f in (np.sum, np.mean, np.var, np.any, np.all)], X),
+        (lambda x: np.max(x, 1, where=x < 0, initial=-9), X),
+        (lambda x: np.sum(x, 0, out=np.zeros((4, 5), "f")), X),
+        (lambda x: [f.reduce(x) for f in (np.add, np.maximum, np.bitwise_and, np.bitwise_xor)], N),
+        (lambda x: [f.reduce(x, 1) for f in (np.fmax, np.logical_xor, np.logical_and)], HOLES),
+        (lambda x: (np.logaddexp.reduce(x, None), np.logaddexp.accumulate(x, 2)), X),
+        (lambda x: [f.accumulate(x, 1) for f in (np.add, np.maximum, np.logical_or)], N),
+        (lambda x: [f(x, 1) for f in (np.nansum, np.nanmean, np.nanmax, np.nanmin)], HOLES),
+        (lambda x: (np.nanstd(x, 1), np.nanvar(x, ddof=1), np.nanprod(x), np.nancumsum(x)), HOLES),
+        (lambda x: (np.nanargmax(x), np.nanargmin(x, 0), np.count_nonzero(x > 0, 1)), HOLES),
+        (lambda x: (np.average(x), np.average(x, 1, abs(x[0, :, 0])), np.average(x, 0, x * x)), X),
+        (lambda x: (np.cov(x), np.cov(x, rowvar=False), np.cov(x[0]), np.corrcoef(x[0], x[1])), N),
+        (lambda z: (z.sum(0), z.mean(), z.var(), z.prod(), z.cumsum()), random(3, 4, dtype="c16")),
+        (lambda x: (x.sum(0), x.prod(1), x.mean(0), x.any(), x.all(0), x.max(1)), random(0, 3)),
+        (lambda x: (x.sum(), x.max(), x.argmax(), x.cumsum(), x.std()), random()),
+        (lambda x: (np.sum([x, x]), np.max([x[0, 0], x[1, 1]]), np.mean((x, 2 * x), 0)), N),
+    ],
+)
+def test_functions(function, x):
+    agree(function, x)
+
+
+def test_the_first_of_equal_extremes_is_chosen():
+    assert agree(lambda x: (x.argmax(), x.argmin()), np.tile([1, 5, 5, 1], 20)) == (1, 0)
+
+
+def test_a_long_float32_sum_is_as_accurate_as_blocked_summation():
+    x = np.full(1_000_000, 0.1, np.float32)
+    agree(lambda x: x.sum(), x, twin=lambda x: np.float32(x.sum(dtype=float)), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_narrow_floats_accumulate_in_float32(dtype):
+    def totals(x):
+        return x.sum(), np.dot(x, x), x.cumsum()[-1], x.mean()
+
+    agree(totals, np.ones(4096, dtype), twin=lambda x: tuple(np.array([4096] * 3 + [1], dtype)))
+
+
+@pytest.mark.parametrize(
+    ("error", "match", "function"),
+    [
+        (mb.ShapeError, "maximum of no elements", lambda x: x[:0].max()),
+        (mb.ShapeError, "minimum of no elements", lambda x: x[:, :0].argmin(1)),
+        (IndexError, "axis 2 is out of bounds", lambda x: x.sum(2)),
+        (mb.ShapeError, "repeated", lambda x: x.sum((0, 0))),
+        (ValueError, "only NaN", lambda x: np.nanargmax(x, 1)),
+        (mb.UnsupportedError, "np.subtract.reduce", lambda x: np.subtract.reduce(x)),
+        (mb.UnsupportedError, "np.median", lambda x: np.median(x)),
+    ],
+)
+def test_errors(error, match, function):
+    refuses(error, match, function, HOLES)
