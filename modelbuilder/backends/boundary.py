@@ -45,6 +45,13 @@ def call(
     given = [
         _checked(parameter, arg, sizes) for parameter, arg in zip(parameters, args, strict=True)
     ]
+    for number in signature.row_major:
+        if not given[number].flags.c_contiguous:
+            raise ShapeError(
+                f"{parameters[number].name} must be in C order, since that decides whether a "
+                "reshape that the kernel writes is a view or a copy",
+                fix="Pass np.ascontiguousarray of it, or call .copy() before reshaping.",
+            )
     separate = _to_separate(signature, given)
     clean = [
         _clean(array, parameter, copy=number in separate)

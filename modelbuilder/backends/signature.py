@@ -1,5 +1,6 @@
 """A function's arguments and results, as its callers need to know them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,6 +36,7 @@ class Signature:
     parameters: tuple[Parameter, ...]
     results: tuple[Parameter, ...]
     reads_first: bool  # no argument is read after another has been written
+    row_major: Sequence[int] = ()  # the arguments whose layout would change the answer
 
     @property
     def size_names(self) -> list[str]:
@@ -57,7 +59,9 @@ class Signature:
             for i, (value, attributes) in described
         )
         reads_first = mlir.attribute(function, "mb.reads_first", False)
-        return Signature(mlir.attribute(function, "sym_name"), parameters, results, reads_first)
+        name = mlir.attribute(function, "sym_name")
+        row_major = mlir.attribute(function, "mb.row_major", [])
+        return Signature(name, parameters, results, reads_first, tuple(row_major))
 
 
 def _parameter(

@@ -112,7 +112,8 @@ def wrap(value: mlir.Value, attributes: dict[str, Any], sizes: dict[str, Index])
             length = emit(dim, [value, symbolic.to_value(axis)], ir.IndexType.get())
             size = Symbol(length, 0, None, name or "?", "size" if role == "argument" else role).poly
         shape.append(sizes.setdefault(name, size) if name else size)
-    return (MemRef if is_memref else Tensor)(Cell(value, tuple(shape), dtype))
+    number = ir.BlockArgument(value).arg_number if role == "argument" else None
+    return (MemRef if is_memref else Tensor)(Cell(value, tuple(shape), dtype, number))
 
 
 @contextmanager
