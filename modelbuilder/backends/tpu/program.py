@@ -1,0 +1,202 @@
+"""Splits a function into kernels.
+
+Array ops on large arrays are fused into kernels with a grid. Each run of other ops becomes a
+kernel with none. Between kernels, arrays are in the TPU's main memory, where reshaping is free.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...dsl import dtypes, mlir, routines
+from ...dsl.mlir import ir
+from .. import effects
+from ..signature import Signature
+from . import gridded, lanes, limits, nests, resident
+from .blocking import Fuser
+from .host import Host, is_splat
+from .kernel import Array, Kernel
+from .nests import Nest, shape_of
+from .reductions import Precision
+
+_SMALL = 16  # an op is small if this many of its largest value fit in the budget
+_EFFECTS = ("scf.", "func.", "mb.check", "mb.print", "cf.")
+
+
+class Move(NamedTuple):
+    """Gives an array another name, and perhaps another shape."""
+
+    source: Array
+    target: Array
+
+
+@dataclass(frozen=True)
+class Program:
+    signature: Signature
+    host: Host
+    arguments: Sequence[mlir.Value]
+    inputs: Sequence[Array]  # those of the arguments that are used, and what the host supplies
+    steps: Sequence[Kernel | Move]
+    outputs: Sequence[Array]  # the results, then the final contents of the memrefs written
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in self.steps if isinstance(step, Kernel)]
+
+
+def _is_memref(value: mlir.Value) -> bool:
+    return isinstance(value.type, ir.MemRefType)
+
+
+def _bytes(value: mlir.Value) -> int:
+    return lanes.footprint(shape_of(value), dtypes.dtype_of(value.type))
+
+
+def _through_views(values: Sequence[mlir.Value]) -> list[mlir.Value]:
+    """A view is made anew wherever it is used, so it stands for what it is made from."""
+    found = []
+    for value in values:
+        op = mlir.producer(value)
+        is_view = op is not None and op.name in resident.VIEWS
+        found += _through_views(op.operands) if op is not None and is_view else [value]
+    return found
+
+
+class _Splitter:
+    """Works from the last op to the first, so that it knows which values later kernels need."""
+
+    def __init__(self, function: mlir.Operation, precision: Precision, budget: int) -> None:
+        self._function, self._precision, self._budget = function, precision, budget
+        self._signature, self._host = Signature.of(function), Host(function)
+        self._arguments = list(mlir.body(function).arguments)
+        *ops, self._end = mlir.operations(mlir.body(function))
+        self._reads: dict[mlir.Operation, list[mlir.Value]] = {}
+        self._users: dict[mlir.Value, set[mlir.Operation]] = defaultdict(set)
+        self._ops = self._live(ops)
+        views = [op for op in ops if op.name in resident.VIEWS]
+        limits.require_supported([*self._ops, *views, self._end], self._host)
+        self._checks = any(
+            routines.rule_name(op) == "mb.check" for op in mlir.walk(function.parent)
+        )
+        self._nests: dict[mlir.Value, Nest] = {}
+        self._large: set[mlir.Value] = set()
+        for op in self._ops:
+            self._note_nest(op)
+        self._fuser = Fuser(self._nests, self._users, self._is_inline, budget)
+        self._needed: dict[mlir.Value, None] = {}
+        self._steps: list[Move | Callable[[str], Kernel]] = []
+        self._run: list[mlir.Operation] = []  # of the kernel with no grid that is being gathered
+        self._run_inputs: dict[mlir.Value, None] = {}
+        self._run_outputs: dict[mlir.Value, None] = {}
+
+    def _is_inline(self, value: mlir.Value) -> bool:
+        constant = self._host.constant(value)
+        return constant is not None and is_splat(constant)
+
+    def _live(self, ops: Sequence[mlir.Operation]) -> list[mlir.Operation]:
+        for op in reversed([*ops, self._end]):
+            is_routine = (
+                op.name == "func.call" and len(op.results) and routines.rule_name(op) != op.name
+            )
+            has_effect = not len(op.results) or (op.name.startswith(_EFFECTS) and not is_routine)
+            is_used = any(x in self._users and not self._host.has(x) for x in op.results)
+            if op.name not in resident.VIEWS and (has_effect or is_used):
+                values = op.operands[:1] if op.name in nests.RESHAPES else mlir.free_values(op)
+                self._reads[op] = _through_views(list(values))
+                for value in self._reads[op]:
+                    self._users[value].add(op)
+        return [op for op in ops if op in self._reads]
+
+    def _note_nest(self, op: mlir.Operation) -> None:
+        """What follows a large op joins it too, so that an epilogue is fused whatever its size."""
+        reads = self._reads[op]
+        if len(op.results) != 1 or any(map(_is_memref, reads)) or not (nest := nests.nest_of(op)):
+            return
+        self._nests[op.result] = nest
+        largest = max(nest.scratch_bytes(nest.extents), *map(_bytes, [op.result, *reads]))
+        if largest * _SMALL > self._budget or any(x in self._large and shape_of(x) for x in reads):
+            self._large.add(op.result)
+
+    def split(self) -> Program:
+        pairs = zip(self._arguments, self._signature.parameters, strict=True)
+        outputs = [*self._end.operands, *(x for x, p in pairs if p.written and _is_memref(x))]
+        self._needed = dict.fromkeys(outputs)
+        for op in reversed(self._ops):
+            self._place(op)
+        self._close_run()
+        steps, count = [], 0
+        for step in reversed(self._steps):
+            count += not isinstance(step, Move)
+            steps.append(
+                step if isinstance(step, Move) else step(f"{self._signature.name}_{count}")
+            )
+        wanted = [
+            x for step in steps for x in (step.inputs if isinstance(step, Kernel) else step[:1])
+        ]
+        inputs = {
+            x: None
+            for x in (*wanted, *map(Array.of, outputs))
+            if isinstance(x.key, ir.Value) and (x.key in self._arguments or self._host.has(x.key))
+        }
+        return Program(
+            self._signature,
+            self._host,
+            self._arguments,
+            list(inputs),
+            steps,
+            list(map(Array.of, outputs)),
+        )
+
+    def _place(self, op: mlir.Operation) -> None:
+        is_wanted = any(x in self._needed or x in self._run_inputs for x in op.results)
+        if not is_wanted and len(op.results) == 1 and op.result in self._nests:
+            return  # it has been fused into all its users
+        if move := self._as_move(op):
+            self._close_run()
+            self._steps.append(Move(*map(Array.of, move)))
+            self._needed[move[0]] = None
+        elif len(op.results) == 1 and op.result in self._large:
+            self._close_run()
+            plan = self._fuser.plan(op.result)
+            self._steps.append(lambda name: gridded.lower(name, plan, self._host, self._precision))
+            reads = (x for nest in plan.nests.values() for x in self._reads[nest.op])
+            self._needed |= dict.fromkeys(x for x in reads if x not in plan.nests)
+        else:
+            values = {*self._run_inputs, *self._run_outputs, *self._reads[op], *op.results}
+            held = sum(_bytes(x) for x in values if shape_of(x) and not self._is_inline(x))
+            if held > self._budget and not any(map(self._is_local_buffer, self._run_inputs)):
+                self._close_run()
+            self._add_to_run(op)
+
+    def _is_local_buffer(self, value: mlir.Value) -> bool:
+        return _is_memref(value) and value not in self._arguments
+
+    def _as_move(self, op: mlir.Operation) -> tuple[mlir.Value, mlir.Value] | None:
+        if op.name in nests.RESHAPES and op.result not in self._nests:
+            return op.operands[0], op.result
+        # The builder's functions take memrefs, and array ops on those are blocked all the same.
+        if op.name == "bufferization.to_tensor" and op.operands[0] in self._arguments:
+            return op.operands[0], op.result
+        is_overwrite = op.name == "bufferization.materialize_in_destination" and not len(op.results)
+        return tuple(op.operands) if is_overwrite and op.operands[1] in self._arguments else None
+
+    def _add_to_run(self, op: mlir.Operation) -> None:
+        self._run.append(op)
+        changed = [*op.results, *(x for x in self._reads[op] if x in effects.written_buffers(op))]
+        self._run_outputs |= dict.fromkeys(x for x in changed if x in self._needed)
+        self._run_inputs |= dict.fromkeys(self._reads[op])
+        for result in op.results:
+            self._run_inputs.pop(result, None)
+
+    def _close_run(self) -> None:
+        if self._run:
+            parts: Any = self._run[::-1], list(self._run_inputs), list(self._run_outputs)
+            options = self._host, self._precision, self._checks
+            self._steps.append(lambda name: resident.lower(name, *parts, *options))
+            self._needed |= self._run_inputs
+            self._run, self._run_inputs, self._run_outputs = [], {}, {}
+
+
+def split(function: mlir.Operation, precision: Precision, budget: int) -> Program:
+    return _Splitter(function, precision, budget).split()
