@@ -1,20 +1,34 @@
 """ModelBuilder: a module under construction, with the helpers of IREE's C++ class."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from . import _layers
 from .backends.interpreter.folding import Folder
-from .dsl import creation, dtypes, functions, mlir, operands, printing, routines, structured, trace
+from .dsl import (
+    creation,
+    dtypes,
+    functions,
+    gpu,
+    mlir,
+    operands,
+    printing,
+    routines,
+    structured,
+    trace,
+)
 from .dsl.cells import Cell
 from .dsl.errors import ShapeError, TraceError, UnsupportedError, user_line
 from .dsl.mlir import DYNAMIC, ir
 from .dsl.registers import Reg
 from .dsl.symbolic import Symbol, to_value
 from .dsl.values import Array, MemRef, Scalar, Tensor, Value, as_index, describe
+
+Declared = Sequence[tuple[mlir.Type, dict[str, Any]]]  # each type, with its attributes
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,7 @@ class ModelBuilder:
             )
             self.f16, self.bf16 = ir.F16Type.get(), ir.BF16Type.get()
             self.f32, self.f64 = ir.F32Type.get(), ir.F64Type.get()
+        self._in_scope: set[mlir.Operation] = set()
 
     def __str__(self) -> str:
         return str(self.module)
@@ -97,6 +112,7 @@ class ModelBuilder:
                 raise ShapeError(f"{list(shape)}: {error.error_diagnostics[0].message}") from None
 
     def get_vector_type(self, shape: Sequence[int], element_type: Any) -> mlir.Type:
+        """A vector's sizes are static and positive."""
         return self._shaped_type(ir.VectorType, shape, element_type)
 
     def get_memref_type(
@@ -123,57 +139,127 @@ class ModelBuilder:
         Besides MLIR types, `args` and `results` may hold dtypes, and tensors as `mb.spec`.
         """
         config = config or FuncConfig()
-        with self._here(), trace.activated(None), ir.InsertionPoint(self.module.body):
-            inputs, outputs = (
-                [functions.declare(self._own(x)) for x in xs] for xs in (args, results)
-            )
-            type_ = ir.FunctionType.get([t for t, _ in inputs], [t for t, _ in outputs])
+        with self._here():
+            inputs = [functions.declare(self._own(x)) for x in args]
+            outputs = [functions.declare(self._own(x)) for x in results]
+            attributes = _signature_attributes(inputs, outputs) | config._attributes()
+            type_ = attributes["function_type"]
             name = name(type_) if callable(name) else name
-            if not name or name.startswith("mb.") or name in self.symbol_table:
-                raise TraceError(f"the function name {name!r} is empty, reserved or already taken")
-            attributes = {
-                key: [facts for _, facts in declared]
-                if any(facts for _, facts in declared)
-                else None
-                for key, declared in (("arg_attrs", inputs), ("res_attrs", outputs))
-            }
-            function = trace.create(
-                "func.func",
-                [],
-                [],
-                1,
-                sym_name=name,
-                function_type=type_,
-                **attributes,
-                **config._attributes(),
-            )
-            if not config.decl_only:
-                function.regions[0].blocks.append(*type_.inputs)
-            self.symbol_table.insert(function)
-        view = function.opview
-        view.__dict__["_module"] = self.module  # an op does not keep its module alive
-        return view
+            self._require_free(name, gpu.kernels(self.module))
+            arguments = None if config.decl_only else type_.inputs
+            return self._define(self.module.operation, "func.func", name, arguments, attributes)
+
+    def add_gpu_attr(self) -> None:
+        """Marks the module as a container of GPU modules, and gives it a SPIR-V target."""
+        mlir.load_dialects(self.context, "gpu", "spirv")
+        with self._here():
+            for key, value in gpu.container_attributes().items():
+                self.module.operation.attributes[key] = value
+
+    def make_gpu_module(self, name: str) -> mlir.Operation:
+        """Adds a `gpu.module`, to hold kernels. It calls `add_gpu_attr`."""
+        self._require_free(name)
+        self.add_gpu_attr()
+        return self._define(self.module.operation, "gpu.module", name, [], {})
+
+    def make_gpu_kernel(
+        self,
+        name: str,
+        gpu_module: mlir.Operation,
+        workgroup_size: int | Sequence[int],
+        args: Sequence[Any] = (),
+        results: Sequence[Any] = (),
+    ) -> mlir.Operation:
+        """Adds a kernel, whose body says what one thread does. See `mb.gpu`.
+
+        `args` holds memrefs, scalars and vectors; an `mb.spec` stands for a memref here. `results`
+        is the C++ class's parameter, and must be empty.
+        """
+        holder = self._owned(gpu_module, "a module from make_gpu_module", "gpu.module")
+        size = gpu.triple(workgroup_size, "a workgroup's size", 1)
+        if results:
+            raise TraceError("a GPU kernel cannot return results", fix="Write them to a memref.")
+        self._require_free(name, gpu.kernels(self.module), beside="gpu.module")
+        with self._here():
+            inputs = [gpu.declare(self._own(x)) for x in args]
+            attributes = _signature_attributes(inputs, []) | gpu.entry_point_abi(size)
+            attributes["kernel"] = ir.UnitAttr.get()
+            return self._define(holder, "gpu.func", name, [t for t, _ in inputs], attributes)
+
+    def _require_free(self, name: str, taken: Container[str] = (), beside: str = "") -> None:
+        """Refuses a name that is `taken`, or that any op but one of the kind `beside` has."""
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise TraceError(f"a name must be printable text, not {name!r}")
+        if name.startswith(("mb.", "llvm.")):
+            raise TraceError(f"the name {name!r} is reserved, like all that start with its prefix")
+        is_used = name in self.symbol_table and mlir.name_of(self.symbol_table[name]) != beside
+        if is_used or name in taken:
+            raise TraceError(f"the name {name!r} is already taken")
+
+    def _define(
+        self,
+        holder: mlir.Operation,
+        kind: str,
+        name: str,
+        arguments: Sequence[mlir.Type] | None,
+        attributes: dict[str, Any],
+    ) -> mlir.Operation:
+        """Adds a named op, with an empty block unless `arguments` is None."""
+        symbols = self._symbols_of(holder)
+        with self._here(), trace.activated(None), ir.InsertionPoint(mlir.body(holder)):
+            op = trace.create(kind, [], [], 1, sym_name=name, **attributes)
+            if arguments is not None:
+                op.regions[0].blocks.append(*arguments)
+        symbols.insert(op)
+        return symbols[name]  # unlike `op`, this keeps the module alive
+
+    def _symbols_of(self, holder: mlir.Operation) -> Any:
+        return self.symbol_table if holder == self.module.operation else ir.SymbolTable(holder)
+
+    def _owned(self, op: Any, what: str, *kinds: str) -> mlir.Operation:
+        if not isinstance(op, ir.Operation | ir.OpView) or mlir.name_of(op) not in kinds:
+            raise TraceError(f"expected {what}, but got {describe(op)}")
+        if op.context is not self.context:
+            raise TraceError(f"'{mlir.attribute(op, 'sym_name')}' belongs to another builder")
+        return op.operation
 
     @contextmanager
     def scope(
         self, function: mlir.Operation, *, bounds_check: bool = True
     ) -> Iterator[tuple[Any, ...]]:
-        """Builds the body of `function` from the `with` block, and yields its arguments."""
-        function = function.operation
+        """Builds the body of a function or kernel from the `with` block, and yields its arguments.
+
+        If the block raises, the body is left empty, and can be built again.
+        """
+        function = self._owned(function, "a function or a GPU kernel", "func.func", "gpu.func")
         name = mlir.attribute(function, "sym_name")
-        if function.context is not self.context:
-            raise TraceError(f"'{name}' belongs to another builder")
-        if not len(function.regions[0].blocks) or len(mlir.body(function).operations):
-            raise TraceError(f"'{name}' is only a declaration, or already has a body")
-        state = trace.Trace(function, self.symbol_table, bounds_check, Folder({}))
-        with self._here(), functions.opened(state) as arguments:
-            yield arguments
-            if not state.has_returned:
-                functions.return_declared([])
+        if not len(function.regions[0].blocks):
+            raise TraceError(f"'{name}' is only a declaration")
+        if function in self._in_scope or len(mlir.body(function).operations):
+            raise TraceError(f"'{name}' already has a body")
+        state = trace.Trace(function, self._symbols_of(function.parent), bounds_check, Folder({}))
+        self._in_scope.add(function)
+        try:
+            with self._here(), functions.opened(state) as arguments:
+                yield arguments
+                if not state.has_returned:
+                    functions.return_declared([])
+        except BaseException:
+            for op in reversed(mlir.operations(mlir.body(function))):
+                op.erase()
+            raise
+        finally:
+            self._in_scope.remove(function)
 
     def _require_scope(self) -> None:
         if trace.current().function.context is not self.context:
             raise TraceError("this builder is being used inside the scope of another")
+
+    def _require_host(self, action: str) -> None:
+        self._require_scope()
+        if mlir.name_of(trace.current().function) == "gpu.func":
+            fix = "Use NumPy's functions, and share code through plain Python functions."
+            raise UnsupportedError(f"a GPU kernel cannot {action}", fix=fix)
 
     def ret(self, *values: Any) -> None:
         """Returns `values` from the function in scope."""
@@ -182,11 +268,9 @@ class ModelBuilder:
 
     def call(self, function: mlir.Operation, *args: Any) -> Any:
         """Calls a function of this module. Gives None, its result, or a tuple of results."""
-        self._require_scope()
-        function = function.operation
+        self._require_host("call a function")
+        function = self._owned(function, "a function from make_function", "func.func")
         name, type_ = (mlir.attribute(function, key) for key in ("sym_name", "function_type"))
-        if function.context is not self.context:
-            raise TraceError(f"'{name}' belongs to another builder")
         if len(args) != len(type_.inputs):
             raise TraceError(f"'{name}' takes {len(type_.inputs)} arguments, but got {len(args)}")
         pairs = enumerate(zip(args, type_.inputs, strict=True))
@@ -203,7 +287,7 @@ class ModelBuilder:
 
     def emit_call_to_registered_symbol(self, name: str, return_types: Any, values: Any) -> Any:
         """Calls the C function `name`, declaring it if need be. Gives results as `call` does."""
-        self._require_scope()
+        self._require_host(f"call the C function '{name}'")
         types = return_types if isinstance(return_types, list | tuple) else [return_types]
         args = [
             operands.as_operand(x)
@@ -212,29 +296,31 @@ class ModelBuilder:
         if name not in self.symbol_table:
             inputs = [x.value.type if isinstance(x, Value) else np.result_type(x) for x in args]
             self.make_function(name, types, inputs, FuncConfig(decl_only=True))
-        function = self.symbol_table[name]
+        function = self._owned(self.symbol_table[name], f"'{name}' to be a function", "func.func")
         declared = mlir.attribute(function, "function_type")
         if list(declared.results) != [functions.declare(self._own(x))[0] for x in types]:
-            raise TraceError(
-                f"'{name}' is declared as {declared}, but is called for {list(map(str, types))}"
-            )
+            listed = ", ".join(map(str, types))
+            raise TraceError(f"'{name}' is declared as {declared}, but is called for ({listed})")
         return self.call(function, *args)
 
     def constant_f32(self, value: float) -> Scalar:
+        """An f32 constant. Unlike a Python number, it keeps its dtype in promotion."""
         self._require_scope()
         return Scalar(operands.to_reg(value, dtypes.F32))
 
     def constant_f64(self, value: float) -> Scalar:
+        """An f64 constant."""
         self._require_scope()
         return Scalar(operands.to_reg(value, dtypes.F64))
 
     def constant_index(self, value: int) -> Scalar:
+        """A constant of MLIR's `index` type. It promotes as a Python int does."""
         self._require_scope()
         index = as_index(value)
         return Scalar(Symbol(to_value(index), index, index, str(index), "argument").poly)
 
     def alloc(self, type_: mlir.Type, *dynamic_sizes: Any) -> MemRef:
-        """A new, uninitialised memref. It is freed after its last use, with or without `dealloc`."""
+        """A new, uninitialised memref. It is freed with or without `dealloc`."""
         self._require_scope()
         type_, sizes = self._own(type_), list(dynamic_sizes)
         if not isinstance(type_, ir.MemRefType) or type_.shape.count(DYNAMIC) != len(sizes):
@@ -266,11 +352,11 @@ class ModelBuilder:
 
     def call_tanhf(self, value: Any) -> Any:
         """Calls the C library's `tanhf` on an f32 scalar."""
-        return self.emit_call_to_registered_symbol(
-            "tanhf",
-            [self.f32],
-            [Scalar(Reg(functions.as_type(value, self.f32, "the argument of tanhf")))],
-        )
+        self._require_scope()
+        argument = Scalar(Reg(functions.as_type(value, self.f32, "the argument of tanhf")))
+        if mlir.name_of(trace.current().function) == "gpu.func":  # a device has no C library
+            return np.tanh(argument)
+        return self.emit_call_to_registered_symbol("tanhf", self.f32, argument)
 
     def call_print_memref_f32(self, memref: Array) -> None:
         """Prints an f32 array, with its sizes, when the program runs."""
@@ -279,44 +365,36 @@ class ModelBuilder:
         printing.print("rank =", memref.ndim, "sizes =", *memref.shape, "data =")
         printing.print(memref)
 
-    @staticmethod
-    def fused_bias_tanh(x: Any, bias: Any) -> Any:
-        """`x + 0.5 * tanh(0.5 * (x + bias)) + 0.5`, as the C++ class computes it."""
-        return x + 0.5 * np.tanh((x + bias) * 0.5) + 0.5
+    fused_bias_tanh = staticmethod(_layers.fused_bias_tanh)
 
     def fc_bias_tanh(self, fc_args: Sequence[Any], bias: Any) -> Any:
         """With `fc_args = (x, w, out)`, sets `out` to `fused_bias_tanh(out + x @ w, bias)`.
 
         The product accumulates into `out`, so zero that first. The ordinary layer is `mb.nn.dense`.
         """
-        x, w, out = fc_args
-        out[...] = self._fc_bias_tanh(x, w, out, bias)
+        self._require_scope()
+        if len(fc_args) != 3 or not isinstance(out := fc_args[2], Array):
+            raise TraceError("fc_args must be (x, w, out), where out is a traced array")
+        out[...] = _layers.fc_bias_tanh(fc_args[0], fc_args[1], out, bias)
         return out
 
     def fc_bias_tanh_tensors(
         self, out_type: mlir.Type, fc_args: Sequence[Any], init: Any, bias: Any
     ) -> Tensor:
         """With `fc_args = (x, w)`, a tensor of `fused_bias_tanh(init + x @ w, bias)`."""
-        x, w = fc_args
-        result = self._fc_bias_tanh(x, w, init, bias)
+        self._require_scope()
+        if len(fc_args) != 2:
+            raise TraceError("fc_args must be (x, w)")
+        result = _layers.fc_bias_tanh(fc_args[0], fc_args[1], init, bias)
         functions.as_type(result, self._own(out_type), "the layer's result")
         return result
 
-    def _fc_bias_tanh(self, x: Any, w: Any, start: Any, bias: Any) -> Tensor:
-        self._require_scope()
-        arrays = x, w, start, bias = [operands.as_array(array) for array in (x, w, start, bias)]
-        listed = ", ".join(map(describe, arrays))
-        if [array.ndim for array in arrays] != [2, 2, 2, 1]:
-            raise ShapeError(f"a layer needs three matrices and a bias vector, not {listed}")
-        if len({array.dtype for array in arrays}) != 1 or dtypes.kind(x.dtype) != "f":
-            raise TraceError(f"a layer needs arrays of one float dtype, not {listed}")
-        product = x @ w
-        message = (
-            routines.literal(f"the layer {listed} does not fit together")
-            + ": the sizes {} and {} differ"
-        )
-        for have, want in zip(
-            (*start._shape, *bias._shape), (*product._shape, w._shape[1]), strict=True
-        ):
-            routines.require_equal(have, want, ShapeError, message)
-        return self.fused_bias_tanh(start + product.astype(x.dtype, copy=False), bias)  # type: ignore[no-any-return]
+
+def _signature_attributes(inputs: Declared, outputs: Declared) -> dict[str, Any]:
+    attributes = {
+        key: [facts for _, facts in declared]
+        for key, declared in (("arg_attrs", inputs), ("res_attrs", outputs))
+        if any(facts for _, facts in declared)
+    }
+    type_ = ir.FunctionType.get([t for t, _ in inputs], [t for t, _ in outputs])
+    return {"function_type": type_, **attributes}

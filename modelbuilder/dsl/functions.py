@@ -192,7 +192,8 @@ def return_declared(values: Sequence[Any]) -> None:
     for value in values or [None]:
         _require_returnable(value)
     pairs = enumerate(zip(values, types, strict=True))
-    create("func.return", [as_type(value, type_, f"result {i}") for i, (value, type_) in pairs])
+    end = "gpu.return" if mlir.name_of(function) == "gpu.func" else "func.return"
+    create(end, [as_type(value, type_, f"result {i}") for i, (value, type_) in pairs])
     trace.current().has_returned = True
 
 

@@ -1,7 +1,9 @@
 """The only module that imports MLIR, with helpers that read IR."""
 
+import tempfile
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from iree.compiler import ir as _ir
 from iree.compiler.dialects import func as _func  # noqa: F401  (gives functions their own class)
@@ -11,7 +13,12 @@ from .errors import BackendError, Where
 
 # The wheel ships no type stubs, so its classes are opaque to the type checker.
 ir: Any = _ir
-Block = Context = Module = Operation = Type = Value = Any
+Block: TypeAlias = Any
+Context: TypeAlias = Any
+Module: TypeAlias = Any
+Operation: TypeAlias = Any
+Type: TypeAlias = Any
+Value: TypeAlias = Any
 
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
 _DIALECTS = "affine arith bufferization cf complex func linalg llvm math memref scf tensor vector"
@@ -21,6 +28,12 @@ def new_context() -> Context:
     context = ir.Context(load_on_create_dialects=_DIALECTS.split())
     context.enable_multithreading(False)  # MLIR's own threads would not survive a fork
     return context
+
+
+def load_dialects(context: Context, *names: str) -> None:
+    """Loads dialects that most modules do without. Creating an op of an unloaded one crashes."""
+    for name in names:
+        context.get_dialect_descriptor(name)
 
 
 def run_passes(module: Module, pipeline: str) -> None:
@@ -120,6 +133,25 @@ def where(op: Operation) -> Where | None:
     if isinstance(location, ir.FileLineColLoc):
         return Where(location.filename, location.start_line)
     return None
+
+
+def serialize_spirv(executable: str) -> bytes:
+    """The binary of the one `spirv.module` in the text of a `hal.executable`."""
+    # The bindings have no serializer, but the compiler writes the binary on its way to a VM module.
+    from iree.compiler.tools import CompilerToolError, compile_str
+
+    with tempfile.TemporaryDirectory() as folder:
+        flags = [
+            "--compile-from=executable-targets",
+            "--compile-to=hal",
+            "--iree-hal-target-device=vulkan",
+            f"--iree-hal-dump-executable-binaries-to={folder}",
+        ]
+        try:
+            compile_str(executable, extra_args=flags)
+        except CompilerToolError as error:
+            raise BackendError(f"cannot write the SPIR-V binary: {error}") from None
+        return next(Path(folder).glob("*.spv")).read_bytes()
 
 
 def clone(module: Module) -> Module:

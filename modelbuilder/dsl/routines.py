@@ -56,10 +56,7 @@ def rule_name(op: mlir.Operation) -> str:
 
 
 def _module_body() -> mlir.Block:
-    op = trace.current().function
-    while op.parent is not None:
-        op = op.parent
-    return mlir.body(op)
+    return mlir.body(trace.current().function.parent)
 
 
 def check(ok: Reg, error: type[ModelBuilderError], message: str, *values: Index) -> None:

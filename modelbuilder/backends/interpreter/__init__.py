@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...dsl import mlir
+from ...dsl.gpu import Triple, kernels
 from ..signature import Signature, defined_functions
 from . import arrays, control, gpu, lapack, scalars, sparse, structured, tpu, vectors  # noqa: F401  (they fill the rule table)
 from .machine import CustomRule, Machine
@@ -24,12 +25,19 @@ class Interpreted:
         self._functions = {
             name: (op, Signature.of(op)) for name, op in defined_functions(module).items()
         }
+        self._kernels = {name: (op, Signature.of(op)) for name, op in kernels(module).items()}
         self._custom_rules, self._symbols = custom_rules or {}, symbols or {}
 
     def run(self, name: str, arguments: Sequence[np.ndarray[Any, Any]]) -> list[Any]:
         return evaluate(
             *self._functions[name], Machine(self._custom_rules, self._symbols), arguments
         )
+
+    def launch(
+        self, name: str, arguments: Sequence[np.ndarray[Any, Any]], workgroups: Triple
+    ) -> list[Any]:
+        machine = Machine(self._custom_rules, self._symbols)
+        return gpu.launch(*self._kernels[name], machine, arguments, workgroups)
 
 
 def evaluate(

@@ -1,0 +1,174 @@
+"""From a kernel to a SPIR-V binary, and the interface between that binary and its launcher.
+
+In descriptor set 0, argument `i` is binding `i`. Three arrays of i32 follow the arguments:
+
+    settings   the number 2, the room for each temporary of dynamic size, then the dynamic sizes
+    scratch    the threads' larger arrays
+    report     the checks that failed
+"""
+
+import re
+from dataclasses import dataclass
+
+from ...dsl import dtypes, gpu, mlir, scf, symbolic
+from ...dsl.dtypes import I32, DType
+from ...dsl.errors import BackendError, UnsupportedError, Where
+from ...dsl.gpu import Triple
+from ...dsl.mlir import DYNAMIC, ir
+from ...dsl.registers import Reg
+from ...dsl.trace import create, emit, new_block
+from ..signature import Signature
+from . import repairs
+from .failures import Check
+from .memory import Array, Memory
+from .thread import Thread, storage_type
+
+CANARY_ROUNDS = 2
+EXTRA_BINDINGS = 3
+_TO_SPIRV = "cse,canonicalize,iree-convert-to-spirv,spirv.module(spirv-lower-abi-attrs,cse)"
+
+
+@dataclass(frozen=True)
+class Shader:
+    """A compiled kernel. It holds nothing of MLIR's."""
+
+    binary: bytes
+    entry_point: str
+    signature: Signature
+    workgroup_size: Triple
+    workgroup_bytes: int
+    scratch_words: int  # each thread takes these, and the room times scratch_rooms
+    scratch_rooms: int
+    uses_f64: bool
+    checks: list[Check]
+    where: Where | None
+
+
+def text(kernel: mlir.Operation, stage: str) -> str:
+    module, _ = _flatten(kernel)
+    if stage == "spirv":
+        _convert(module)
+    return str(module)
+
+
+def compile(kernel: mlir.Operation) -> Shader:
+    module, thread = _flatten(kernel)
+    uses_f64 = _convert(module)
+    return Shader(
+        mlir.serialize_spirv(_as_executable(module, kernel)),
+        _entry_point(kernel),
+        Signature.of(kernel),
+        thread.size,
+        thread.workgroup_bytes,
+        thread.scratch_words,
+        thread.scratch_rooms,
+        uses_f64,
+        thread.failures.checks,
+        mlir.where(kernel),
+    )
+
+
+def _entry_point(kernel: mlir.Operation) -> str:
+    name: str = mlir.attribute(kernel, "sym_name")
+    return name if re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII) else "main"
+
+
+def _layout(kernel: mlir.Operation) -> str:
+    count = len(mlir.body(kernel).arguments) + EXTRA_BINDINGS
+    bindings = ["#hal.pipeline.binding<storage_buffer>"] * count
+    return f"#hal.pipeline.layout<bindings = [{', '.join(bindings)}]>"
+
+
+def _requirements(uses_f64: bool) -> str:
+    capabilities = "Shader, Int64" + ", Float64" * uses_f64
+    return f"#spirv.vce<v1.3, [{capabilities}], [SPV_KHR_storage_buffer_storage_class]>"
+
+
+def _flatten(kernel: mlir.Operation) -> tuple[mlir.Module, Thread]:
+    """A module whose one function is the kernel, as scalar code on flat memory."""
+    mlir.load_dialects(kernel.context, "hal", "spirv")
+    source, module = ir.Module.create(), ir.Module.create()
+    # Equal positions must be one value, or `x[i, :] += 1` would seem to read another row.
+    kernel = _simplified(kernel, source)
+    target = f"#spirv.target_env<{_requirements(True)}, #spirv.resource_limits<>>"
+    module.operation.attributes["spirv.target_env"] = ir.Attribute.parse(target)
+    attributes = {"sym_name": _entry_point(kernel), "function_type": ir.FunctionType.get([], [])}
+    with kernel.location, ir.InsertionPoint(module.body):
+        abi = gpu.entry_point_abi(gpu.workgroup_size(kernel))
+        with new_block(function := create("func.func", [], [], 1, **attributes, **abi)):
+            thread = _emit_body(kernel, mlir.body(function))
+            create("func.return")
+    return module, thread
+
+
+def _simplified(kernel: mlir.Operation, module: mlir.Module) -> mlir.Operation:
+    """A copy of the kernel in `module`, without its common subexpressions."""
+    module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
+    kernel.parent.clone(ir.InsertionPoint(module.body))
+    mlir.run_passes(module, "cse")
+    return gpu.kernels(module)[mlir.attribute(kernel, "sym_name")]
+
+
+def _emit_body(kernel: mlir.Operation, entry: mlir.Block) -> Thread:
+    def binding(number: int, dtype: DType) -> Memory:
+        return Memory(
+            emit(
+                "hal.interface.binding.subspan",
+                [[], [symbolic.to_value(1)]],  # a size that nothing reads
+                storage_type(DYNAMIC, dtype, "StorageBuffer"),
+                layout=ir.Attribute.parse(_layout(kernel)),
+                binding=ir.IntegerAttr.get(ir.IndexType.get(), number),
+            ),
+            dtype,
+        )
+
+    signature, arguments = Signature.of(kernel), []
+    first = len(signature.parameters)
+    settings, scratch, report = (binding(first + i, I32) for i in range(EXTRA_BINDINGS))
+    thread = Thread(kernel, entry, report, scratch, symbolic.from_reg(settings.load(1)))
+    sizes = {
+        name: symbolic.from_reg(settings.load(at), low=0)
+        for at, name in enumerate(signature.size_names, 2)
+    }
+    for number, parameter in enumerate(signature.parameters):
+        try:
+            storage = binding(number, dtypes.signless(parameter.dtype))
+        except UnsupportedError as error:
+            message = f"{error.args[0]}, which {parameter.name} has"
+            raise UnsupportedError(message, fix=error.fix, where=mlir.where(kernel)) from None
+        shape = tuple(sizes[size] if isinstance(size, str) else size for size in parameter.shape)
+        array = Array.over(storage, shape)
+        arguments.append(array if parameter.kind == "memref" else array.read())
+    thread.run(mlir.body(kernel), arguments)
+    _require_loops_ran(thread, kernel, settings.load(0))
+    thread.failures.flush()
+    return thread
+
+
+def _require_loops_ran(thread: Thread, kernel: mlir.Operation, rounds: Reg) -> None:
+    """Mesa's software driver silently cuts every loop short once a thread has done 65,535
+    iterations in all. One last loop, whose length the compiler cannot see, finds that out."""
+    (done,) = scf.fold(0, symbolic.from_reg(rounds), 1, [rounds.like(0)], lambda _, n: [n[0] + 1])
+    message = "the driver cut long loops short; spread the work over more threads or launches"
+    thread.failures.check(done.eq(CANARY_ROUNDS), [], BackendError, message, kernel)
+
+
+def _convert(module: mlir.Module) -> bool:
+    """Converts the module to the spirv dialect, and says whether it needs f64."""
+    mlir.run_passes(module, _TO_SPIRV)
+    ops = list(mlir.walk(module.operation))
+    uses_f64 = any("f64" in str(x.type) for op in ops for x in op.results)
+    ops[0].attributes["vce_triple"] = ir.Attribute.parse(_requirements(uses_f64))
+    repairs.repair(module)
+    return uses_f64
+
+
+def _as_executable(module: mlir.Module, kernel: mlir.Operation) -> str:
+    """The module in the wrapping that IREE's serializer expects."""
+    return f"""
+    hal.executable @kernels {{
+      hal.executable.variant @vulkan target(<"vulkan-spirv", "vulkan-spirv-fb">) {{
+        hal.executable.export @{_entry_point(kernel)} ordinal(0) layout({_layout(kernel)})
+        builtin.{module}
+      }}
+    }}"""
