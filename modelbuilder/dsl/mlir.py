@@ -27,6 +27,7 @@ _DIALECTS = "affine arith bufferization cf complex func linalg llvm math memref 
 def new_context() -> Context:
     context = ir.Context(load_on_create_dialects=_DIALECTS.split())
     context.enable_multithreading(False)  # MLIR's own threads would not survive a fork
+    context.allow_unregistered_dialects = True  # Mosaic's tpu dialect is not in this MLIR
     return context
 
 

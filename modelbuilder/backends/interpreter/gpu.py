@@ -92,7 +92,8 @@ class _Grid(Machine):
         *ops, end = mlir.operations(block)
         if len(end.successors):
             raise UnsupportedError(f"{end.name} is not supported", where=mlir.where(end))
-        stretches, steps = [], []
+        stretches = []
+        steps: list[Any] = []
         for op in ops:
             if op in self._pausing:
                 stretches.append((steps, op))

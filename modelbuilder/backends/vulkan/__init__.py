@@ -1,8 +1,8 @@
 """The Vulkan back end: GPU kernels become SPIR-V, and wgpu launches them.
 
-    thread    walks a kernel with a table of rules, and emits scalar code on flat memory
-    spirv     has MLIR convert that code, and wraps it for the serializer
-    device    moves arrays to and from the device, and launches
+thread    walks a kernel with a table of rules, and emits scalar code on flat memory
+spirv     has MLIR convert that code, and wraps it for the serializer
+device    moves arrays to and from the device, and launches
 """
 
 import threading

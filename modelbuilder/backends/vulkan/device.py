@@ -88,10 +88,9 @@ class Pipeline:
         with _lock:
             _require_fits(shader)
             wgpu, device = _device()[:2]
-            entries = [
-                {"binding": i, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": "storage"}}
-                for i in range(len(shader.signature.parameters) + EXTRA_BINDINGS)
-            ]  # fmt: skip
+            kind = {"visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": "storage"}}
+            count = len(shader.signature.parameters) + EXTRA_BINDINGS
+            entries = [{"binding": i, **kind} for i in range(count)]
             self._bindings = device.create_bind_group_layout(entries=entries)
             try:
                 code = device.create_shader_module(code=shader.binary)

@@ -1,4 +1,4 @@
-"""Elementary functions of f32, built on the device's exp2, log2, sin and cos.
+"""Elementary functions of f32, built on the device's exp, sin, cos and sqrt.
 
 Vulkan lets the device's own tanh, pow and inverse functions be far off, or undefined, on inputs
 where NumPy's are exact: near zero, at infinity, and for negative bases.
@@ -116,7 +116,9 @@ def _powf(a: Reg, b: Reg) -> Reg:
     is_odd = is_whole & (b * 0.5).apply("math.floor").ne(b * 0.5)
     size = abs(a).eq(1).select(1, _exp2(b * _log2(abs(a))))
     is_complex = (a < 0) & ~is_whole & ~_is_infinite(a)
-    power = (is_complex | is_nan(a) | is_nan(b)).select(_NAN, is_odd.select(with_sign(size, a), size))
+    power = (is_complex | is_nan(a) | is_nan(b)).select(
+        _NAN, is_odd.select(with_sign(size, a), size)
+    )
     return (bits(abs(b)).eq(0) | bits(a).eq(0x3F800000)).select(1, power)
 
 
@@ -210,7 +212,9 @@ def _acos(x: Reg) -> Reg:
 
 
 def _erf_near_zero(x: Reg) -> Reg:
-    terms = [2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(13)]
+    terms = [
+        2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(13)
+    ]
     return x * _series(x * x, terms)
 
 

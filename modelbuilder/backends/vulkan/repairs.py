@@ -1,6 +1,7 @@
 """Rewrites valid SPIR-V that Mesa, or the translator inside wgpu, gets wrong."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,13 +10,13 @@ from ...dsl.mlir import ir
 from ...dsl.trace import emit
 
 _SIGNED = {
-    "spirv.SDiv", "spirv.SRem", "spirv.SMod", "spirv.ConvertSToF",
-    "spirv.ConvertFToS", "spirv.GL.SAbs", "spirv.GL.SMax", "spirv.GL.SMin", "spirv.ShiftRightArithmetic",
+    "spirv.SDiv", "spirv.SRem", "spirv.SMod", "spirv.ConvertSToF", "spirv.ConvertFToS",
+    "spirv.GL.SAbs", "spirv.GL.SMax", "spirv.GL.SMin", "spirv.ShiftRightArithmetic",
 }  # fmt: skip
 
 
 def repair(module: mlir.Module) -> None:
-    repairs = dict.fromkeys(_SIGNED, _with_signed_types)
+    repairs: dict[str, Any] = dict.fromkeys(_SIGNED, _with_signed_types)
     repairs |= {"spirv.Constant": _from_bits, "spirv.SConvert": _without_sign_extension}
     for op in mlir.walk(module.operation):
         if rewrite := repairs.get(op.name):
@@ -32,7 +33,9 @@ def _without_sign_extension(op: mlir.Operation) -> mlir.Value:
     if x.type.width > wide.width:
         return emit("spirv.UConvert", [x], wide)
     shifted = emit("spirv.BitwiseXor", [x, _constant(-(2**31), x.type)], x.type)
-    return emit("spirv.ISub", [emit("spirv.UConvert", [shifted], wide), _constant(2**31, wide)], wide)
+    return emit(
+        "spirv.ISub", [emit("spirv.UConvert", [shifted], wide), _constant(2**31, wide)], wide
+    )
 
 
 def _with_signed_types(op: mlir.Operation) -> mlir.Value:

@@ -70,7 +70,12 @@ class Thread:
     """The state of lowering one kernel."""
 
     def __init__(
-        self, kernel: mlir.Operation, entry: mlir.Block, report: Memory, scratch: Memory, room: Index
+        self,
+        kernel: mlir.Operation,
+        entry: mlir.Block,
+        report: Memory,
+        scratch: Memory,
+        room: Index,
     ) -> None:
         """`room` is how many elements of `scratch` each array of dynamic size may have."""
         self.size = gpu.workgroup_size(kernel)
@@ -85,15 +90,17 @@ class Thread:
             [symbolic.from_reg(Reg(gpu.read(name, axis))) for axis in gpu.AXES]
             for name in ("thread_id", "block_id", "grid_dim")
         )
-        counts = (*self.size, *grid)[::-1]
-        me = symbolic.dot((*thread, *block)[::-1], symbolic.row_major_strides(counts))
+        counts: Shape = (*grid[::-1], *self.size[::-1])
+        me = symbolic.dot([*thread, *block][::-1], symbolic.row_major_strides(counts))
         self._scratch = (scratch, me, symbolic.product(counts), room)
 
     def bind(self, values: Sequence[mlir.Value], lowered: Sequence[Any]) -> None:
         for value, x in zip(values, lowered, strict=True):
             if isinstance(value.type, ir.IndexType) and not isinstance(x, _Index):
                 op = mlir.producer(x.value)
-                known = mlir.attribute(op, "value") if op and op.name == "arith.constant" else None
+                known: Any = (
+                    mlir.attribute(op, "value") if op and op.name == "arith.constant" else None
+                )
                 fits = known is not None and abs(known) < 2**31
                 x = _Index(x, known if fits else symbolic.from_reg(x))
             self.values[value] = x
@@ -158,7 +165,9 @@ class Thread:
         """New workgroup memory."""
         self.workgroup_bytes += math.prod(sizes) * formats.in_memory(dtype).itemsize
         if (total := self.workgroup_bytes) >= 2**31:
-            raise UnsupportedError(f"workgroup memory of {total} bytes is beyond any device's limit")
+            raise UnsupportedError(
+                f"workgroup memory of {total} bytes is beyond any device's limit"
+            )
         return self._allocate("memref.alloc", sizes, dtype, "Workgroup")
 
     def variable(self, dtype: DType, lanes: Sequence[int] = ()) -> Array:

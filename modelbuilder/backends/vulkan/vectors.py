@@ -31,7 +31,7 @@ def _step(thread: Thread, op: mlir.Operation) -> list[Any]:
     return [lanes(op.result.type.shape, lambda lane: integer(lane[0]))]
 
 
-def _place(op: mlir.Operation, dynamic: Sequence[Reg]) -> Position:
+def _place(op: mlir.Operation, dynamic: Sequence[Reg]) -> Any:
     return linalg.merged(mlir.attribute(op, "static_position"), iter(position(dynamic)))
 
 

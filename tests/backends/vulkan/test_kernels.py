@@ -22,7 +22,9 @@ def test_the_original_add(backend, n):
     runner, out = runner_for(b, backend), np.zeros(n, "f4")
     runner.compile()
     counts = (n // 32, 1, 1)
-    runner.invoke("kernel_add", np.ones(n, "f4"), np.arange(1, n + 1, dtype="f4"), out, workgroups=counts)
+    runner.invoke(
+        "kernel_add", np.ones(n, "f4"), np.arange(1, n + 1, dtype="f4"), out, workgroups=counts
+    )
     assert out.tolist() == list(range(2, n + 2))
     runner.invoke("kernel_add", x := random(n), y := random(n, seed=1), out, workgroups=counts)
     np.testing.assert_array_equal(out, x + y)
@@ -52,7 +54,8 @@ def test_the_original_matmul(backend, body, size):
     runner = runner_for(build(body, c, c, c, size=size), backend)
     runner.invoke("k", 2 + 3 * steps, 1 + steps, c, workgroups=(1, 1, 1))
     assert c.tolist() == [
-        [242, 268, 294, 320], [578, 652, 726, 800], [914, 1036, 1158, 1280], [1250, 1420, 1590, 1760],
+        [242, 268, 294, 320], [578, 652, 726, 800], [914, 1036, 1158, 1280],
+        [1250, 1420, 1590, 1760],
     ]  # fmt: skip
     a, b, c = random(4, 4), random(4, 4, seed=1), 0 * c
     runner.invoke("k", a, b, c, workgroups=1)
@@ -267,7 +270,9 @@ def thread_of(thread, block):
 def test_out_of_bounds_names_the_thread_and_the_line(backend, body, line, index, size, place):
     with pytest.raises(mb.BoundsError) as caught:
         launch(backend, body, np.zeros(6, "i4"), np.zeros(400, "i4"), size=4, workgroups=90)
-    assert caught.value.args[0] == f"index {index} is out of bounds for axis 0 with size {size}{place}"
+    assert (
+        caught.value.args[0] == f"index {index} is out of bounds for axis 0 with size {size}{place}"
+    )
     assert caught.value.where == (__file__, body.__code__.co_firstlineno + line)
 
 
@@ -288,6 +293,8 @@ def test_the_interpreter_reports_a_barrier_that_some_threads_miss():
         with mb.if_(mb.gpu.thread_id() < 2):
             mb.gpu.barrier()
 
-    with pytest.raises(mb.BackendError, match=r"barrier that thread \(2, 0, 0\) does not") as caught:
+    with pytest.raises(
+        mb.BackendError, match=r"barrier that thread \(2, 0, 0\) does not"
+    ) as caught:
         launch("interpreter", body, size=4)
     assert "mb.gpu.barrier()" in str(caught.value)
