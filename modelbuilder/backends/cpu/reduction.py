@@ -16,7 +16,7 @@ from ...dsl import dtypes, scf, symbolic
 from ...dsl.symbolic import Index, ceildiv, minimum
 from .. import linalg
 from . import pointwise, tasks, unit
-from .expressions import Apply, Constant, Lazy, Node, Storage, axes, axis_indices, substituted
+from .expressions import Apply, Constant, Lazy, Node, Storage, axes, axes_in, axis_indices, substituted
 from .memory import Number, each, first_lanes, joined, lane, number, parts, shuffle
 from .scalars import Operation, multiply_add
 from .stages import Stage
@@ -45,6 +45,8 @@ def runs_across(stage: Stage) -> bool:
     choice = unit.current().options.contraction_lowering
     if not stage.kept or not stage.reduced:
         return bool(stage.kept)
+    if any(stage.axes[stage.kept - 1] in axes_in(size) for size in stage.loops):
+        return False  # the parts of a split reduction differ in length
     if choice != "auto" and isinstance(stage.value, Apply) and "mul" in stage.value.operation.name:
         return choice == "outerproduct"
     lanes = width_for(stage.roots, 1)
