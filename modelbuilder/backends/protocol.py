@@ -66,15 +66,15 @@ def find(name: str) -> Backend:
     if name not in plugins.names:
         choices = ", ".join(sorted({*_BUILT_IN, *plugins.names}))
         raise BackendError(f"there is no back end called {name!r}", fix=f"Choose from: {choices}.")
-    return plugins[name].load()  # type: ignore[no-any-return]
+    return plugins[name].load()
 
 
 def lower(backend: str, module: mlir.Module, options: dict[str, Any]) -> str:
-    return _invoke(find(backend).lower, backend, module, options)  # type: ignore[no-any-return]
+    return _invoke(find(backend).lower, backend, module, options)
 
 
 def compile(backend: str, module: mlir.Module, options: dict[str, Any]) -> Executable:
-    return _invoke(find(backend).compile, backend, module, options)  # type: ignore[no-any-return]
+    return _invoke(find(backend).compile, backend, module, options)
 
 
 def _invoke(
@@ -110,5 +110,5 @@ class Shortcut:
     count: int
     passed: Sequence[int]  # the argument for each of the function's parameters
     fixed: dict[int, Any]  # arguments that must have this type and value
-    result: int | None | Callable[..., Any]  # one of the results, None, or a function of them all
+    result: int | Callable[..., Any] | None  # one of the results, None, or a function of them all
     otherwise: Callable[..., Any]

@@ -1,7 +1,7 @@
 """Finds the C functions that a module calls.
 
 They follow MLIR's convention: a memref is passed as its two pointers, its offset, its sizes and its
-strides; or, if the declaration has `emit_c_interface`, as a pointer to those, to `_mlir_ciface_NAME`.
+strides. With `emit_c_interface`, the function is `_mlir_ciface_NAME`, and takes a pointer to those.
 """
 
 import ctypes

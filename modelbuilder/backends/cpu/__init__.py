@@ -48,7 +48,7 @@ def build(
     def generate() -> cache.Entry:
         with _lowered(module, target, schedule, options) as (state, entries):
             facts = {"entries": entries, "sites": state.sites, "hidden": state.hidden}
-            facts |= {"imports": state.imports, "libraries": sorted(state.libraries)}  # type: ignore[dict-item]
+            facts |= {"imports": state.imports, "libraries": sorted(state.libraries)}
             return facts | libraries.symbols_of(state), codegen.to_object(state)
 
     return cache.fetch(cache.key_of(fingerprint(module), target, schedule, options), generate)

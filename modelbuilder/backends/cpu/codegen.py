@@ -16,6 +16,7 @@ from . import literals, tasks, unit
 from .target import Target
 from .unit import Unit
 
+_LOOP_PASSES = "loop-invariant-code-motion,cse,convert-scf-to-cf"
 _library_numbers = itertools.count()
 
 
@@ -47,7 +48,8 @@ def _return_after_failures(module: mlir.Module) -> None:
 
 def to_llvm(state: Unit) -> Any:
     """The unit as an optimised LLVM module."""
-    default = f"loop-invariant-code-motion,cse,convert-scf-to-cf,iree-convert-to-llvm{{target-triple={state.target.triple}}},reconcile-unrealized-casts"
+    default = f"{_LOOP_PASSES},iree-convert-to-llvm{{target-triple={state.target.triple}}}"
+    default += ",reconcile-unrealized-casts"
     mlir.run_passes(state.module, state.options.pipeline or default)
     _return_after_failures(state.module)
     module = llvm.parse_assembly(

@@ -4,9 +4,9 @@
     int32_t SYMBOL(void **arguments, const int64_t *sizes, void **results, int64_t *error);
 
 `arguments` points to the row-major data of each parameter, scalars too, and then of each hidden
-constant. `sizes` holds the dynamic sizes, in the order of `Signature.size_names`. The first function
-writes the sizes of all results that are not tied, one after another; the caller allocates those.
-`results` has a place for every result, and ignores the tied ones, which are updated in place.
+constant. `sizes` holds the dynamic sizes, in the order of `Signature.size_names`. The first
+function writes the sizes of all results that are not tied, one after another; the caller allocates
+those. `results` has a place for every result, and ignores the tied ones, updated in place.
 
 The second returns 0, or else fills `error` with a site's number plus one, and that site's values.
 No written argument may overlap another argument, and no result may.
@@ -28,7 +28,7 @@ from . import rules, tasks, unit  # noqa: F401  (`rules` fills the table)
 from .expressions import Lazy, Storage
 from .lowering import Lowering
 from .memory import Pointer, variable
-from .rules.formulas import element, node_of
+from .rules.elements import element, node_of
 from .runtime import define
 
 

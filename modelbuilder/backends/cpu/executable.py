@@ -14,7 +14,7 @@ from ...dsl.mlir import ir
 from .. import symbols as c_symbols
 from ..protocol import Shortcut
 from ..signature import Signature, defined_functions
-from . import cache, codegen, constants, launcher, libraries
+from . import cache, codegen, constants, launcher, libraries, plans
 from .rules.calls import PRINT, import_name
 
 
@@ -73,24 +73,19 @@ class Executable:
         self.signatures = {name: Signature.of(op) for name, op in defined_functions(module).items()}
         self._launchers: dict[str, Callable[..., Any]] = {}
 
-    def shortcut(self, name: str, request: Shortcut, as_arrays: bool = False) -> Callable[..., Any]:
+    def shortcut(
+        self, name: str, request: Shortcut, is_checked: bool = False
+    ) -> Callable[..., Any]:
         code, launch = self.code, libraries.load("launcher")[launcher.SYMBOL]
-        entry, shapes = code.address(name), code.address(name, "_shapes")
-        return launcher.make(
-            launch,
-            entry,
-            shapes,
-            self.signatures[name],
-            code.constants,
-            request,
-            code.fail,
-            as_arrays,
-        )
+        functions = code.address(name), code.address(name, "_shapes")
+        signature = self.signatures[name]
+        plan = plans.make(functions, signature, code.constants, request, code.fail, is_checked)
+        return plans.bind(launch, plan)
 
     def run(self, name: str, arguments: Sequence[np.ndarray[Any, Any]]) -> Sequence[Any]:
         if name not in self._launchers:
             request = Shortcut(
                 len(arguments), range(len(arguments)), {}, lambda *results: results, _refuse
             )
-            self._launchers[name] = self.shortcut(name, request, as_arrays=True)
+            self._launchers[name] = self.shortcut(name, request, is_checked=True)
         return self._launchers[name](*arguments)

@@ -1,63 +1,40 @@
 """The call path from Python: one native function that checks, allocates, and releases the GIL.
 
-It is driven by a plan, which is a table of words, so a kernel needs no code of its own for this.
+It is driven by a table of words from `plans`, so a kernel needs no code of its own for this.
 """
 
 import ctypes
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import importlib
+from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 from typing import Any
-
-import numpy as np
 
 from ...dsl import scf
 from ...dsl.dtypes import I32, I64
 from ...dsl.functions import LARGEST_WEAK_INT
 from ...dsl.registers import Reg
-from ..protocol import Shortcut
-from ..signature import Parameter, Signature
 from . import unit
 from .memory import Pointer, call, stack, variable
+from .plans import PICK_FINISH, PICK_NONE, WRITEABLE, Argument, Head, Kind, Result
 from .runtime import ERROR_WORDS, count_to, define
 from .unit import ret
 
 SYMBOL = "mb_launch"
 # Word offsets in CPython's objects and NumPy's arrays, whose layouts are part of their ABIs.
 LAYOUT = _BODY = object.__basicsize__ // 8
-_TYPE, _DATA, _RANK, _DIMS, _DESCR, _FLAGS = (
-    _BODY - 1,
-    _BODY,
-    _BODY + 1,
-    _BODY + 2,
-    _BODY + 5,
-    _BODY + 6,
-)
-_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
-_PYARRAY_EMPTY, _METH_FASTCALL, _EQUAL = 184, 0x80, 2
-
-Head = IntEnum(
-    "Head",
-    "COUNT ENTRY SHAPES SLOTS TABLE SIZES ARGUMENTS RESULTS RESULT_COUNT RANKS WRITES PICK FINISH FAIL OTHERWISE NONE",
-    start=0,
-)
-Argument = IntEnum("Argument", "KIND TYPE FIXED SLOT DESCR RANK DIMS FLAGS ITEMSIZE", start=0)
-Result = IntEnum("Result", "TIED DESCR RANK", start=0)
-Kind = IntEnum("Kind", "UNUSED ARRAY SCALAR FLOAT INT")
-_PICK_NONE, _PICK_FINISH = -1, -2
+_TYPE, _DATA, _RANK, _DIMS, _DESCR, _FLAGS = (_BODY + word for word in (-1, 0, 1, 2, 5, 6))
+_PYARRAY_EMPTY = 184  # its place in NumPy's table of functions
+_EQUAL = 2
 
 
 def numpy_symbol(name: str) -> int | None:
     if name != "PyArray_Empty":
         return None
-    open_capsule = ctypes.PYFUNCTYPE(
+    prototype = ctypes.PYFUNCTYPE(
         ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )
-    table = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(
-        np._core._multiarray_umath._ARRAY_API, None
-    )  # type: ignore[attr-defined]
-    return int(table[_PYARRAY_EMPTY])
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    return int(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[_PYARRAY_EMPTY])
 
 
 class _Call:
@@ -135,12 +112,12 @@ class _Call:
 
     def require_separate(self) -> None:
         with (
-            self.if_ok(self.plan[Head.WRITES].ne(0)),
+            self.if_ok(self.plan[Head.CHECKS_OVERLAP].ne(0)),
             self.records(Head.ARGUMENTS, Head.COUNT, len(Argument)) as (_, record),
         ):
             slot = record[Argument.SLOT]
             with (
-                scf.when((record[Argument.FLAGS] & _WRITEABLE).ne(0)),
+                scf.when((record[Argument.FLAGS] & WRITEABLE).ne(0)),
                 count_to(self.plan[Head.SLOTS]) as other,
             ):
                 apart = (self.ends[slot] <= self.table[other]) | (
@@ -178,11 +155,11 @@ class _Call:
                 answer[0] = call("PyObject_CallOneArg", [plan.follow(Head.FAIL), record], Pointer)
                 call("Py_DecRef", [record])
         pick, count = plan[Head.PICK], plan[Head.RESULT_COUNT]
-        with self.if_ok(pick.eq(_PICK_FINISH)):
+        with self.if_ok(pick.eq(PICK_FINISH)):
             arguments = [plan.follow(Head.FINISH), self.results, count, Pointer.null()]
             answer[0] = call("PyObject_Vectorcall", arguments, Pointer)
-        with self.if_ok(pick.ne(_PICK_FINISH)):
-            answer[0] = pick.eq(_PICK_NONE).select(plan[Head.NONE], self.results[pick.maximum(0)])
+        with self.if_ok(pick.ne(PICK_FINISH)):
+            answer[0] = pick.eq(PICK_NONE).select(plan[Head.NONE], self.results[pick.maximum(0)])
             call("Py_IncRef", [answer.follow()])
         with count_to(count) as number:
             call("Py_DecRef", [self.results.follow(number)])
@@ -204,96 +181,3 @@ def emit_library() -> None:
             steps.allocate()
             steps.run(answer)
         ret(answer.follow())
-
-
-class _Plan(np.ndarray[Any, Any]):
-    """The head of a plan. It keeps alive all that the plan's words point to."""
-
-    kept: list[Any]
-
-
-@functools.cache
-def _method(address: int) -> Any:
-    name = ctypes.c_char_p(b"launch")
-    definition = (ctypes.c_void_p * 4)(
-        ctypes.cast(name, ctypes.c_void_p), address, _METH_FASTCALL, None
-    )
-    return definition, name
-
-
-def _kind(parameter: Parameter, as_arrays: bool) -> tuple[int, type]:
-    """How an argument is unpacked, and the type that it must have for that."""
-    if parameter.kind != "scalar" or as_arrays:
-        return Kind.ARRAY, np.ndarray
-    if not parameter.weak:
-        return Kind.SCALAR, parameter.dtype.type
-    kinds = {"f": (Kind.FLOAT, float), "c": (Kind.FLOAT, complex), "i": (Kind.INT, int)}
-    return kinds[parameter.dtype.kind]
-
-
-def make(
-    launch: int, entry: int, shapes: int, signature: Signature, constants: Sequence[Any], request: Shortcut,
-    fail: Callable[[bytes], Any], as_arrays: bool = False,
-) -> Callable[..., Any]:  # fmt: skip
-    """A built-in function that calls `entry` as `request` asks. `fail` raises from an error record."""
-    kept: list[Any] = [constants]
-
-    def address(thing: Any) -> int:
-        kept.append(thing)
-        return id(thing)
-
-    def words(values: Sequence[Any]) -> int:
-        kept.append(np.array(values, np.int64))
-        return int(kept[-1].ctypes.data)
-
-    records = np.zeros((request.count, len(Argument)), np.int64)
-    records[:, Argument.KIND] = Kind.UNUSED
-    names, seen = signature.size_names, set()
-    for slot, (number, parameter) in sorted(
-        enumerate(zip(request.passed, signature.parameters, strict=True)), key=lambda x: x[1][0]
-    ):
-        dims = []
-        for size in parameter.shape:
-            dims.append(
-                size if isinstance(size, int) else -1 - 2 * names.index(size) - (size in seen)
-            )
-            seen.add(size)
-        kind, type_ = _kind(parameter, as_arrays)
-        flags = _CONTIGUOUS | _ALIGNED | _WRITEABLE * parameter.written
-        dtype = parameter.dtype
-        records[number] = (
-            kind,
-            address(type_),
-            0,
-            slot,
-            address(dtype),
-            len(dims),
-            words(dims),
-            flags,
-            dtype.itemsize,
-        )
-    for number, value in request.fixed.items():
-        records[number, [Argument.TYPE, Argument.FIXED]] = address(type(value)), address(value)
-    results = [
-        (-1 if r.tied is None else request.passed[r.tied], address(r.dtype), len(r.shape))
-        for r in signature.results
-    ]
-    table = [*[0] * len(signature.parameters), *(array.ctypes.data for array in constants)]
-    pick = (
-        _PICK_FINISH
-        if callable(request.result)
-        else _PICK_NONE
-        if request.result is None
-        else request.result
-    )
-    head = [
-        request.count, entry, shapes, len(table), words(table), len(names), words(records), words(results),  # type: ignore[arg-type]
-        len(results), sum(rank for *_, rank in results), any(p.written for p in signature.parameters), pick,
-        address(request.result), address(fail), address(request.otherwise), address(None),
-    ]  # fmt: skip
-    plan = np.array(head, np.int64).view(_Plan)
-    plan.kept = kept
-    new_function = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    return new_function(("PyCFunction_NewEx", ctypes.pythonapi))(_method(launch)[0], plan, None)

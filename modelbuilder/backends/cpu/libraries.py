@@ -13,7 +13,7 @@ import numpy as np
 from ...dsl import mlir, trace
 from ...dsl.errors import DomainError
 from ...dsl.mlir import ir
-from . import cache, codegen, launcher, microkernels, runtime, unit
+from . import cache, codegen, heap, launcher, microkernels, pool, unit
 from .target import MAX_THREADS, Target, available_cores, host
 
 # Each may give the address of a C symbol that the process does not export, or None.
@@ -34,18 +34,30 @@ def symbols_of(state: unit.Unit) -> dict[str, list[str]]:
     return found
 
 
+def emit(name: str) -> None:
+    """Adds "core", "launcher", or one of the "matmul_DTYPE_BYTES" to the current unit."""
+    if name == "core":
+        heap.emit_library()
+        pool.emit_library()
+    elif name == "launcher":
+        launcher.emit_library()
+    else:
+        _, dtype, width = name.split("_")
+        microkernels.emit_library(microkernels.Tile.of(np.dtype(dtype), int(width)))
+
+
 def compiled(name: str, target: Target) -> cache.Entry:
-    """The object file of "core", "launcher", or one of the "matmul_DTYPE_BYTES"."""
+    """A library's object file."""
 
     def build() -> cache.Entry:
-        with trace.activated(None), mlir.new_context(), ir.Location.unknown():
-            with unit.building(unit.Unit(target)) as state:
-                if name.startswith("matmul"):
-                    _, dtype, width = name.split("_")
-                    microkernels.emit_library(microkernels.Tile.of(np.dtype(dtype), int(width)))
-                else:
-                    {"core": runtime.emit_core, "launcher": launcher.emit_library}[name]()
-                return symbols_of(state), codegen.to_object(state)
+        with (
+            trace.activated(None),
+            mlir.new_context(),
+            ir.Location.unknown(),
+            unit.building(unit.Unit(target)) as state,
+        ):
+            emit(name)
+            return symbols_of(state), codegen.to_object(state)
 
     return cache.fetch(cache.key_of(name, target, launcher.LAYOUT), build)
 

@@ -4,13 +4,15 @@ Delete this module when llvmlite has caught up.
 """
 
 import re
+from typing import Any
 
 import numpy as np
 
 _DTYPES = {"half": np.float16, "float": np.float32, "double": np.float64}
 _TOKEN = re.compile(
     r'"[^"]*"|\b(half|float|double)\b'
-    r"|(?<=[ (\[<])(f0x[0-9A-F]+|[-+](?:inf|[qs]?nan(?:\(0x[0-9A-Fa-f]+\))?)|-?\d+\.\d+(?:[eE][-+]?\d+)?)"
+    r"|(?<=[ (\[<])(f0x[0-9A-F]+|[-+](?:inf|[qs]?nan(?:\(0x[0-9A-Fa-f]+\))?)"
+    r"|-?\d+\.\d+(?:[eE][-+]?\d+)?)"
 )
 _MAY_HAVE_ONE = re.compile(r"^.*\b(?:half|float|double)\b.*(?:f0x|inf|nan|\d\.\d).*$", re.MULTILINE)
 
@@ -24,7 +26,7 @@ def _rewrite_line(line: re.Match[str]) -> str:
         if not (text := token[2]):
             return token[0]
         if text.startswith("f0x"):
-            value = np.array(int(text[3:], 16), f"u{np.dtype(dtype).itemsize}").view(dtype)
+            value: Any = np.array(int(text[3:], 16), f"u{np.dtype(dtype).itemsize}").view(dtype)
         else:
             value = np.array(float(text[0] + "nan" if "nan" in text else text), dtype)
         if dtype is np.float16:

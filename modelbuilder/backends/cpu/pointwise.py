@@ -20,7 +20,7 @@ _LARGEST_UNROLLED = 16  # the cost of a formula that may be repeated for each ro
 def rows(
     stage: Stage, outer: Lanes, loops: Shape, block: int = _BLOCK
 ) -> Iterator[tuple[Lanes, Index, Index]]:
-    """Opens all of `loops` but the last, and yields the part of that one to do: its start and count."""
+    """Opens all of `loops` but the last, and yields the start and count of what to do of that."""
     *leading, length = loops
     pieces, work = ceildiv(length, block), stage.work
     is_cut = (
@@ -92,7 +92,7 @@ def _transposed_loop(stage: Stage, first: int) -> int | None:
 
 
 def _emit_transposed(stage: Stage, outer: Lanes, loop: int) -> None:
-    """Works in squares, which are read along `loop`, turned in registers, and written along rows."""
+    """Works in squares: read along `loop`, turned in registers, and written along rows."""
     first, last = len(outer.point), len(stage.loops) - 1
     order = [*(i for i in range(last) if i != loop), loop, last]
     stage = stage.regrouped([[i] for i in order])

@@ -13,10 +13,20 @@ from typing import Any
 import numpy as np
 
 from ...dsl import dtypes, scf, symbolic
+from ...dsl.registers import Reg
 from ...dsl.symbolic import Index, ceildiv, minimum
 from .. import linalg
 from . import pointwise, tasks, unit
-from .expressions import Apply, Constant, Lazy, Node, Storage, axes, axes_in, axis_indices, substituted
+from .expressions import (
+    Apply,
+    Constant,
+    Lazy,
+    Node,
+    Storage,
+    axes_in,
+    axis_indices,
+    substituted,
+)
 from .memory import Number, each, first_lanes, joined, lane, number, parts, shuffle
 from .scalars import Operation, multiply_add
 from .stages import Stage
@@ -102,102 +112,82 @@ def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
     def finish(place: Lanes, total: Number) -> None:
         place.store(stage.target, combine(place(start), total))
 
+    def strip(place: Lanes) -> None:
+        finish(place, _fold(stage, place, stage.kept, place.count))
+
+    width = width_for(stage.roots, 4)
     if kept and runs_across(stage):
-        width = width_for(stage.roots, 4)
-        with pointwise.rows(stage, outer, kept, width if stage.kept == 1 else 64 * width) as (
-            place,
-            begin,
-            count,
-        ):
-            axis = stage.axes[stage.kept - 1]
-            strips(
-                place,
-                axis,
-                begin,
-                count,
-                width,
-                lambda at: finish(at, _fold(stage, at, stage.kept, at.count)),
-            )
+        block = width if stage.kept == 1 else 64 * width
+        with pointwise.rows(stage, outer, kept, block) as (place, begin, count):
+            strips(place, stage.axes[stage.kept - 1], begin, count, width, strip)
         return
+    while width > 1 and symbolic.is_nonnegative(width // 2 - stage.loops[-1]):
+        width //= 2
     with tasks.grid(kept, stage.work) as indices:
         place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
-        width = width_for(stage.roots, 4)
-        most = symbolic.upper_bound(stage.loops[-1])
-        while most is not None and width > 1 and most <= width // 2:
-            width //= 2
-        total = _fold(stage, place, stage.kept, width)
-        while width > 1:
-            width //= 2
-            halves = [
-                each(lambda x, at=at, n=width: shuffle(x, x, range(at, at + n)), total)
-                for at in (0, width)
-            ]  # type: ignore[misc]
-            total = combine(*halves)
-        finish(place, each(lambda x: lane(x, 0), total))
+        finish(place, _across_lanes(combine, _fold(stage, place, stage.kept, width), width))
+
+
+def _across_lanes(combine: Operation, vector: Number, width: int) -> Number:
+    if width == 1:
+        return joined([lane(part, 0) for part in parts(vector)])
+    low, high = (
+        joined([shuffle(part, part, range(first, first + width // 2)) for part in parts(vector)])
+        for first in (0, width // 2)
+    )
+    return _across_lanes(combine, combine(low, high), width // 2)
 
 
 def _absorb(combine: Operation, total: Number, place: Lanes, term: Node) -> Number:
-    if (
-        combine.name == "arith.addf"
-        and isinstance(term, Apply)
-        and term.operation.name == "arith.mulf"
-    ):
-        if term.dtype.itemsize > 2:
-            return multiply_add(place(term.inputs[0]), place(term.inputs[1]), total)  # type: ignore[arg-type]
+    is_sum = combine.name == "arith.addf" and term.dtype.itemsize > 2
+    if is_sum and isinstance(term, Apply) and term.operation.name == "arith.mulf":
+        assert isinstance(total, Reg)
+        return multiply_add(place(term.inputs[0]), place(term.inputs[1]), total)
     return combine(total, place(term))
+
+
+def _loop(
+    start: Index, stop: Index, step: int, first: Number, body: Callable[[Index, Number], Number]
+) -> Number:
+    """`scf.fold` for one number, and with no loop around a single step."""
+    if isinstance(span := stop - start, int) and span <= step:
+        return body(start, first) if span > 0 else first
+    state = scf.fold(start, stop, step, parts(first), lambda i, x: parts(body(i, joined(x))))
+    return joined(state)
 
 
 def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
     """Reduces over `loop` and those inside it, into `width` lanes."""
-    combine, axis = stage.combine, axes(loop + 1)[loop]
+    combine, axis = stage.combine, stage.axes[loop]
     assert combine is not None
-    length, is_last = (
-        symbolic.substitute(stage.loops[loop], place.point),
-        loop == len(stage.loops) - 1,
-    )
+    length = symbolic.substitute(stage.loops[loop], place.point)
     empty = each(lambda x: x.broadcast((width,)), number(identity(combine), combine.result))
-    place.hoist(stage.value)
+    is_last = loop == len(stage.loops) - 1
     in_lanes = is_last and place.axis is None
     step = width if in_lanes else 1
+    whole, block, rest = length // step * step, _BLOCK_STEPS * step, length % step
 
-    def absorb(index: Index, total: Number, **lanes: Any) -> Number:
-        inner = place.moved(
-            {axis: index}, **({"axis": axis, "count": width, **lanes} if in_lanes else {})
-        )
-        if is_last:
-            inner.prefetch(stage.prefetched)
-            return _absorb(combine, total, inner, stage.value)
-        return combine(total, _fold(stage, inner, loop + 1, width))
+    def absorb(index: Index, total: Number, mask: Reg | None = None) -> Number:
+        lanes = {"axis": axis, "count": width, "mask": mask} if in_lanes else {}
+        inner = place.moved({axis: index}, **lanes)
+        if not is_last:
+            return combine(total, _fold(stage, inner, loop + 1, width))
+        inner.prefetch(stage.prefetched)
+        return _absorb(combine, total, inner, stage.value)
 
-    def run(
-        start: Index, stop: Index, stride: int, body: Callable[[Index, Number], Number]
-    ) -> Number:
-        if isinstance(span := stop - start, int) and span <= stride:
-            return body(start, empty) if span > 0 else empty
-        return joined(
-            scf.fold(
-                start, stop, stride, parts(empty), lambda i, state: parts(body(i, joined(state)))
-            )
-        )
+    def absorb_block(start: Index, total: Number) -> Number:
+        return combine(total, _loop(start, minimum(start + block, whole), step, empty, absorb))
 
-    whole, block = length // step * step, _BLOCK_STEPS * step
-    most = symbolic.upper_bound(length)
-    if combine.name in ("arith.addf", "complex.add") and (most is None or most > 2 * block):
-        total = run(
-            0,
-            whole,
-            block,
-            lambda at, total: combine(total, run(at, minimum(at + block, whole), step, absorb)),
-        )
-    else:
-        total = run(0, whole, step, absorb)
-    if (rest := length % step) == 0:
-        return total
-
-    def with_rest() -> list[Any]:
+    def with_rest() -> list[Reg]:
         mask = first_lanes(rest, width)
-        return parts(each(mask.select, absorb(whole, total, mask=mask), total))
+        return parts(each(mask.select, absorb(whole, total, mask), total))
 
+    place.hoist(stage.value)
+    rounds = combine.name in ("arith.addf", "complex.add")
+    if rounds and not symbolic.is_nonnegative(2 * block - length):
+        total = _loop(0, whole, block, empty, absorb_block)
+    else:
+        total = _loop(0, whole, step, empty, absorb)
     if isinstance(rest, int):
-        return joined(with_rest())
+        return joined(with_rest()) if rest else total
     return joined(scf.choose(unit.to_i64(rest) > 0, with_rest, lambda: parts(total), parts(total)))

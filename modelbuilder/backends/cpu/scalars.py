@@ -14,23 +14,26 @@ from ...dsl.trace import emit
 from . import elementary, unit
 from .memory import Number, Pair, any_lane, call, each, from_lanes, held_as, joined, lane, parts
 
-_UNCHANGED = {
-    *(f"arith.{name}" for name in "addf subf mulf divf remf negf addi subi muli andi ori xori".split()),
-    *(f"arith.{name}" for name in "shli shrsi shrui maxsi maxui minsi minui maxnumf minnumf".split()),
-    *(f"math.{name}" for name in "absf absi sqrt floor ceil trunc round roundeven copysign fma ctlz".split()),
-}  # fmt: skip
-_CASTS = {
-    f"arith.{name}" for name in "extsi extui trunci sitofp uitofp fptosi fptoui bitcast".split()
-}
-_LIBM = {
-    f"math.{name}": name
-    for name in (
-        "exp exp2 expm1 log log2 log10 log1p cbrt erf erfc sin cos tan sinh cosh tanh asin acos "
-        "atan atan2 asinh acosh atanh"
-    ).split()
-} | {"math.powf": "pow"}
+
+def _ops(dialect: str, names: str) -> set[str]:
+    return {f"{dialect}.{name}" for name in names.split()}
+
+
+# Ops that LLVM's conversion takes as they are.
+_UNCHANGED = (
+    _ops("arith", "addf subf mulf divf remf negf maxnumf minnumf addi subi muli andi ori xori")
+    | _ops("arith", "shli shrsi shrui maxsi maxui minsi minui")
+    | _ops("math", "absf absi sqrt floor ceil trunc round roundeven copysign fma ctlz")
+)
+_CASTS = _ops("arith", "extsi extui trunci sitofp uitofp fptosi fptoui bitcast")
+_OTHERS = _ops("arith", "select extf truncf cmpi cmpf index_cast index_castui")
+_ELEMENTARY = (
+    _ops("math", "exp exp2 expm1 log log2 log10 log1p cbrt erf erfc sin cos tan sinh cosh tanh")
+    | _ops("math", "asin acos atan atan2 asinh acosh atanh")
+)  # fmt: skip
+_LIBM = {op: op.removeprefix("math.") for op in _ELEMENTARY} | {"math.powf": "pow"}
 _COMPLEX_LIBM = {
-    f"complex.{name}": "c" + name for name in "sqrt exp log sin cos tan tanh pow".split()
+    op: op.replace("complex.", "c") for op in _ops("complex", "sqrt exp log sin cos tan tanh pow")
 }
 
 
@@ -90,9 +93,8 @@ class Operation(NamedTuple):
 
 
 def is_known(name: str) -> bool:
-    special = ("select", "extf", "truncf", "cmpi", "cmpf", "index_cast", "index_castui")
-    tables = (_RULES, _UNCHANGED, _CASTS, _LIBM, _COMPLEX_LIBM)
-    return any(name in table for table in tables) or name.removeprefix("arith.") in special
+    tables = (_RULES, _UNCHANGED, _CASTS, _OTHERS, _LIBM, _COMPLEX_LIBM)
+    return any(name in table for table in tables)
 
 
 def held(x: Reg) -> Reg:

@@ -90,7 +90,7 @@ class Stage:
         )
 
     def without_unit_loops(self) -> Self:
-        """Also orders the kept loops as the target is laid out, and the reduced ones as the reads are."""
+        """Also orders kept loops as the target is laid out, and reduced ones as the reads are."""
         symbols = self.axes
 
         def step(loop: int) -> int:

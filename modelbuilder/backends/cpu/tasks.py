@@ -18,7 +18,7 @@ from ...dsl.symbolic import Index, Shape, Symbol
 from ...dsl.trace import create, emit
 from . import unit
 from .memory import Pointer, call, stack, variable
-from .runtime import MIN_PARALLEL_WORK
+from .pool import MIN_PARALLEL_WORK
 from .target import MAX_THREADS
 from .unit import pointer_type, to_i64
 

@@ -15,7 +15,7 @@ from .unit import to_i64
 
 @dataclass
 class Lanes:
-    """A place in a loop nest: `count` elements along `axis` from `point`, or with no axis just one."""
+    """A place in a loop nest: `count` elements along `axis` from `point`, or just one."""
 
     point: Point
     axis: Symbol | None = None

@@ -15,7 +15,7 @@ from ..lowering import Lowering, is_cheap, rule
 from ..scalars import Operation, held
 from ..unit import to_i64
 from ..vectorize import Lanes
-from .formulas import element, require_equal, store_element
+from .elements import element, require_equal, store_element
 
 
 @rule("tensor.empty")

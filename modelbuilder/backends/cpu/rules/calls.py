@@ -12,7 +12,7 @@ from ..expressions import Lazy
 from ..lowering import Lowering, rule
 from ..memory import Pointer, call, stack
 from .control import Slots
-from .formulas import node_of
+from .elements import node_of
 
 PRINT = "mb_print"
 

@@ -12,7 +12,7 @@ from ... import linalg
 from .. import tasks, unit
 from ..expressions import Lazy
 from ..lowering import Lowering, rule
-from .formulas import element, require_equal, store_element
+from .elements import element, require_equal, store_element
 
 _UNKNOWN_TRIPS = 200  # a guess at how often a loop runs, when the sizes do not say
 

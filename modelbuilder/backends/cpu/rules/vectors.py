@@ -15,11 +15,7 @@ from .. import reduction
 from ..expressions import Constant, Lazy, Node, apply, axis_indices, position
 from ..lowering import Lowering, is_cheap, rule
 from ..scalars import Operation
-from .formulas import element, node_of, store_element
-
-
-def _node(value: Any, dtype: dtypes.DType) -> Node:
-    return value.node if isinstance(value, Lazy) else node_of(value, dtype)
+from .elements import element, node_of, store_element
 
 
 def _reusable(lowering: Lowering, vector: Lazy) -> Lazy:
@@ -87,7 +83,7 @@ def _reduced(
     first = (
         Constant(terms.dtype, (), reduction.identity(combine))
         if start is None
-        else _node(start, terms.dtype)
+        else node_of(start, terms.dtype)
     )
     return [element(lowering, lowering.reduce(terms, count, combine, first), (), op.result.type)]
 

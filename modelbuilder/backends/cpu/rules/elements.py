@@ -1,0 +1,66 @@
+"""What the rules share: single elements of arrays, and checks of sizes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ....dsl import dtypes, mlir, symbolic
+from ....dsl.mlir import ir
+from ....dsl.symbolic import Index, Poly
+from ... import linalg
+from .. import tasks
+from ..expressions import Constant, Given, Lazy, Node, Position, axis_indices, position
+from ..lowering import Lowering
+from ..memory import Pair
+from ..unit import to_i64
+from ..vectorize import Lanes
+
+
+def node_of(value: Any, dtype: dtypes.DType) -> Node:
+    """The formula for any lowered value."""
+    if isinstance(value, Lazy):
+        return value.node
+    if isinstance(value, int | Poly):
+        return position(value)
+    source = None if isinstance(value, Pair) else mlir.producer(value.value)
+    if source is not None and source.name == "arith.constant":
+        return Constant(dtype, (), linalg.constant_of(source).view(dtype))
+    return Given(dtype, (), value)
+
+
+def _scalar_of(lowering: Lowering, node: Node, type_: mlir.Type) -> Any:
+    """Computes a formula that mentions no axis."""
+    if isinstance(node, Position):
+        return node.index if isinstance(type_, ir.IndexType) else to_i64(node.index)
+    lowering.prepare(Lazy((), node))
+    value = Lanes({})(node)
+    return symbolic.from_reg(value) if isinstance(type_, ir.IndexType) else value
+
+
+def element(lowering: Lowering, array: Lazy, indices: Sequence[Index], type_: mlir.Type) -> Any:
+    """One element, which is a vector if `indices` leave axes over."""
+    lanes = array.shape[len(indices) :]
+    node = array.at([*indices, *axis_indices(len(lanes))])
+    return Lazy(lanes, node) if lanes else _scalar_of(lowering, node, type_)
+
+
+def store_element(lowering: Lowering, view: Lazy, indices: Sequence[Index], value: Any) -> None:
+    lanes = view.shape[len(indices) :]
+    place = Lazy(lanes, view.at([*indices, *axis_indices(len(lanes))]))
+    if lanes:
+        lowering.write(place, value)
+    else:
+        lowering.pointer(place, write=True).store(
+            to_i64(value) if isinstance(value, int | Poly) else value
+        )
+
+
+def require_equal(op: mlir.Operation, sizes: Sequence[Index]) -> Index:
+    """One of `sizes`, which are checked to be equal where that is not known."""
+    chosen = next((size for size in sizes if isinstance(size, int)), sizes[0])
+    for size in dict.fromkeys(sizes):
+        if size != chosen:
+            message = f"the operands of {op.name} have the sizes {{}} and {{}}"
+            tasks.check(
+                to_i64(size - chosen).eq(0), "ShapeError", message, [chosen, size], mlir.where(op)
+            )
+    return chosen
