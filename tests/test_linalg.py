@@ -5,6 +5,7 @@ import pytest
 import scipy.linalg
 
 import modelbuilder as mb
+from examples import kalman
 from tests.helpers import BACKENDS, agree, refuses
 from tests.matrices import PRECISIONS, adjoint, general, one_triangle, positive
 
@@ -59,7 +60,9 @@ def test_determinants_survive_extreme_and_singular_matrices():
     assert agree(lambda a: (la.det(a), la.slogdet(a)), a)[0][2] == 6
 
 
-@pytest.mark.parametrize(("lower", "trans", "unit"), [(True, 0, False), (False, "T", True), (True, "C", False)])  # fmt: skip
+@pytest.mark.parametrize(
+    ("lower", "trans", "unit"), [(True, 0, False), (False, "T", True), (True, "C", False)]
+)
 @cases([(4, 4), (3, 9, 9), (3, 3)])
 def test_solve_triangular(shape, dtype, lower, trans, unit):
     def using(module, **extra):
@@ -243,3 +246,8 @@ def test_a_failure_in_any_rank_of_batch(batch, place):
 )
 def test_errors(error, match, function):
     refuses(error, match, function, general(2, 3))
+
+
+def test_the_kalman_example(capsys):
+    kalman.main(count=20, steps=5)  # which compares the kernel with NumPy
+    assert "20 filters" in capsys.readouterr().out

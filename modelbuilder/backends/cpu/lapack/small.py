@@ -28,11 +28,8 @@ Matrices = dict[str, Matrix]
 
 def _steps(call: Call) -> int:
     """A measure of the arithmetic for one matrix."""
-    sizes: Any = call.sizes
-    inner = sizes["s"] if call.name == "trsm" else sizes["k"]
-    columns = sizes["n"] + sizes["m"] if call.name == "gesv" else sizes["n"]
-    inner = sizes["m"] if call.name == "gesv" else inner
-    return int(sizes["m"] * columns * inner) * (4 if call.dtype.kind == "c" else 1)
+    cores: Any = [shape[-2:] for shape in call.shapes]
+    return int(min(cores[0]) * sum(map(math.prod, cores))) * (4 if call.dtype.kind == "c" else 1)
 
 
 def _lanes(call: Call) -> int:
@@ -60,11 +57,12 @@ def lower(lowering: Lowering, call: Call, operands: Sequence[Lazy]) -> list[Lazy
     with tasks.parallel(groups, groups * (steps + 50)) as share, ExitStack() as cleanup:
         group = Group(dtypes.real_part(call.dtype), lanes, steps <= _LARGEST_UNROLLED, cleanup)
         held: Matrices = {}
+        sizes: Any = call.sizes
         for slot in dict.fromkeys([*call.routine.operands, *call.results]):
-            rows, columns, *_ = [*(call.sizes[axis] for axis in slot.axes), 1, 1]
+            rows, columns, *_ = [*(sizes[axis] for axis in slot.axes), 1, 1]
             held[slot.name] = group.matrix(rows, columns, slot.dtype(call.dtype))
-        # `info`, and the best pivot so far with its row
-        info, held["search"] = held.get("info") or group.matrix(1, 1), group.matrix(2, 1)
+        info = held.get("info") or group.matrix(1, 1)
+        held["search"] = group.matrix(2, 1)  # the best pivot so far, and its row
         with scf.loop(*share) as number:
             group.move_to(number * lanes, count)
             for slot, array in zip(call.routine.operands, inputs, strict=True):
