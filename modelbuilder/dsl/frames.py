@@ -112,7 +112,8 @@ _code_of = functools.lru_cache(maxsize=256)(_Code)
 def _names(frame: FrameType) -> dict[str, Any]:
     shared = frame.f_globals
     names = {name: shared[name] for name in _code_of(frame.f_code).names if name in shared}
-    return names | dict(frame.f_locals)
+    # A notebook's cell has all the globals as locals, and they lead to the shell's own state.
+    return names if frame.f_locals is shared else names | dict(frame.f_locals)
 
 
 def _has_ended(value: Any) -> bool:
