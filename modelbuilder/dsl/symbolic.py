@@ -319,6 +319,12 @@ def _symbol_value(symbol: Symbol, known: dict[Symbol, mlir.Value]) -> mlir.Value
     y = Reg(_emit_index(divisor, known), I64)
     if is_nonnegative(a):
         return x.apply("arith.divui" if operation == "floordiv" else "arith.remui", y).value
+    if all(leaf.role in ("size", "argument") for leaf in leaves(symbol.poly)):
+        # This may be the size of a result, so it uses only ops that back ends read as polynomials.
+        sign = x.minimum(0).maximum(-1)
+        quotient = (x.maximum(0) + (sign - x.minimum(0))).apply("arith.divui", y)
+        quotient += sign * (quotient + quotient + 1)
+        return (quotient if operation == "floordiv" else x - quotient * y).value
     remainder = x % y
     low = remainder < 0
     if operation == "mod":
