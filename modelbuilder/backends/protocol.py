@@ -58,13 +58,18 @@ class CompilationOptions:
             raise ValueError('contraction_lowering must be "auto", "dot" or "outerproduct"')
 
 
+def names() -> list[str]:
+    """Every back end that is installed, whether or not it can work here."""
+    return sorted({*_BUILT_IN, *importlib.metadata.entry_points(group=ENTRY_POINT_GROUP).names})
+
+
 @functools.cache
 def find(name: str) -> Backend:
     if name in _BUILT_IN:
         return importlib.import_module(f"{__package__}.{name}")
     plugins = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
     if name not in plugins.names:
-        choices = ", ".join(sorted({*_BUILT_IN, *plugins.names}))
+        choices = ", ".join(names())
         raise BackendError(f"there is no back end called {name!r}", fix=f"Choose from: {choices}.")
     return plugins[name].load()
 
