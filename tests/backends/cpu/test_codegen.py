@@ -1,0 +1,78 @@
+"""The rule table, the stages that `lower` shows, and constants on their way into LLVM."""
+
+import re
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import modelbuilder as mb
+from modelbuilder.backends.cpu.lowering import rule_for
+
+TERMINATORS = {
+    "func.func",
+    "func.return",
+    "linalg.yield",
+    "scf.condition",
+    "scf.reduce",
+    "scf.yield",
+}
+DIALECTS = "arith|bufferization|complex|func|linalg|math|memref|scf|tensor|vector"
+
+
+def test_every_op_that_the_language_names_has_a_rule():
+    source = "".join(path.read_text() for path in Path(mb.dsl.__file__).parent.glob("*.py"))
+    names = set(re.findall(rf'"((?:{DIALECTS})\.[a-z_0-9]+)"', source)) - TERMINATORS
+    assert len(names) > 60
+    assert [name for name in names if rule_for(name) is None] == []
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+def test_float_constants_arrive_exactly(dtype):
+    limits = ml_dtypes.finfo(dtype)
+    numbers = [0.1, -0.0, 1 / 3, np.inf, -np.inf, np.nan, limits.max, limits.smallest_subnormal]
+    scalars = [dtype(number) for number in numbers]
+    results = mb.kernel(lambda keep, x: [np.where(keep, x, s) for s in scalars])(
+        np.zeros(19, bool), np.ones(19, dtype)
+    )
+    for result, scalar in zip(results, scalars, strict=True):
+        assert result.tobytes() == np.full(19, scalar).tobytes()
+
+
+def test_doubles_round_to_half_just_once():
+    x = np.array([1 + 2**-11 + 2**-40, 1 + 2**-11, 65519.999999, 2**-25 + 2**-60, np.nan])
+    got = mb.kernel(lambda x: x.astype(np.float16))(x)
+    np.testing.assert_array_equal(got, x.astype(np.float16))
+
+
+@pytest.mark.parametrize(
+    ("stage", "mark"),
+    [("loops", r"vector<\d+xf32>"), ("llvm", r"fadd <\d+ x float>"), ("asm", "add")],
+)
+def test_stages(stage, mark):
+    assert re.search(mark, mb.kernel(lambda x: x + x).lower(np.ones(100, np.float32), stage=stage))
+
+
+def test_proved_bounds_leave_no_check():
+    def stencil(a, out):
+        for i in mb.range(1, a.shape[0] - 1):
+            out[i] = a[i - 1] + a[i + 1]
+
+    spec = mb.spec(("n",), np.float32)
+    assert "mb.check" not in mb.kernel(stencil).mlir(spec, spec)
+    assert "mb.check" in mb.kernel(stencil).mlir(spec, mb.spec(("m",), np.float32))
+
+
+def test_compensated_summation_is_not_reordered():
+    @mb.kernel
+    def kahan(x):
+        total, lost = mb.var(0, np.float32), mb.var(0, np.float32)
+        for i in mb.range(x.shape[0]):
+            term = x[i] - lost.value
+            before = total.value
+            total.value += term
+            lost.value = (total.value - before) - term
+        return total.value
+
+    assert kahan(np.full(10**6, 0.1, np.float32)) == np.float32(100000)

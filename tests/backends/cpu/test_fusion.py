@@ -1,0 +1,121 @@
+"""Fusion and reuse of memory, at sizes that are vectorised, blocked and threaded."""
+
+import numpy as np
+import pytest
+
+import modelbuilder as mb
+from tests.helpers import agree, random
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def layer_norm(x):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+
+
+def in_place(x):
+    x -= x.mean(-1, keepdims=True)
+    x /= abs(x).max(-1, keepdims=True)
+    return abs(x).sum(-1)
+
+
+def neighbouring_rows(x):
+    weights = np.exp(-abs(x))
+    return weights[1:] / weights[:-1].sum(-1, keepdims=True)
+
+
+def shifted_over_itself(x):
+    x[1:] = x[:-1] + x[1:].sum(-1, keepdims=True)
+    x[..., :-1] = x[..., 1:]
+
+
+def rows_and_columns(x):
+    weights = np.exp(-abs(x))
+    return weights / weights.sum(-1, keepdims=True) / weights.sum(0), weights
+
+
+def old_value_outlives_a_write(x):
+    before = np.tanh(x)
+    total = x.sum(-1)
+    x[::2] = 0
+    return before + x, total
+
+
+PROGRAMS = [
+    softmax,
+    layer_norm,
+    in_place,
+    neighbouring_rows,
+    shifted_over_itself,
+    rows_and_columns,
+    old_value_outlives_a_write,
+    lambda x: softmax(x.T).T,
+    lambda x: softmax(x)[..., ::-1].cumsum(-1),
+    lambda x: (x.T + 1, np.tanh(x.T), x.T[::-1] * x.T),
+    lambda x: (x.sum(), x.sum(0), x.max(0), x.argmin(0), x.argmax(), (x > 0).sum(-1)),
+    lambda x: (x[..., :3].sum(), x[::2, ::3].max(), x.T.sum(0), x.reshape(-1)[1:].sum()),
+]
+
+
+@pytest.mark.parametrize("shape", [(301, 517), (9000, 11), (3, 40001), (7, 45, 130)])
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_static(function, shape):
+    agree(function, random(*shape), backends=["cpu"])
+
+
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_dynamic(function):
+    compiled = mb.kernel(function).compile(mb.spec((None, None), np.float64))
+    for shape in [(2, 3), (33, 64), (301, 517), (9000, 11), (3, 40001)]:
+        ours, theirs = (random(*shape, dtype=np.float64) for _ in range(2))
+        got, wanted = compiled(ours), function(theirs)
+        pairs = zip(got, wanted, strict=True) if isinstance(got, tuple) else [(got, wanted)]
+        for a, b in [*pairs, (ours, theirs)]:
+            if b is not None:
+                np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("function", [softmax, layer_norm])
+def test_rows_stay_in_cache(function):
+    text = mb.kernel(function).lower(mb.spec((2048, 1024), np.float32))
+    assert text.count("call @mb_parallel") == 1
+    assert "call @mb_allocate" not in text
+
+
+@pytest.mark.parametrize("shape", [(20_000_000,), (3_000_000, 3), (3, 3_000_000)])
+def test_long_sums_are_blocked(shape):
+    x = np.full(shape, 0.1, np.float32)
+    axis = int(np.argmax(shape))
+    np.testing.assert_allclose(mb.kernel(lambda x: x.sum(axis))(x), max(shape) * 0.1, rtol=1e-5)
+
+
+def test_a_copy_made_inside_a_loop_is_not_used_after_it():
+    def function(x, at):
+        doubled, out = x + x, np.zeros((3, at.shape[0]), x.dtype)
+        for i in mb.range(3):
+            out[i] = doubled[at] * i
+        return out, doubled
+
+    def twin(x, at):
+        return 2 * x[at] * np.arange(3, dtype=x.dtype)[:, None], 2 * x
+
+    agree(function, random(5000), np.array([4, -1, 77]), twin=twin)
+
+
+def test_an_empty_view_inside_a_written_array():
+    def function(out, nothing):
+        out += nothing.sum() + 1
+
+    out = np.zeros(8)
+    mb.kernel(function)(out, out[3:3])
+    assert (out == 1).all()
+
+
+def test_an_absurd_array_is_refused_even_though_it_would_be_fused_away():
+    compiled = mb.kernel(lambda x: np.ones((x.shape[0],) * 3).sum()).compile(mb.spec((None,), bool))
+    assert compiled(np.zeros(3, bool)) == 27
+    with pytest.raises(MemoryError):
+        compiled(np.zeros(10**7, bool))
