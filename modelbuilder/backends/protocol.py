@@ -43,13 +43,13 @@ class CompilationOptions:
     `llvm_opt_level` and `llc_opt_level`, from 0 to 3, are for LLVM's optimiser and its code
     generator. `contraction_lowering` says how a contraction that is too small for the tiled path is
     vectorised: along its sum ("dot"), across its results ("outerproduct"), or by its strides
-    ("auto"). `pipeline` replaces the MLIR passes that take its loops to the llvm dialect.
+    ("auto"). `pipeline` replaces the MLIR passes that optimise the generated loops.
     """
 
     llvm_opt_level: int = 3
     llc_opt_level: int = 3
     contraction_lowering: Literal["auto", "dot", "outerproduct"] = "auto"
-    pipeline: str | None = None
+    pipeline: str = "loop-invariant-code-motion,cse"
 
     def __post_init__(self) -> None:
         if not {self.llvm_opt_level, self.llc_opt_level} <= {0, 1, 2, 3}:

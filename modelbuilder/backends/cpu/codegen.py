@@ -16,7 +16,6 @@ from . import literals, tasks, unit
 from .target import Target
 from .unit import Unit
 
-_LOOP_PASSES = "loop-invariant-code-motion,cse,convert-scf-to-cf"
 _library_numbers = itertools.count()
 
 
@@ -48,9 +47,10 @@ def _return_after_failures(module: mlir.Module) -> None:
 
 def to_llvm(state: Unit) -> Any:
     """The unit as an optimised LLVM module."""
-    default = f"{_LOOP_PASSES},iree-convert-to-llvm{{target-triple={state.target.triple}}}"
-    default += ",reconcile-unrealized-casts"
-    mlir.run_passes(state.module, state.options.pipeline or default)
+    if state.options.pipeline:
+        mlir.run_passes(state.module, state.options.pipeline)
+    conversion = f"iree-convert-to-llvm{{target-triple={state.target.triple}}}"
+    mlir.run_passes(state.module, f"convert-scf-to-cf,{conversion},reconcile-unrealized-casts")
     _return_after_failures(state.module)
     module = llvm.parse_assembly(
         literals.downgrade(mlir.to_llvm_text(state.module)), llvm.create_context()

@@ -194,6 +194,8 @@ class Lowering:
         if all(size == 1 for size in terms.shape[len(shape) :]):
             only = terms.at([*expressions.axis_indices(len(shape)), *[0] * count])
             return Lazy(shape, expressions.apply(combine, start, only))
+        if combine.name == "complex.add" and (sums := products.by_parts(terms, count, self.reduce)):
+            return Lazy(shape, expressions.apply(combine, start, sums))
         result = self.new(shape, terms.dtype)
         stage = Stage(
             terms.shape, result.load, terms.node, count, combine, start

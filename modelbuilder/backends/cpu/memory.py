@@ -205,7 +205,10 @@ class Pointer:
             )
         return Reg(value, self._stored).ne(0) if self.dtype == BOOL else Reg(value, self._stored)
 
-    def store(self, value: Number, stride: Index = 1, mask: Reg | None = None) -> None:
+    def store(
+        self, value: Number, stride: Index = 1, mask: Reg | None = None, *, whole: bool = False
+    ) -> None:
+        """`whole` stops LLVM from masking out unchanged lanes, which is slow on AMD."""
         lanes = sum(parts(value)[0].shape)
         if isinstance(value, Pair):
             if lanes and stride == 1:
@@ -228,7 +231,8 @@ class Pointer:
         elif mask is not None:
             create("llvm.intr.masked.store", [bits, self.value, mask.value], **aligned)
         else:
-            create("llvm.store", [bits, self.value], **aligned)
+            volatile = ir.UnitAttr.get() if whole else None
+            create("llvm.store", [bits, self.value], volatile_=volatile, **aligned)
 
     def prefetch(self) -> None:
         """Asks for the cache line here. The address need not be valid."""

@@ -6,14 +6,15 @@ is multiplied by one panel after another, with the whole tile of sums held in re
 
 import functools
 import itertools
+import operator
 from dataclasses import dataclass
 
 from ...dsl import scf, symbolic
 from ...dsl.dtypes import I64, DType
 from ...dsl.registers import Reg
-from ...dsl.symbolic import Index, from_reg
+from ...dsl.symbolic import Index, Shape, from_reg
 from . import unit
-from .memory import Pointer, first_lanes, stack, transposed, variable
+from .memory import ALIGNMENT, Pointer, first_lanes, stack, transposed, variable
 from .runtime import define
 from .scalars import multiply_add
 from .target import MAX_DEPTH
@@ -98,77 +99,87 @@ class _Strip:
     c_stride: Index
     accumulate: Reg
 
-    def multiply(
-        self, rows: int, column: Index, offsets: list[Index], mask: Reg | None = None
-    ) -> None:
-        """One tile of `rows` by as many vectors as `offsets`, which locate them in `b`."""
+    def multiply(self, rows: int, column: Index, count: int, mask: Reg | None = None) -> None:
+        """One tile of `rows` by `count` vectors. `mask` is for the last of them.
+
+        It starts at the edge of a panel, or else stays inside one.
+        """
         tile, lanes = self.tile, self.tile.lanes
         a_rows = [self.a + i * self.a_stride for i in range(rows)]
-        b_columns = [self.b + offset for offset in offsets]
+        first = self.b + (column // tile.columns * self.panel_stride + column % tile.columns)
+        b_columns = [
+            first + (j // tile.vectors * self.panel_stride + j % tile.vectors * lanes)
+            for j in range(count)
+        ]
+        masks = [*[None] * (count - 1), mask]
         corners = [self.c + (i * self.c_stride + column) for i in range(rows)]
-        places = [corner + j * lanes for corner in corners for j in range(len(offsets))]
-
+        # The side with fewer registers is loaded first, and the other streams past it.
+        cells = sorted(itertools.product(range(rows), range(count)), key=lambda x: x[rows < count])
         # Each panel also fetches one row of the next strip.
         upcoming = self.a + (rows + column // tile.columns % rows) * self.a_stride
 
         def step(k: Index, sums: list[Reg]) -> list[Reg]:
+            @functools.cache
+            def left(i: int) -> Reg:
+                return a_rows[i][k].broadcast((lanes,))
+
+            @functools.cache
+            def right(j: int) -> Reg:
+                return (b_columns[j] + k * self.b_stride).load(lanes, mask=masks[j])
+
             if rows == tile.rows:
                 (upcoming + k).prefetch()
-            left = functools.cache(lambda i: a_rows[i][k].broadcast((lanes,)))
-            right = functools.cache(
-                lambda j: (b_columns[j] + k * self.b_stride).load(lanes, mask=mask)
-            )
-            # The side with fewer registers is loaded first, and the other streams past it.
-            pairs = list(itertools.product(range(rows), range(len(offsets))))
-            updated = list(sums)
-            for i, j in sorted(pairs, key=lambda pair: pair[rows < len(offsets)]):
-                at = i * len(offsets) + j
-                updated[at] = multiply_add(left(i), right(j), sums[at])
-            return updated
-
-        for corner in corners:
-            for ahead in {
-                *range(0, len(offsets) * lanes, 64 // tile.dtype.itemsize),
-                len(offsets) * lanes - 1,
-            }:
-                (corner + ahead).prefetch()
-        zeros = [Reg.of(0, tile.dtype, (lanes,))] * len(places)
-        sums = scf.fold(0, self.depth, 1, zeros, step)  # unrolled, LLVM would spill registers
-
-        def added() -> list[Reg]:
             return [
-                total + place.load(lanes, mask=mask)
-                for total, place in zip(sums, places, strict=True)
+                multiply_add(left(i), right(j), x) for (i, j), x in zip(cells, sums, strict=True)
             ]
 
-        for total, place in zip(
-            scf.choose(self.accumulate, added, lambda: sums, sums), places, strict=True
-        ):
-            place.store(total, mask=mask)
+        def added() -> list[Reg]:
+            old = [(corners[i] + j * lanes).load(lanes, mask=masks[j]) for i, j in cells]
+            return list(map(operator.add, sums, old))
+
+        lines = {*range(0, count * lanes, ALIGNMENT // tile.dtype.itemsize), count * lanes - 1}
+        for corner, ahead in itertools.product(corners, lines):
+            (corner + ahead).prefetch()
+        zeros = [Reg.of(0, tile.dtype, (lanes,))] * len(cells)
+        sums = scf.fold(0, self.depth, 1, zeros, step)  # unrolled, LLVM would spill registers
+        totals = scf.choose(self.accumulate, added, lambda: sums, sums)
+        for (i, j), total in zip(cells, totals, strict=True):
+            (corners[i] + j * lanes).store(total, mask=masks[j])
 
     def sweep(self, rows: int, columns: Index) -> None:
-        """All the columns. Fewer rows leave registers free, so they take several panels at once."""
-        tile = self.tile
+        """All the columns. Few rows leave registers free, so they take several panels at once."""
+        tile, lanes = self.tile, self.tile.lanes
+        widest = min(tile.rows // rows, 8 // tile.vectors // min(rows, 2))
         start: Index = 0
-        for panels in sorted(
-            {min(tile.rows // rows, 8 // tile.vectors // min(rows, 2)), 1}, reverse=True
-        ):
+        for panels in sorted({widest, 1}, reverse=True):
             span = panels * tile.columns
             count = (columns - start) // span
             with scf.loop(0, count) as number:
-                first = (start // tile.columns + number * panels) * self.panel_stride
-                offsets = [
-                    first + p * self.panel_stride + v * tile.lanes
-                    for p in range(panels)
-                    for v in range(tile.vectors)
-                ]
-                self.multiply(rows, start + number * span, offsets)
+                self.multiply(rows, start + number * span, panels * tile.vectors)
             start += count * span
-        with scf.loop(start, columns, tile.lanes) as column:
-            mask = first_lanes(columns - column, tile.lanes)
-            self.multiply(
-                rows, column, [start // tile.columns * self.panel_stride + column - start], mask
-            )
+        if rows == tile.rows:  # two vectors keep the multipliers busy, where one does not
+            pairs = symbolic.relu(columns - start + lanes - 1) // (2 * lanes)
+            with scf.loop(0, pairs) as number:
+                column = start + number * 2 * lanes
+                self.multiply(rows, column, 2, first_lanes(columns - column - lanes, lanes))
+            start += pairs * 2 * lanes
+        with scf.loop(start, columns, lanes) as column:
+            self.multiply(rows, column, 1, first_lanes(columns - column, lanes))
+
+
+def _copy_strip(tile: Tile, strip: Pointer, source: Pointer, shape: Shape, strides: Shape) -> None:
+    """Copies a few rows that are not contiguous, such as those of a transposed matrix."""
+    (rows, depth), (down, along) = shape, strides
+    done, side = variable(0), 8
+    with scf.when(unit.to_i64(down).eq(1) & unit.to_i64(rows).eq(tile.rows)):
+        mask = first_lanes(tile.rows, side)
+        with scf.loop(0, depth // side * side, side) as k:
+            square = [(source + (k + i) * along).load(side, mask=mask) for i in range(side)]
+            for i, row in enumerate(transposed(square)[: tile.rows]):
+                (strip + (i * depth + k)).store(row)
+        done[0] = depth // side * side
+    with scf.loop(from_reg(done[0]), depth) as k, scf.loop(0, rows) as i:
+        strip[i * depth + k] = source[i * down + k * along]
 
 
 def _emit_strip(tile: Tile) -> None:
@@ -184,8 +195,7 @@ def _emit_strip(tile: Tile) -> None:
             variable(a_stride),
         )
         with scf.when(arguments[7].ne(1)):
-            with scf.loop(0, depth) as k, scf.loop(0, rows) as i:
-                copy[i * depth + k] = a[i * a_stride + k * a_step]
+            _copy_strip(tile, copy, a, (rows, depth), (a_stride, a_step))
             left[0], left_stride[0] = copy, depth
         strip = _Strip(
             tile, depth, left.follow(0, tile.dtype), from_reg(left_stride[0]), b, b_stride,

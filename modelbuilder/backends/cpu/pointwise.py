@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from ...dsl import scf, symbolic
 from ...dsl.symbolic import Index, Shape, ceildiv
 from . import expressions, tasks, unit
-from .expressions import Load, stride_of
+from .expressions import Apply, Load, stride_of
 from .memory import transposed
 from .stages import Stage
 from .vectorize import Lanes, strips, width_for
@@ -54,10 +54,12 @@ def emit(stage: Stage, outer: Lanes) -> None:
 def emit_row(stage: Stage, place: Lanes, start: Index, count: Index) -> None:
     """Emits part of the innermost loop."""
     place.hoist(stage.value)
+    is_choice = isinstance(stage.value, Apply) and stage.value.operation.name == "arith.select"
+    keeps_some = is_choice and stage.target.storage in stage.value.storages
 
     def body(lanes: Lanes) -> None:
         lanes.prefetch(stage.prefetched)
-        lanes.store(stage.target, lanes(stage.value))
+        lanes.store(stage.target, lanes(stage.value), whole=keeps_some)
 
     # A chain of some length waits on its own results, unless several vectors are in flight.
     cost = expressions.cost(stage.value)

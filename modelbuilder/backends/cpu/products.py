@@ -12,13 +12,25 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from ...dsl import scf, symbolic
+from ...dsl import dtypes, scf, symbolic
 from ...dsl.dtypes import F32, F64
 from ...dsl.symbolic import Index, Shape, ceildiv, maximum, minimum
 from . import constants, pointwise, tasks, unit
-from .expressions import Apply, Lazy, Load, Node, apply, axis_indices, stride_of, substituted
+from .expressions import (
+    Apply,
+    Constant,
+    Lazy,
+    Load,
+    Node,
+    apply,
+    axes,
+    axis_indices,
+    stride_of,
+    substituted,
+)
 from .memory import call
 from .microkernels import Tile
+from .scalars import Operation
 from .stages import Stage
 from .unit import to_i64
 from .vectorize import Lanes
@@ -96,6 +108,34 @@ def recognise(stage: Stage, store: Callable[[Lazy], Lazy]) -> tuple[Stage, list[
     rows, columns = _trailing_run(stage, rows), _trailing_run(stage, columns)
     groups = [*([loop] for loop in range(kept) if loop not in rows + columns), rows, columns]
     return replace(stage.regrouped([*groups, depth]), is_tiled=True), groups
+
+
+def by_parts(terms: Lazy, count: int, reduce: Callable[..., Lazy]) -> Node | None:
+    """A large complex product, summed over its last `count` axes, as four real ones."""
+    product, symbols = terms.node, axes(len(terms.shape) - count)
+    if not isinstance(product, Apply) or product.operation.name != "complex.mul":
+        return None
+    for other in product.inputs:
+        own = (
+            size for axis, size in zip(symbols, terms.shape, strict=False) if axis not in other.axes
+        )
+        if _most(symbolic.product(own)) < 16:
+            return None
+    real = dtypes.real_part(terms.dtype)
+    add, subtract, multiply = (
+        Operation(f"arith.{name}f", real, real) for name in ("add", "sub", "mul")
+    )
+    left, right = (
+        [apply(Operation(f"complex.{part}", terms.dtype, real), factor) for part in ("re", "im")]
+        for factor in product.inputs
+    )
+    rr, ri, ir, ii = (
+        reduce(Lazy(terms.shape, apply(multiply, a, b)), count, add, Constant(real, (), 0)).node
+        for a in left
+        for b in right
+    )
+    create = Operation("complex.create", real, terms.dtype)
+    return apply(create, apply(subtract, rr, ii), apply(add, ri, ir))
 
 
 def _even_blocks(size: Index, count: Index, multiple: int) -> Index:

@@ -96,8 +96,8 @@ class Lanes:
             for offset in range(0, self.count, ALIGNMENT // place.dtype.itemsize):
                 (self.address(place) + offset).prefetch()
 
-    def store(self, place: Load, value: Number) -> None:
-        self.address(place).store(value, self._stride(place.offset), self.mask)
+    def store(self, place: Load, value: Number, *, whole: bool = False) -> None:
+        self.address(place).store(value, self._stride(place.offset), self.mask, whole=whole)
 
 
 def width_for(roots: Sequence[Node], unroll: int) -> int:

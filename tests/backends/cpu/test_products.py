@@ -124,6 +124,7 @@ def accumulated(x, w):
         lambda x, w: (np.exp(-abs(x)) @ (w * w)).astype(np.float64),
         lambda x, w: (x[:, :, None] * w).sum(1),
         lambda x, w: x.astype(np.float16) @ w.astype(np.float16),
+        lambda x, w: (x + 1j * x[::-1]) @ (w - 2j * w.T).conj(),
     ],
 )
 def test_epilogues_and_operands(function):
