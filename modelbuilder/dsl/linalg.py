@@ -220,10 +220,11 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     >>> mb.linalg.qr([[3.0], [4]]).R
     array([[-5.]])
     """
-    if choice("mode", mode, {"reduced": False, "complete": False, "r": True, "raw": True}):
+    if choice("mode", mode, {"reduced": False, "complete": False, "r": False, "raw": True}):
         packed, tau, _ = lapack.geqrf(a)
-        return (packed.mT, tau) if mode == "raw" else np.triu(packed[..., : tau.shape[-1], :])
-    return QRResult(*lapack.call("qr", a, full_matrices=mode == "complete"))
+        return packed.mT, tau
+    q, r = lapack.call("qr", a, full_matrices=mode == "complete")
+    return r if mode == "r" else QRResult(q, r)
 
 
 @implements(np.linalg.svd)

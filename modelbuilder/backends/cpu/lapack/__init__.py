@@ -15,4 +15,8 @@ libraries.RESOLVERS.append(linking.address_of)
 @rule(*(f"mb.{PREFIX}{name}" for name in ROUTINES))
 def _routine(lowering: Lowering, op: mlir.Operation, *operands: Lazy) -> list[Any]:
     call = Call.of(op, [operand.shape for operand in operands])
-    return (small if small.covers(call) else drivers).lower(lowering, call, operands)
+    if small.covers(call):
+        return small.lower(lowering, call, operands)
+    results = zip(call.results, op.results, strict=True)
+    used = {slot.name for slot, value in results if list(value.uses)}
+    return drivers.lower(lowering, call, operands, used)

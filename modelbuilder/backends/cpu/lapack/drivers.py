@@ -27,7 +27,7 @@ def _swapped(array: Lazy) -> Lazy:
     return array.permuted([*range(rank - 2), rank - 1, rank - 2])
 
 
-def lower(lowering: Lowering, call: Call, operands: Sequence[Lazy]) -> list[Lazy]:
+def lower(lowering: Lowering, call: Call, operands: Sequence[Lazy], used: set[str]) -> list[Lazy]:
     """The results are views of column-major memory, so their users do the transposing."""
 
     def turned(array: Lazy) -> Lazy:
@@ -48,16 +48,19 @@ def lower(lowering: Lowering, call: Call, operands: Sequence[Lazy]) -> list[Lazy
     }
     lowering.flush()
     with scf.when(to_i64(symbolic.product(call.batch)) > 0), ExitStack() as cleanup:
-        _DRIVERS[call.name](_Job(call, arrays, cleanup))
+        _DRIVERS[call.name](_Job(call, arrays, used, cleanup))
     return [turned(memory[slot.name]) for slot in call.results]
 
 
 class _Job(Batch):
     """A batch, with its arrays and sizes under the table's names."""
 
-    def __init__(self, call: Call, arrays: dict[str, Array], cleanup: ExitStack) -> None:
+    def __init__(
+        self, call: Call, arrays: dict[str, Array], used: set[str], cleanup: ExitStack
+    ) -> None:
         super().__init__(call, cleanup)
         self.call, self.options, self._arrays = call, call.options, arrays
+        self.used = used  # the results that the program goes on to read
         self.m, self.n, self.k = (call.sizes[axis] for axis in "mnk")
         self.is_complex, self.real = call.dtype.kind == "c", dtypes.real_part(call.dtype)
         self.work = Work(call.dtype)
@@ -190,9 +193,10 @@ def _qr(job: _Job) -> None:
             with scf.loop(0, height) as i:
                 r[j * u + i] = a[j * m + i]
             _fill(r + j * u, height, u, 0)
-        with scf.loop(0, m * k) as i:
-            q[i] = a[i]
-        orgqr(place)
+        if "q" in job.used:
+            with scf.loop(0, m * k) as i:
+                q[i] = a[i]
+            orgqr(place)
 
 
 def _gesdd(job: _Job) -> None:
