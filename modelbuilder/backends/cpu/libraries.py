@@ -46,7 +46,7 @@ def emit(name: str) -> None:
         microkernels.emit_library(microkernels.Tile.of(np.dtype(dtype), int(width)))
 
 
-def compiled(name: str, target: Target) -> cache.Entry:
+def compiled(name: str, target: Target, emit: Callable[[str], None] = emit) -> cache.Entry:
     """A library's object file."""
 
     def build() -> cache.Entry:
