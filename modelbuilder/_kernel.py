@@ -7,13 +7,16 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
 
-from . import _trees
+from . import _autotune, _frameworks, _trees
 from ._compiled import Compiled, is_flat, no_shortcut
-from ._tracing import Alias, Program, call_traced, classify, trace_function
+from ._tracing import Alias, Program, call_traced, trace_function
 from .backends import boundary, protocol
+from .backends.cpu.target import Schedule
 from .dsl import trace
 from .dsl.errors import TraceError
 from .dsl.functions import Spec
+
+Kinds = tuple[Hashable, ...]
 
 _WARN_AFTER = 16  # compilations
 _SHORTCUTS = 16  # signatures that are tried natively, one after another, before a lookup
@@ -52,18 +55,28 @@ class Kernel:
         structure = _trees.flatten((args, kwargs), leaves)
         if trace.is_tracing():
             return call_traced(self._function, structure, leaves)
-        if (result := self._shortcuts.get(structure, no_shortcut)(*leaves)) is not NotImplemented:
+        shortcut: Callable[..., Any] = self._shortcuts.get(structure, no_shortcut)
+        if (result := shortcut(*leaves)) is not NotImplemented:
             return result
+        framework = _frameworks.among(leaves)
+        stand_ins, kinds = _frameworks.describe(framework, structure, leaves)
+        compiled = self._select(structure, stand_ins, kinds)
+        if framework:
+            return framework.call(compiled, leaves, stand_ins)
+        self._promote(structure, compiled)
+        return compiled._call_checked(leaves)
+
+    def _select(self, structure: _trees.Structure, leaves: Sequence[Any], kinds: Kinds) -> Compiled:
+        """The variant that serves a call, which is traced if it is new."""
         if any(isinstance(leaf, Spec) for leaf in leaves):
             raise TraceError("an mb.spec has no data to run on", fix="Pass it to .compile instead.")
-        kinds = tuple(map(classify, leaves))
         compiled = self._variant(structure, leaves, kinds)
         if (aliased := _with_aliases(compiled, leaves, kinds)) != kinds:
             compiled = self._variant(structure, leaves, aliased)
-        return compiled._call_checked(leaves)
+        return compiled
 
     def _variant(
-        self, structure: _trees.Structure, leaves: Sequence[Any], kinds: tuple[Hashable, ...]
+        self, structure: _trees.Structure, leaves: Sequence[Any], kinds: Kinds
     ) -> Compiled:
         with self._lock:
             variants = self._variants.setdefault((structure, kinds), [])
@@ -73,31 +86,32 @@ class Kernel:
                 variants.append(compiled)
                 self._count += 1
                 if self._count == _WARN_AFTER:
-                    message = (
-                        f"'{compiled._program.name}' has been compiled {_WARN_AFTER} times, once for each shape "
-                        "or constant. Use .compile(mb.spec(...)) to leave sizes dynamic."
+                    warnings.warn(
+                        f"'{compiled._program.name}' has been compiled {_WARN_AFTER} times, once "
+                        "for each shape or constant. Use .compile(mb.spec(...)) to leave sizes "
+                        "dynamic.",
+                        stacklevel=4,
                     )
-                    warnings.warn(message, stacklevel=3)
-            self._promote(structure, compiled)
             return compiled
 
     def _promote(self, structure: _trees.Structure, compiled: Compiled) -> None:
         """Puts `compiled` among the variants that a call tries without any lookup."""
-        recent = self._recent.setdefault(structure, [])
-        if compiled not in recent:
-            recent.append(compiled)
-            chain = self._shortcuts.get(structure, no_shortcut)
-            if len(recent) > _SHORTCUTS:
-                recent[:], chain = [compiled], no_shortcut
-            self._shortcuts[structure] = compiled._shortcut(chain)
-        if is_flat(structure):
-            self._flat = self._shortcuts[structure]
+        with self._lock:
+            recent = self._recent.setdefault(structure, [])
+            if compiled not in recent:
+                chain = self._shortcuts.get(structure, no_shortcut)
+                if len(recent) == _SHORTCUTS:
+                    recent[:], chain = [], no_shortcut
+                self._shortcuts[structure] = compiled._shortcut(chain)
+                recent.append(compiled)
+            if is_flat(structure):
+                self._flat = self._shortcuts[structure]
 
     def _traced(
         self,
         structure: _trees.Structure,
         leaves: Sequence[Any],
-        kinds: tuple[Hashable, ...],
+        kinds: Kinds,
         given: dict[str, Any],
     ) -> tuple[Program, str, dict[str, Any]]:
         """The program, the back end, and the options that are left for it."""
@@ -117,14 +131,20 @@ class Kernel:
             options,
         )
 
-    def _prepared(self, args: Any, options: dict[str, Any]) -> tuple[Program, str, dict[str, Any]]:
-        """`_traced`, where keywords that name the function's parameters are its arguments."""
+    def _prepared(
+        self, args: Any, options: dict[str, Any], static: bool = False
+    ) -> tuple[Program, str, dict[str, Any]]:
+        """`_traced`, where keywords that name the function's parameters are its arguments.
+
+        `static` fixes even the number of entries in a sparse matrix, as some back ends' IR must.
+        """
         code = getattr(self._function, "__code__", None)
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
         kwargs = {name: options.pop(name) for name in list(options) if name in names}
         leaves: list[Any] = []
         structure = _trees.flatten((args, kwargs), leaves)
-        return self._traced(structure, leaves, tuple(map(classify, leaves)), options)
+        described = _frameworks.describe(_frameworks.among(leaves), structure, leaves, static)
+        return self._traced(structure, *described, options)
 
     def compile(self, *args: Any, **options: Any) -> Compiled:
         """Compiles for arguments like these, each an example or an `mb.spec`.
@@ -133,7 +153,39 @@ class Kernel:
         >>> double(np.ones(3, np.float32))
         array([2., 2., 2.], dtype=float32)
         """
-        return Compiled(*self._prepared(args, options))
+        compiled = Compiled(*self._prepared(args, options))
+        compiled._load()
+        return compiled
+
+    def autotune(
+        self, *args: Any, budget: float = 10.0, progress: bool = True, **kwargs: Any
+    ) -> Schedule:
+        """Times schedules on a call like this for about `budget` seconds, and returns the best.
+
+        Later calls with this signature use it, in other processes too. A schedule whose result
+        differs by more than rounding is passed over, and the arguments are left as they were.
+
+        >>> double = mb.kernel(lambda x: 2 * x)
+        >>> isinstance(double.autotune(np.ones(1000), budget=0.2, progress=False), mb.Schedule)
+        True
+        """
+        leaves: list[Any] = []
+        structure = _trees.flatten((args, kwargs), leaves)
+        framework = _frameworks.among(leaves)
+        compiled = self._select(structure, *_frameworks.describe(framework, structure, leaves))
+        compiled._require_cpu("tuned")
+        program, options = compiled._program, compiled._given_options
+        arguments = [leaves[leaf] for leaf in program.passed]
+        arguments = framework.on_host(arguments) if framework else arguments
+        winner = _autotune.search(
+            program.module, compiled._signature, options, arguments, budget, progress
+        )
+        with self._lock:
+            variants = self._variants[structure, program.kinds]
+            variants.insert(0, Compiled(program, "cpu", options))
+            variants[:] = (variant for variant in variants if variant is not compiled)
+            self._recent, self._shortcuts, self._flat = {}, {}, no_shortcut
+        return winner
 
     def mlir(self, *args: Any, **options: Any) -> str:
         """The traced module, as text."""
@@ -141,13 +193,12 @@ class Kernel:
 
     def lower(self, *args: Any, **options: Any) -> str:
         """The back end's own IR, as text. The CPU takes `stage="loops"`, `"llvm"` or `"asm"`."""
-        program, backend, options = self._prepared(args, options)
+        program, backend, options = self._prepared(args, options, static=True)
+        options = _autotune.tuned(program.module, options) if backend == "cpu" else options
         return protocol.lower(backend, program.module, options)
 
 
-def _with_aliases(
-    compiled: Compiled, leaves: Sequence[Any], kinds: tuple[Hashable, ...]
-) -> tuple[Hashable, ...]:
+def _with_aliases(compiled: Compiled, leaves: Sequence[Any], kinds: Kinds) -> Kinds:
     """`kinds`, with arguments that are the same written array marked, so that they trace as one."""
     pairs = list(zip(compiled._passed, compiled._signature.parameters, strict=True))
     if not any(parameter.written for _, parameter in pairs):

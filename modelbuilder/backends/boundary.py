@@ -31,10 +31,8 @@ def view_of(value: Any) -> NDArray | None:
         return None
 
 
-def call(
-    signature: Signature, run: Callable[[list[NDArray]], Sequence[Any]], args: Sequence[Any]
-) -> list[Any]:
-    """Checks `args`, runs the function, and returns its results. A tied one is its argument."""
+def check(signature: Signature, args: Sequence[Any]) -> tuple[list[NDArray], list[int]]:
+    """`args` as arrays, if they fit the signature, and the values of its `size_names`."""
     parameters = signature.parameters
     if len(args) != len(parameters):
         listed = ", ".join(map(str, parameters))
@@ -45,18 +43,31 @@ def call(
     given = [
         _checked(parameter, arg, sizes) for parameter, arg in zip(parameters, args, strict=True)
     ]
+    return given, [size for size, _ in sizes.values()]
+
+
+def cleaned(signature: Signature, arrays: Sequence[NDArray]) -> list[NDArray]:
+    """Checked arrays, or copies of those that a back end could not take as they are."""
     for number in signature.row_major:
-        if not given[number].flags.c_contiguous:
+        if not arrays[number].flags.c_contiguous:
             raise ShapeError(
-                f"{parameters[number].name} must be in C order, since that decides whether a "
-                "reshape that the kernel writes is a view or a copy",
+                f"{signature.parameters[number].name} must be in C order, since that decides "
+                "whether a reshape that the kernel writes is a view or a copy",
                 fix="Pass np.ascontiguousarray of it, or call .copy() before reshaping.",
             )
-    separate = _to_separate(signature, given)
-    clean = [
+    separate = _to_separate(signature, arrays)
+    return [
         _clean(array, parameter, copy=number in separate)
-        for number, (array, parameter) in enumerate(zip(given, parameters, strict=True))
+        for number, (array, parameter) in enumerate(zip(arrays, signature.parameters, strict=True))
     ]
+
+
+def call(
+    signature: Signature, run: Callable[[list[NDArray]], Sequence[Any]], args: Sequence[Any]
+) -> list[Any]:
+    """Checks `args`, runs the function, and returns its results. A tied one is its argument."""
+    parameters, (given, _) = signature.parameters, check(signature, args)
+    clean = cleaned(signature, given)
     results = list(run(clean))
     for number, result in enumerate(signature.results):
         if result.tied is not None:
