@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 
 from ....dsl import dtypes, scf, symbolic
 from ....dsl.dtypes import DType
-from ....dsl.mlir import ir
 from ....dsl.registers import Reg
 from ....dsl.symbolic import Index
-from ....dsl.trace import create
 from .. import tasks
 from ..memory import Number, Pointer, joined, parts, shuffle
 from ..unit import to_i64
@@ -28,9 +26,7 @@ class _Vectors:
         return (self.start + position * self.lanes).load(self.lanes)
 
     def __setitem__(self, position: Index, vector: Reg) -> None:
-        # Volatile, or LLVM makes a select and a store into a masked store, which is slow on AMD.
-        operands = [vector.value, (self.start + position * self.lanes).value]
-        create("llvm.store", operands, alignment=vector.dtype.itemsize, volatile_=ir.UnitAttr.get())
+        (self.start + position * self.lanes).store(vector, whole=True)
 
 
 @dataclass(frozen=True)
