@@ -37,45 +37,47 @@ def _seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def _start_up(cache: str) -> None:
+def _start_up(cache: str, warm: bool = True) -> None:
     os.environ["MODELBUILDER_CACHE_DIR"] = cache
-    mb.kernel(_add)(*random(2, 8))
+    if warm:
+        mb.kernel(_add)(*random(2, 8))
 
 
-def _our_first_call(cache: str, shape: tuple[int, ...]) -> float:
-    _start_up(cache)
+def _our_first_call(cache: str, warm: bool) -> float:
+    _start_up(cache, warm)
     kernel = mb.kernel(lambda x, w, bias: layer(np, x, w, bias))
-    return _seconds(partial(kernel, *layer_arguments(*shape)))
+    return _seconds(partial(kernel, *layer_arguments(*_SHAPE)))
 
 
-def _jax_first_call() -> float:
+def _jax_first_call(warm: bool) -> float:
     import jax
 
-    with_jax(_add, *random(2, 8))()
+    if warm:
+        with_jax(_add, *random(2, 8))()
     jitted, args = jax.jit(partial(layer, jax.numpy)), jax.device_put(layer_arguments(*_SHAPE))
     return _seconds(lambda: jitted(*args).block_until_ready())
 
 
 @functools.cache
-def _first_calls() -> dict[str, float]:
-    """Times to the layer's first result, each in a new process that has run only `a + b`."""
+def _first_calls(warm: bool) -> dict[str, float]:
+    """Times to the layer's first result in a new process, which if `warm` has run `a + b`."""
 
     def once() -> list[float]:
         with tempfile.TemporaryDirectory() as cache:
-            shapes = (48, 500, 192), _SHAPE, _SHAPE
-            ours = [in_new_process(_our_first_call, cache, shape) for shape in shapes]
-        return [*ours, in_new_process(_jax_first_call)]
+            ours = [in_new_process(_our_first_call, cache, warm) for _ in ("cold", "cached")]
+        return [*ours, in_new_process(_jax_first_call, warm)]
 
     best = np.min([once() for _ in range(_TRIES)], axis=0).tolist()
-    return dict(zip(("first product", "cold", "cached", "JAX"), best, strict=True))
+    return dict(zip(("cold", "cached", "JAX"), best, strict=True))
 
 
 def _ratio(first: float, second: float, limit: float | None) -> Figure:
     return Figure(first / second, "x", limit, f"{duration(first)} over {duration(second)}")
 
 
-def first_call(ours: str, other: str, limit: float | None) -> Figure:
-    return _ratio(_first_calls()[ours], _first_calls()[other], limit)
+def first_call(ours: str, other: str, limit: float | None, warm: bool = True) -> Figure:
+    seconds = _first_calls(warm)
+    return _ratio(seconds[ours], seconds[other], limit)
 
 
 def chain_memory() -> Figure:
@@ -113,7 +115,7 @@ def more_ops() -> Figure:
 BENCHMARKS = {
     "call: 8-element a + b": call,
     "compile: the layer, over jax.jit": partial(first_call, "cold", "JAX", 2),
-    "compile: the same, building the tile": partial(first_call, "first product", "JAX", None),
+    "compile: the same, with the runtime": partial(first_call, "cold", "JAX", None, warm=False),
     "compile: from disk, over cold": partial(first_call, "cached", "cold", 0.25),
     "memory: fused chain, over its result": chain_memory,
     "memory: added by 100,000 calls": leak,
