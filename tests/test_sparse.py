@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import modelbuilder as mb
+from examples import poisson
 from tests import helpers
 from tests.helpers import random
 from tests.sparse_cases import (
@@ -271,3 +272,31 @@ def test_gtsv_refusals():
     refuses(
         mb.ShapeError, "length 2 and a right-hand side of length 3", solve, np.ones(2), np.ones(3)
     )
+
+
+def test_a_new_pattern_does_not_recompile():
+    traces = []
+
+    @mb.kernel
+    def product(a, x):
+        traces.append(a)
+        return a @ x
+
+    x = random(10)[::2]
+    for nnz in (7, 0, 19):
+        a = messy("csr", (6, 5), nnz)
+        np.testing.assert_allclose(product(a, x), a @ x)
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize("backend", ["cpu", "xla"])
+def test_the_poisson_example(backend, capsys):
+    poisson.main(backend, n=12)
+    assert "144 unknowns" in capsys.readouterr().out
+
+
+def test_matrices_pass_through_jax():
+    jax = pytest.importorskip("jax")
+    a = messy("csr", (4, 3), 6, np.float32)
+    flipped = jax.jit(lambda a: a.T)(mb.sparse.CSR(a))
+    np.testing.assert_array_equal(flipped.toarray(), a.T.toarray())

@@ -199,7 +199,8 @@ def return_declared(values: Sequence[Any]) -> None:
 
 def return_inferred(values: Sequence[Value], ties: dict[int, int]) -> None:
     """Ends the current function and sets its result types. `ties` maps results to arguments."""
-    function, results, attributes = trace.current().function, [], []
+    function, attributes = trace.current().function, []
+    results: list[mlir.Value] = []
     for number, value in enumerate(values):
         _require_returnable(value)
         facts: dict[str, Any] = {"mb.dtype": value.dtype.name}
@@ -209,7 +210,7 @@ def return_inferred(values: Sequence[Value], ties: dict[int, int]) -> None:
             facts["mb.tied"] = ties[number]
         attributes.append(facts)
         is_array = isinstance(value, Array)
-        results.append(value._tensor() if is_array else value._reg.cast(value.dtype).value)  # type: ignore[attr-defined]
+        results.append(value._tensor() if is_array else value._reg.cast(value.dtype).value)
     create("func.return", results)
     inputs = list(mlir.attribute(function, "function_type").inputs)
     type_ = ir.FunctionType.get(inputs, [result.type for result in results])

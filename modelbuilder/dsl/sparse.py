@@ -56,6 +56,9 @@ class Sparse:
     __array_ufunc__ = None  # so that `x @ a` comes here
     __hash__ = object.__hash__
 
+    shape: tuple[Any, ...]
+    _data: Any
+    _indices: list[Any]  # until it is traced
     _pattern: Pattern | None = None  # None until it is traced
     _transposed = False  # the pattern is that of the transpose
     _is_matrix = False  # like SciPy's matrices, and unlike its arrays, it takes * to mean @
@@ -71,7 +74,12 @@ class Sparse:
             shape = source.shape if shape is None else shape
         is_tuple = isinstance(arrays, tuple | list)
         parts = [arrays[0], *arrays[1]] if is_tuple and len(arrays) == 2 else arrays
-        if not is_tuple or len(parts) != 3 or not np.iterable(shape) or len(shape) != 2:
+        if (
+            not is_tuple
+            or len(parts) != 3
+            or not isinstance(shape, tuple | list)
+            or len(shape) != 2
+        ):
             listed = "indices, indptr" if self._stored_as == "csr" else "(row, col)"
             name = type(self).__name__
             fix = f"Write {name}((data, {listed}), shape=(rows, columns))."
@@ -248,10 +256,10 @@ class Sparse:
         )
         return wide._scaled(operator.truediv, x)
 
-    def __imul__(self, x: Any) -> Any:
+    def __imul__(self, x: Any) -> Any:  # type: ignore[misc]
         return self * x if np.ndim(x) else self._in_place(operator.imul, x)
 
-    def __itruediv__(self, x: Any) -> Any:
+    def __itruediv__(self, x: Any) -> Any:  # type: ignore[misc]
         return self / x if np.ndim(x) else self._in_place(operator.itruediv, x)
 
     def _in_place(self, operation: Callable[[Any, Any], Any], factor: Any) -> Self:
@@ -307,7 +315,8 @@ class Sparse:
 
 
 for _name in (
-    "add", "radd", "sub", "rsub", "pow", "abs", "getitem", "eq", "ne", "lt", "le", "gt", "ge", "bool",
+    "add", "radd", "sub", "rsub", "pow", "abs", "getitem", "bool",
+    "eq", "ne", "lt", "le", "gt", "ge",
 ):  # fmt: skip
     setattr(Sparse, f"__{_name}__", _only_scipy(f"__{_name}__"))
 

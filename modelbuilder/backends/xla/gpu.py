@@ -98,7 +98,7 @@ class Vendor:
         shape = static(op, rest[2:])
         if not _suits_library(data.dtype, *shape, data.size):
             return sparse.todense(replay, op, data, *rest)
-        data, rows, columns = _sorted_entries(op, data, *rest[:2], shape)
+        data, rows, columns = _sorted_entries(op, data, rest[0], rest[1], shape)
         # The library stores entries rather than adding them, so each repeat carries the total.
         is_new = jnp.append(False, (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1]))
         group = jnp.cumsum(is_new, dtype=rows.dtype)

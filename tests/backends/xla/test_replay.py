@@ -187,7 +187,7 @@ def test_a_certain_failure_counts_only_where_it_is_reached():
 
     run = mb.kernel(add).compile(*[mb.spec((None,), float)] * 2, backend="xla")
     assert run(np.zeros(2), np.ones(3)).tolist() == [0, 0]
-    with pytest.raises(mb.ShapeError, match="2 and 3|3 and 2"):
+    with pytest.raises(mb.ShapeError, match=r"2 and 3|3 and 2"):
         run(np.ones(2), np.ones(3))
 
 

@@ -1,5 +1,6 @@
 """A sparse matrix, or its transpose, times a dense vector or matrix."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from .rows import Piece, across, converted, multiply_add
 _BLOCK = 512  # entries that are summed before their total joins the row's, for accuracy
 _AHEAD = 16  # entries by which the fetch of a dense row leads its use
 _LINE = 64
+_CHAINS = 4
 _ENTRIES_PER_COPY = 4  # for each row of the result, to make a thread's own copy of it pay
 
 
@@ -77,9 +79,17 @@ def _gather(matrix: Matrix, x: Pointer, y: Pointer, width: Index) -> None:
         zero = number(0, x.dtype)
         zeros = [joined([part.broadcast(shape) for part in parts(zero)]) for shape in shapes]
 
+        def add_several(k: Index, chains: list[Number]) -> list[Number]:
+            return [add_entry(k + i, [total], pieces)[0] for i, total in enumerate(chains)]
+
         def add_block(k: Index, totals: list[Number]) -> list[Number]:
             stop = symbolic.from_reg(to_i64(k + _BLOCK).minimum(to_i64(end)))
-            sums = _fold((k, stop, 1), zeros, lambda k, sums: add_entry(k, sums, pieces))
+            sums = zeros
+            if not pieces[0].lanes:  # one scalar sum would wait for each of its own additions
+                first, k = k, symbolic.from_reg(to_i64(stop) - (to_i64(stop - k) & (_CHAINS - 1)))
+                chains = _fold((first, k, _CHAINS), zeros * _CHAINS, add_several)
+                sums = [functools.reduce(functools.partial(each, operator.add), chains)]
+            sums = _fold((k, stop, 1), sums, lambda k, sums: add_entry(k, sums, pieces))
             return [each(operator.add, *pair) for pair in zip(totals, sums, strict=True)]
 
         for piece, total in zip(pieces, _fold((begin, end, _BLOCK), zeros, add_block), strict=True):
@@ -93,7 +103,7 @@ def _gather(matrix: Matrix, x: Pointer, y: Pointer, width: Index) -> None:
 
 
 def _scatter(matrix: Matrix, x: Pointer, y: Pointer, width: Index, transpose: bool) -> None:
-    """Any entry may add to any row, so each thread has a copy of the result, and they are summed."""
+    """Any entry may add to any row, so each thread fills its own copy of the result."""
     height, work = matrix.shape[transpose], _work(matrix, width)
     size = height * width
     count: Index = 1
