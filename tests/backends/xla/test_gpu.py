@@ -129,6 +129,7 @@ def strict_library(target, results, **options):
             return jax.lax.linalg.tridiagonal_solve(*operands)
         assert all(x.size for x in operands)
         workspace = [jnp.zeros(16, np.int8)] * (opaque is not None)
+        transpose = transpose or b"True" in (opaque or b"")
         if operation == "fromdense":
             return [*from_dense(*operands, *results[0].shape, results[1].dtype), *workspace]
         data, rows, columns, *x = operands
