@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 import modelbuilder as mb
 from examples.cholesky import cholesky, positive_definite
@@ -7,6 +8,7 @@ from modelbuilder.backends.interpreter import machine
 from modelbuilder.dsl import scalar_ops
 from tests import helpers
 from tests.helpers import random
+from tests.programs import programs
 
 jax = pytest.importorskip("jax")
 xla = pytest.importorskip("modelbuilder.backends.xla")
@@ -197,3 +199,9 @@ def test_refusals():
     )
     with pytest.raises(mb.UnsupportedError, match="static"):
         mb.kernel(lambda x: x + 1).lower(mb.spec((None,), float), backend="xla")
+
+
+@settings(max_examples=20)
+@given(programs())
+def test_random_programs(program):
+    program.check(backends=["xla"])
