@@ -1,6 +1,6 @@
 """ModelBuilder: a module under construction, with the helpers of IREE's C++ class."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,18 +10,16 @@ import numpy as np
 from . import _layers
 from .backends.interpreter.folding import Folder
 from .dsl import (
-    creation,
+    allocation,
+    calls,
     dtypes,
     functions,
     gpu,
     mlir,
     operands,
     printing,
-    routines,
-    structured,
     trace,
 )
-from .dsl.cells import Cell
 from .dsl.errors import ShapeError, TraceError, UnsupportedError, user_line
 from .dsl.mlir import DYNAMIC, ir
 from .dsl.registers import Reg
@@ -92,11 +90,25 @@ class ModelBuilder:
             return ir.Type.parse(str(like), self.context)
         return like
 
-    def _element(self, like: Any) -> mlir.Type:
-        if not isinstance(like, ir.Type) and dtypes.canonical(like).kind == "u":
+    def _declared(self, types: Any, declare: Callable[[Any], Any] = functions.declare) -> Declared:
+        if not isinstance(types, Iterable) or isinstance(types, str):
+            raise TraceError(
+                f"expected a list of types, but got {types}", fix="Put it in brackets."
+            )
+        types = list(types)
+        if any(like is None for like in types):  # which NumPy would read as f64
+            raise TraceError("None is not a type", fix="For no results, pass an empty list.")
+        return [declare(self._own(like)) for like in types]
+
+    def _element(self, like: Any, kind: Any) -> mlir.Type:
+        ((type_, facts),) = self._declared([like])
+        is_lanes = isinstance(type_, ir.VectorType) and kind is ir.MemRefType
+        if isinstance(type_, ir.ShapedType) and not is_lanes:
+            raise TraceError(f"{type_} cannot be an element: only a memref holds more than numbers")
+        if facts.get("mb.dtype", "").startswith("uint"):
             fix = "Declare the argument with mb.spec, or convert with .astype inside."
             raise UnsupportedError("MLIR's integer types have no sign", fix=fix)
-        return functions.declare(self._own(like))[0]
+        return type_
 
     def _shaped_type(
         self, kind: Any, shape: Sequence[int | None], element_type: Any, **more: Any
@@ -107,7 +119,7 @@ class ModelBuilder:
                 for size in functions.spec(shape, float).shape
             ]
             try:
-                return kind.get(sizes, self._element(element_type), **more)
+                return kind.get(sizes, self._element(element_type, kind), **more)
             except ir.MLIRError as error:
                 raise ShapeError(f"{list(shape)}: {error.error_diagnostics[0].message}") from None
 
@@ -140,8 +152,7 @@ class ModelBuilder:
         """
         config = config or FuncConfig()
         with self._here():
-            inputs = [functions.declare(self._own(x)) for x in args]
-            outputs = [functions.declare(self._own(x)) for x in results]
+            inputs, outputs = self._declared(args), self._declared(results)
             attributes = _signature_attributes(inputs, outputs) | config._attributes()
             type_ = attributes["function_type"]
             name = name(type_) if callable(name) else name
@@ -181,7 +192,7 @@ class ModelBuilder:
             raise TraceError("a GPU kernel cannot return results", fix="Write them to a memref.")
         self._require_free(name, gpu.kernels(self.module), beside="gpu.module")
         with self._here():
-            inputs = [gpu.declare(self._own(x)) for x in args]
+            inputs = self._declared(args, gpu.declare)
             attributes = _signature_attributes(inputs, []) | gpu.entry_point_abi(size)
             attributes["kernel"] = ir.UnitAttr.get()
             return self._define(holder, "gpu.func", name, [t for t, _ in inputs], attributes)
@@ -270,20 +281,7 @@ class ModelBuilder:
         """Calls a function of this module. Gives None, its result, or a tuple of results."""
         self._require_host("call a function")
         function = self._owned(function, "a function from make_function", "func.func")
-        name, type_ = (mlir.attribute(function, key) for key in ("sym_name", "function_type"))
-        if len(args) != len(type_.inputs):
-            raise TraceError(f"'{name}' takes {len(type_.inputs)} arguments, but got {len(args)}")
-        pairs = enumerate(zip(args, type_.inputs, strict=True))
-        values = [
-            functions.as_type(arg, wanted, f"argument {i} of '{name}'")
-            for i, (arg, wanted) in pairs
-        ]
-        results = zip(
-            routines.call_symbol(name, values, type_.results),
-            functions.attributes_of(function, "res"),
-            strict=True,
-        )
-        return functions.packed([functions.wrap(value, facts, {}) for value, facts in results])
+        return calls.call(function, args)
 
     def emit_call_to_registered_symbol(self, name: str, return_types: Any, values: Any) -> Any:
         """Calls the C function `name`, declaring it if need be. Gives results as `call` does."""
@@ -298,7 +296,7 @@ class ModelBuilder:
             self.make_function(name, types, inputs, FuncConfig(decl_only=True))
         function = self._owned(self.symbol_table[name], f"'{name}' to be a function", "func.func")
         declared = mlir.attribute(function, "function_type")
-        if list(declared.results) != [functions.declare(self._own(x))[0] for x in types]:
+        if list(declared.results) != [type_ for type_, _ in self._declared(types)]:
             listed = ", ".join(map(str, types))
             raise TraceError(f"'{name}' is declared as {declared}, but is called for ({listed})")
         return self.call(function, *args)
@@ -322,33 +320,12 @@ class ModelBuilder:
     def alloc(self, type_: mlir.Type, *dynamic_sizes: Any) -> MemRef:
         """A new, uninitialised memref. It is freed with or without `dealloc`."""
         self._require_scope()
-        type_, sizes = self._own(type_), list(dynamic_sizes)
-        if not isinstance(type_, ir.MemRefType) or type_.shape.count(DYNAMIC) != len(sizes):
-            raise TraceError(f"cannot allocate {type_} with {len(sizes)} dynamic sizes")
-        dtype = dtypes.dtype_of(type_)
-        shape = creation.new_shape(
-            [sizes.pop(0) if n == DYNAMIC else n for n in type_.shape], dtype
-        )
-        known = ir.MemRefType.get(
-            structured.static_sizes(shape), type_.element_type, None, type_.memory_space
-        )
-        buffer = trace.emit("memref.alloc", [structured.dynamic_values(shape), []], known)
-        return MemRef(Cell(buffer, shape, dtype))
+        return allocation.alloc(self._own(type_), list(dynamic_sizes))
 
     def dealloc(self, memref: MemRef) -> None:
         """Ends the life of a memref from `alloc`: any later use of it raises."""
         self._require_scope()
-        op = mlir.producer(memref._cell.reach()) if isinstance(memref, MemRef) else None
-        if (
-            op is None
-            or op.name != "memref.alloc"
-            or memref._cell.home is not trace.current().region
-        ):
-            raise TraceError("only a memref from alloc can be freed, in the region that made it")
-        trace.create("memref.dealloc", [op.result])
-        memref._cell.home = trace.Region(
-            "its life, which dealloc ended,", memref._cell.home, open=False
-        )
+        allocation.dealloc(memref)
 
     def call_tanhf(self, value: Any) -> Any:
         """Calls the C library's `tanhf` on an f32 scalar."""
