@@ -15,7 +15,6 @@ from tests.helpers import BACKENDS, random
 
 on_each = pytest.mark.parametrize("backend", BACKENDS)
 Unary = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)
-TO_LLVM = "convert-scf-to-cf,iree-convert-to-llvm,reconcile-unrealized-casts"
 
 MATMUL = """
 func.func @matmul(%a: memref<?x5xf32>, %b: memref<5x3xf32>, %c: memref<?x3xf32>) {
@@ -101,7 +100,7 @@ def test_function_attributes_reach_llvm():
         mb.CompilationOptions(llvm_opt_level=0, llc_opt_level=0),
         mb.CompilationOptions(contraction_lowering="dot"),
         mb.CompilationOptions(contraction_lowering="outerproduct"),
-        mb.CompilationOptions(pipeline=f"canonicalize,{TO_LLVM}"),
+        mb.CompilationOptions(pipeline="canonicalize,cse"),
     ],
 )
 def test_options_keep_the_result(options):
