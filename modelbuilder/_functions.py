@@ -6,7 +6,7 @@ import numpy as np
 
 from .dsl import dispatch, scalar_ops, standin
 
-_FROM_SCIPY = ("erf", "erfc", "expit")
+_FROM_SCIPY = ("erf", "erfc", "expit", "log_expit")
 
 
 def lookup(name: str) -> Any:

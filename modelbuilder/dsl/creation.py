@@ -25,6 +25,7 @@ def new_shape(shape: Any, dtype: DType) -> Shape:
         routines.require([size], ShapeError, "an array cannot have the negative size {}", size)
     if math.prod(size for size in sizes if isinstance(size, int)) * dtype.itemsize >= 2**63:
         raise ShapeError(f"{dtypes.describe(dtype, sizes)} is too big for 64-bit addresses")
+    operands.require_addressable(sizes)
     return sizes
 
 

@@ -33,7 +33,11 @@ _FAR = 2**61  # beyond any array, yet sums of a few still fit in 64 bits
 
 def position(index: Index, size: Index, axis: int) -> Index:
     """A checked index, counted from the start."""
-    if isinstance(index, int) or trace.current().bounds_check:
+    state, is_static = trace.current(), isinstance(index, int)
+    is_outside = isinstance(index, int) and isinstance(size, int) and not -size <= index < size
+    if is_outside and state.region is not state.root and symbolic.magnitude(index) < _FAR:
+        index = symbolic.from_reg(symbolic.to_reg(index))  # an error only if the region runs
+    if is_static or state.bounds_check:
         message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
         routines.require([index + size, size - 1 - index], BoundsError, message, index, size)
     if is_nonnegative(index):
@@ -51,7 +55,7 @@ def _wrapped(bound: Index, size: Index) -> Index:
     if isinstance(bound, int):
         bound = max(-_FAR, min(bound, _FAR))
     elif any(x.role == "data" and x.low is None for x in symbolic.leaves(bound)):
-        near = symbolic.to_reg(bound).minimum(_FAR).maximum(-_FAR)
+        near = symbolic.to_reg(bound).cast(I64).minimum(_FAR).maximum(-_FAR)
         bound = symbolic.from_reg(near, low=0 if is_nonnegative(bound) else -_FAR, high=_FAR)
     return bound + size * minimum(relu(-bound), 1)
 

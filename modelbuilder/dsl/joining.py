@@ -125,6 +125,8 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
     array = as_array(array)
     pairs = [(as_size(a), as_size(b)) for a, b in _for_each_axis(pad_width, array.ndim)]
     routines.require([n for pair in pairs for n in pair], ShapeError, "np.pad got a negative width")
+    for pair in pairs:
+        operands.require_addressable((symbolic.maximum(*pair),))
     widths = [(from_index(before), from_index(after)) for before, after in pairs]
     if mode != "constant":
         for axis, (before, after) in enumerate(widths):

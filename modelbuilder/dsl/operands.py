@@ -8,7 +8,7 @@ import numpy as np
 
 from . import dispatch, dtypes, routines, structured, symbolic
 from .dtypes import DType
-from .errors import AxisError, RangeError, ShapeError, TraceError, UnsupportedError
+from .errors import AllocationError, AxisError, RangeError, ShapeError, TraceError, UnsupportedError
 from .layouts import Layout
 from .registers import Reg
 from .structured import Operand
@@ -160,6 +160,15 @@ def as_shape(shape: Any) -> Shape:
     """A shape as users write it. The sizes are not checked."""
     is_sequence = isinstance(shape, list | tuple) or (hasattr(shape, "ndim") and shape.ndim > 0)
     return tuple(as_size(size) for size in (shape if is_sequence else [shape]))
+
+
+def require_addressable(sizes: Shape) -> None:
+    """Makes sure that sizes taken from the data cannot overflow when they are multiplied."""
+    if any(symbol.role == "data" for size in sizes for symbol in symbolic.leaves(size)):
+        count = Reg.of(1, dtypes.F64)
+        for size in sizes:
+            count *= symbolic.to_reg(size).cast(dtypes.F64).maximum(1)
+        routines.check(count < 2.0**58, AllocationError, "an array is too big for 64-bit addresses")
 
 
 def as_axis(axis: Any, rank: int) -> int:

@@ -33,6 +33,7 @@ def resolve_shape(a: Value, shape: Any) -> Shape:
         missing = symbolic.exact_quotient(count, others)
         sizes[sizes.index(-1)] = count // others if missing is None else missing
     routines.require(sizes, ShapeError, routines.literal(problem))
+    operands.require_addressable(tuple(sizes))
     message = routines.literal(problem) + ": it has {} elements, not {}"
     routines.require_equal(count, symbolic.product(sizes), ShapeError, message)
     return tuple(sizes)
@@ -166,6 +167,7 @@ def broadcast_to(array: Any, shape: Any) -> Any:
     source = array if isinstance(array, Vector) else as_array(array)
     problem = f"cannot broadcast {describe(source)} to the shape {list(sizes)}"
     routines.require([*sizes, len(sizes) - source.ndim], ShapeError, routines.literal(problem))
+    operands.require_addressable(sizes)
     operands.require_broadcasts(source, sizes)
     if isinstance(source, Vector):
         return Vector(source._reg.broadcast(tuple(map(operator.index, shape))))

@@ -55,7 +55,10 @@ def _clip(
     limits = [
         (f, as_operand(x)) for f, x in ((np.maximum, low), (np.minimum, high)) if x is not None
     ]
-    result = astype(a, operands.result_type(a, *(limit for _, limit in limits)))
+    given = [a, *(limit for _, limit in limits)]
+    # NumPy's clip has no loop for bfloat16.
+    is_wide = len(limits) == 2 and any(getattr(x, "dtype", None) == dtypes.BF16 for x in given)
+    result = astype(a, operands.result_type(*given, *[dtypes.F32] * is_wide))
     for ufunc, limit in limits:
         result = apply(ufunc, result, limit)
     return store(out, result)

@@ -120,6 +120,17 @@ def test_branches_nest_and_guard_their_reads():
     agree(classify, random(20), twin=lambda x: np.int8([*np.sign(x) * (abs(x) > 0.5), 9]))
 
 
+def test_an_index_is_an_error_only_if_its_region_runs():
+    def first(x, wanted):
+        found = mb.var(-1.0)
+        with mb.if_(wanted):
+            found.value = x[0]
+        return found.value
+
+    agree(first, np.zeros(0), np.False_, twin=lambda x, wanted: np.float64(-1))
+    refuses(mb.BoundsError, "index 0 is out", first, np.zeros(0), np.True_)
+
+
 def test_variables_hold_arrays_and_vectors():
     def iterate(x):
         older, newer = mb.var(x), mb.var(x + 1)

@@ -128,6 +128,7 @@ def test_copy_module_makes_a_real_copy():
 def test_bfloat16_is_computed_in_float32():
     x = random(40, dtype=ml_dtypes.bfloat16)
     assert agree(lambda x: np.tanh(x) * x + x, x).dtype == ml_dtypes.bfloat16
+    agree(lambda x: (np.clip(x, 0, 1), np.clip(x, 0, None), np.where(x > 0, x, 0.5), x @ x), x)
 
 
 def test_float_to_integer_casts_out_of_range_are_the_same_everywhere():

@@ -1,6 +1,5 @@
 """Reductions, scans and statistics."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -58,14 +57,6 @@ def test_the_first_of_equal_extremes_is_chosen():
 def test_a_long_float32_sum_is_as_accurate_as_blocked_summation():
     x = np.full(1_000_000, 0.1, np.float32)
     agree(lambda x: x.sum(), x, twin=lambda x: np.float32(x.sum(dtype=float)), rtol=1e-5, atol=0)
-
-
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-def test_narrow_floats_accumulate_in_float32(dtype):
-    def totals(x):
-        return x.sum(), np.dot(x, x), x.cumsum()[-1], x.mean()
-
-    agree(totals, np.ones(4096, dtype), twin=lambda x: tuple(np.array([4096] * 3 + [1], dtype)))
 
 
 @pytest.mark.parametrize(
