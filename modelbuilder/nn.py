@@ -210,9 +210,9 @@ def _padded(x: Any, span: tuple[int, ...], stride: Pair, padding: Padding, fill:
         widths = [(n, n) for n in _pair("padding", 0 if padding == "valid" else padding, 0)]
     if any(as_size(after) != 0 for _, after in widths):
         x = np.pad(x, [*[(0, 0)] * (x.ndim - 3), *widths, (0, 0)], constant_values=fill)
-    sizes = [as_size(size) for size in x.shape[-3:-1]]
+    height, width = map(as_size, x.shape[-3:-1])
     message = f"a window of {span[0]} by {span[1]} does not fit padded images of {{}} by {{}}"
-    routines.require(map(operator.sub, sizes, span), ShapeError, message, *sizes)
+    routines.require([height - span[0], width - span[1]], ShapeError, message, height, width)
     return x
 
 
