@@ -254,16 +254,35 @@ def conv2d(
     x = _padded(x, span, stride, padding, 0)
     if groups < 1 or outputs % groups or operator.index(x.shape[-1]) != groups * inputs:
         raise ShapeError(problem + (f" in {groups} groups" if groups != 1 else ""), fix=fix)
-    rows = _taps(x, -3, height, steps[0], gaps[0])
-    taps = [tap for row in rows for tap in _taps(row, -2, width, steps[1], gaps[1])]
-    points = taps[0].shape[:-1]
-    if groups == 1:
-        y = np.concatenate(taps, -1) @ w.reshape(len(taps) * inputs, outputs)
+    dtype = np.result_type(x.dtype, w.dtype)
+    x, w = (array.astype(dtypes.widened(dtype), copy=False) for array in (x, w))
+    columns = _taps(x, -2, width, steps[1], gaps[1])
+
+    def rows(x: Any) -> list[Any]:
+        return _taps(x, -3, height, steps[0], gaps[0])
+
+    if groups > 1:
+        products = [
+            _grouped_product(tap, w[i, j], groups)
+            for j, column in enumerate(columns)
+            for i, tap in enumerate(rows(column))
+        ]
     else:
-        patches = np.stack(taps, -2).reshape(*points, len(taps), groups, inputs)
-        filters = w.reshape(len(taps), inputs, groups, outputs // groups)
-        y = np.einsum("...tgi,tigo->...go", patches, filters).reshape(*points, outputs)
+        # Each row of the window is one product, unless joining the rows moves less than summing.
+        factors = rows(np.concatenate(columns, -1))
+        if width * inputs < outputs:
+            factors = [np.concatenate(factors, -1)]
+        w = w.reshape(len(factors), height * width * inputs // len(factors), outputs)
+        products = [factor @ w[i] for i, factor in enumerate(factors)]
+    y = functools.reduce(np.add, products).astype(dtype, copy=False)
     return y if bias is None else y + bias
+
+
+def _grouped_product(x: Any, w: Any, groups: int) -> Any:
+    """Multiplies each run of the channels of `x` by its own run of the columns of `w`."""
+    points, (inputs, outputs) = x.shape[:-1], w.shape
+    x, w = x.reshape(*points, groups, inputs), w.reshape(inputs, groups, outputs // groups)
+    return np.einsum("...gi,igo->...go", x, w).reshape(*points, outputs)
 
 
 def _pool(
