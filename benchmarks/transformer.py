@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,39 +58,51 @@ def speed(batch: int, length: int) -> Race:
     )
 
 
-def _start(cache: str) -> tuple[float, int, int]:
-    """The seconds to load and compile, the peak of that and the calls, and the weights' bytes."""
+class _Start(NamedTuple):
+    seconds: float  # to load and compile
+    peak: int  # bytes, over that and a call at each shape
+    code: int  # the part of the peak that is imported libraries being paged in
+    weights: int
+
+
+def _start(cache: str) -> _Start:
     from examples import sentence_embeddings as example
 
     os.environ["MODELBUILDER_CACHE_DIR"] = cache
     weights = example.model_file(example.MODEL, "model.safetensors")
     example.model_file(example.MODEL, "config.json")
-    peak, start = memory.watch_peak(), time.perf_counter()
+    code, peak, start = memory.resident("RssFile"), memory.watch_peak(), time.perf_counter()
     encode = example.compile_encoder(weights.parent)
     seconds = time.perf_counter() - start
     for shape in _SHAPES:
         encode(*_tokens(*shape))
-    return seconds, peak(), weights.stat().st_size
+    return _Start(seconds, peak(), memory.resident("RssFile") - code, weights.stat().st_size)
 
 
 @functools.cache
-def _cold_start() -> tuple[float, int, int]:
+def _cold_start() -> _Start:
     with tempfile.TemporaryDirectory() as cache:
         return in_new_process(_start, cache)
 
 
 def cold_compile() -> Figure:
-    return Figure(_cold_start()[0], " s", 30, "loading, tracing and compiling, with an empty cache")
+    return Figure(_cold_start().seconds, " s", 30, "loading, tracing and compiling")
 
 
 def peak_memory() -> Figure:
-    _, peak, weights = _cold_start()
-    detail = f"{peak / 1e6:.0f} MB beyond the imports, to load, compile and run all three shapes"
+    _, peak, code, weights = _cold_start()
+    detail = f"{peak / 1e6:.0f} MB after the imports, {code / 1e6:.0f} of it their code paging in"
     return Figure(peak / weights, "x", 3, detail)
+
+
+def peak_data() -> Figure:
+    _, peak, code, weights = _cold_start()
+    return Figure((peak - code) / weights, "x", 3, "a cold compile, then all three shapes")
 
 
 BENCHMARKS = {
     **{f"MiniLM {b}x{n} tokens": partial(speed, b, n) for b, n in _SHAPES},
     "MiniLM: cold compile": cold_compile,
     "MiniLM: peak memory, over its weights": peak_memory,
+    "MiniLM: the same without libraries' code": peak_data,
 }

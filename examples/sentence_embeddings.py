@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
+from safetensors import safe_open
 from tokenizers import Padding, Tokenizer, Truncation
 
 import modelbuilder as mb
@@ -30,19 +30,19 @@ SENTENCES = [
 ]
 
 
-def token_states(ids, mask, weights, config):
-    """BERT: a vector for each token. `mask` is false at padding."""
+def token_states(ids, mask, weight, config):
+    """BERT: a vector for each token. `mask` is false at padding, and `weight` reads an array."""
 
     def dense(x, name, activation=None):
-        return mb.nn.dense(x, weights[f"{name}.weight"].T, weights[f"{name}.bias"], activation)
+        return mb.nn.dense(x, weight(f"{name}.weight").T, weight(f"{name}.bias"), activation)
 
     def norm(x, name):
-        scale, bias = weights[f"{name}.LayerNorm.weight"], weights[f"{name}.LayerNorm.bias"]
+        scale, bias = weight(f"{name}.LayerNorm.weight"), weight(f"{name}.LayerNorm.bias")
         return mb.nn.layer_norm(x, scale, bias, config["layer_norm_eps"])
 
-    x = mb.nn.embedding(ids, weights["embeddings.word_embeddings.weight"])
-    x += mb.nn.embedding(np.arange(ids.shape[1]), weights["embeddings.position_embeddings.weight"])
-    x = norm(x + weights["embeddings.token_type_embeddings.weight"][0], "embeddings")
+    x = mb.nn.embedding(ids, weight("embeddings.word_embeddings.weight"))
+    x += mb.nn.embedding(np.arange(ids.shape[1]), weight("embeddings.position_embeddings.weight"))
+    x = norm(x + weight("embeddings.token_type_embeddings.weight")[0], "embeddings")
     for number in range(config["num_hidden_layers"]):
         layer = f"encoder.layer.{number}"
         q, k, v = (dense(x, f"{layer}.attention.self.{part}") for part in ("query", "key", "value"))
@@ -67,12 +67,16 @@ def model_file(model, name):
 def compile_encoder(model=MODEL, **options):
     """A compiled function from token ids and their mask to one embedding for each sentence."""
     config = json.loads(model_file(model, "config.json").read_text())
-    weights = load_file(model_file(model, "model.safetensors"))
+    path = model_file(model, "model.safetensors")
 
-    # The weights are captured rather than passed, so they are constants, and are packed just once.
+    # Arrays that are not arguments become constants, which the kernel copies and packs just once.
+    def weight(name):
+        with safe_open(path, "numpy") as file:
+            return file.get_tensor(name)
+
     @mb.kernel
     def encode(ids, mask):
-        return pooled(token_states(ids, mask, weights, config), mask)
+        return pooled(token_states(ids, mask, weight, config), mask)
 
     shape = ("batch", "tokens")
     return encode.compile(mb.spec(shape, np.int64), mb.spec(shape, bool), **options)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .dsl import dtypes, operands, routines, standin, symbolic, trace
+from .dsl import dtypes, elementwise, operands, routines, scalar_ops, standin, symbolic, trace
 from .dsl.errors import DomainError, ShapeError, TraceError
 from .dsl.values import Value, as_size, describe, from_index
 
@@ -65,19 +65,25 @@ def sigmoid(x: Any) -> Any:
         return (1 / (1 + np.exp(-x))).astype(dtype, copy=False)
 
 
+def _erf(x: Any) -> Any:
+    if isinstance(x, Value):
+        return elementwise.pointwise(scalar_ops.RULES["erf"], [x], [x.dtype], x.dtype)
+    import scipy.special  # large and slow to import, so kernels do without it
+
+    return scipy.special.erf(x)
+
+
 def gelu(x: Any, *, approximate: bool = False) -> Any:
     """`x` times the normal distribution function of `x`, or with `approximate` its tanh form.
 
     >>> mb.nn.gelu(np.array([-1.0, 1.0])).round(4)
     array([-0.1587,  0.8413])
     """
-    from scipy.special import erf  # slow to import
-
     x, dtype = _widened(x)
     if approximate:
         curve = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
     else:
-        curve = erf(x * math.sqrt(0.5))
+        curve = _erf(x * math.sqrt(0.5))
     return (x * (0.5 + 0.5 * curve)).astype(dtype, copy=False)
 
 

@@ -135,6 +135,7 @@ class Queue:
         live: set[Storage],
         allocate: Callable[[Storage], None],
         release: Callable[[Storage], None],
+        hand_on: Callable[[Storage, Storage], None],
     ) -> None:
         """Emits every stage. What is not `live` afterwards is released as early as can be."""
         needed, plan = set(live), []
@@ -150,6 +151,10 @@ class Queue:
                 )
             )
             local = [s for s in used if s in dying and s.pointer is None and s.constant is None]
+            result = group.stages[-1].target.storage
+            for storage in () if result in dying else used:
+                if storage in dying and _may_overwrite(group, storage):
+                    hand_on(storage, result)
             self._emit(group, used, local, allocate)
             for storage in used:
                 if storage in dying:
@@ -185,6 +190,18 @@ class Queue:
                 _emit_rows(group, rows)
             else:
                 _emit_alone(first)
+
+
+def _may_overwrite(group: Group, old: Storage) -> bool:
+    """Whether each row of a group's result could replace the row of `old` that it came from."""
+    *earlier, last = group.stages
+    new = last.target.storage
+    if not earlier or earlier[0].is_tiled or (old.dtype, old.shape) != (new.dtype, new.shape):
+        return False
+    if any(new in stage.storages for stage in earlier) or old in last.value.storages:
+        return False
+    places = [*_accesses(group.stages, old), (last.target, last)]
+    return not last.combine and _row_size(places, group.shared) is not None
 
 
 def _accumulate_in_place(

@@ -223,6 +223,13 @@ class Lowering:
             assert storage.pointer is not None
             tasks.free(storage.pointer)
 
+    def _hand_on(self, old: Storage, new: Storage) -> None:
+        """Gives the memory of `old`, in place of freeing it, to `new` if that has none yet."""
+        is_here = old.depth == new.depth == self.queue.depth
+        if is_here and old in self._allocated and new.pointer is None:
+            new.pointer, new.on_heap = old.pointer, True
+            self._allocated[new] = self._allocated.pop(old)
+
     def adopt(self, storage: Storage, memory: Pointer) -> None:
         """Makes a temporary live in the caller's `memory` instead, from its very beginning."""
         if storage.pointer is not None:
@@ -240,7 +247,7 @@ class Lowering:
             s for s in self._allocated if s not in live and s not in self.queue.storages
         ]:
             self._release(storage)
-        self.queue.flush(live, self._allocate, self._release)
+        self.queue.flush(live, self._allocate, self._release, self._hand_on)
 
     def prepare(self, *arrays: Lazy, write: bool = False) -> None:
         """Brings the memory behind `arrays` up to date, for code that is emitted right now."""
