@@ -29,6 +29,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Sequence[Any]])
 RULES: dict[str, Callable[..., Sequence[Any]]] = {}
 
 _CHEAP = 4  # the cost up to which computing a formula again beats storing it
+_LONGEST_RUN = 512  # ops without a branch; LLVM takes quadratic time over a basic block
 _LARGEST_FORMULA = 1000  # in cost; beyond it LLVM's time grows faster than the code
 
 
@@ -88,7 +89,9 @@ class Lowering:
         plan: Plan = plan_of(block)
         for argument, lowered in zip(block.arguments, arguments, strict=False):
             self.bind(argument, lowered)
-        for op, dying in plan.steps:
+        for count, (op, dying) in enumerate(plan.steps, 1):
+            if count % _LONGEST_RUN == 0:
+                tasks.end_basic_block()
             name = routines.rule_name(op)
             if (found := rule_for(name)) is None:
                 raise UnsupportedError(

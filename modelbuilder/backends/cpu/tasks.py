@@ -47,6 +47,11 @@ def _pass_on(status: Reg) -> None:
         _fail(_ALREADY_RECORDED)
 
 
+def end_basic_block() -> None:
+    """A branch that is never taken, though LLVM cannot know: no allocation is at address 1."""
+    _pass_on(unit.frame().allocations.atomic_load().eq(1).cast(I32))
+
+
 def byte_count(dtype: DType, shape: Shape) -> Reg:
     """The size of an array, or 2**62 if that is less. Its true size might overflow."""
     estimate = Reg.of(dtype.itemsize, F64)
