@@ -223,7 +223,7 @@ class _Draft:
     def __init__(self, args, dtypes):
         self.args, self.dtypes, self.lines = args, dtypes, []
         self.values = self.run([])
-        self.rounded = set()
+        self.rounded, self.limit = set(), max(4000, 4 * args[0].size)
         self.rtol = self.size = 0.0
         self.has_reshaped = False  # after which a write could depend on the layout
 
@@ -248,7 +248,7 @@ class _Draft:
         result, inputs = values[names["a" if is_write else "r"]], [self.values[x] for x in used]
         if is_write and not isinstance(result, np.ndarray):
             return
-        if result.dtype.name not in self.dtypes or result.ndim > 4 or result.size > 4000:
+        if result.dtype.name not in self.dtypes or result.ndim > 4 or result.size > self.limit:
             return
         if not result.size and len(self.lines) % 3:  # or most programs would end up empty
             return

@@ -27,6 +27,7 @@ class _Code:
     """The control flow of one function's bytecode."""
 
     def __init__(self, code: CodeType) -> None:
+        self.cells = code.co_cellvars
         self.steps = list(dis.get_instructions(code))
         self.handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
         self.numbers = {step.offset: number for number, step in enumerate(self.steps)}
@@ -77,7 +78,12 @@ class _Code:
         """Whether a closure that can read `name` at any time was made before this step."""
         captured = False
         for step in self.steps[:number]:
-            if step.opname == "LOAD_CLOSURE" and step.argval == name:
+            # Reading a cell's contents is LOAD_DEREF. Any other load is of the cell itself.
+            if (
+                name in self.cells
+                and ("LOAD", name) in _accesses(step)
+                and "DEREF" not in step.opname
+            ):
                 captured = True
             elif isinstance(step.argval, CodeType):
                 if captured and step.argval.co_name not in _COMPREHENSIONS:
@@ -89,12 +95,10 @@ class _Code:
         """The first step from here that does something, in a form that its copies share."""
         while (step := self.steps[number]).opname in _CLEANUP | _JUMPS:
             (number,) = self.successors(number)
-        argument = None if step.opcode in dis.hasjrel else step.argval
-        return (
-            step.opname.removesuffix("_CHECK"),
-            argument,
-            step.positions and step.positions.lineno,
-        )
+        line = step.positions and step.positions.lineno
+        if access := next(_accesses(step), None):  # which has several spellings
+            return access, line
+        return step.opname, None if step.opcode in dis.hasjrel else step.argval, line
 
 
 def _accesses(step: dis.Instruction) -> Iterator[tuple[str, str]]:

@@ -50,7 +50,7 @@ REFUSED = {
     "both branches": (CHANGED, "with mb.if_(x[0] > 0): k = 1\nwith mb.else_(): k = 2\nreturn k"),
     "swap": (CHANGED, "a, b = x, -x\nfor i in mb.range(3): a, b = b, a\nreturn a"),
     "shrinking view": (CHANGED, "for i in mb.range(3): x[0] = 0; x = x[1:]"),
-    "while condition": (CHANGED, "k = x[0]\nfor _ in mb.while_(lambda: k < 5): k = x[1]"),
+    "while condition": (CHANGED, "k = x[0]\nfor _ in mb.while_(lambda: k < 0): k = x[1]"),
     "closure": (CHANGED, "k = 0\nget = lambda: k\nwith mb.if_(x[0] > 0): k = 1\nreturn get()"),
     "global": (CHANGED, "global COUNT\nwith mb.if_(x[0] > 0): COUNT = 1"),
     "list": (CHANGED, "out = []\nfor i in mb.range(4): out.append(1)\nreturn len(out)"),
