@@ -19,7 +19,6 @@ def _emit(
     name: str, inputs: Sequence[mlir.Value], shape: Any, dtype: DType, **attributes: Any
 ) -> Vector:
     type_ = vector._type(shape, dtype)
-    type_.context.allow_unregistered_dialects = True  # this build of MLIR has no tpu dialect
     return Vector(Reg(trace.emit(f"tpu.{name}", inputs, type_, **attributes), dtype))
 
 
@@ -29,11 +28,6 @@ def _require_vectors(name: str, *values: Any) -> None:
             raise TraceError(
                 f"mb.tpu.{name} needs a vector, not {describe(value)}", fix="Use mb.vector.load."
             )
-
-
-def _attribute(text: str) -> Any:
-    ir.Context.current.allow_unregistered_dialects = True
-    return ir.Attribute.parse(text)
 
 
 def _word(number: int, signed: bool = False) -> Any:
@@ -75,7 +69,7 @@ def matmul(
         [lhs._reg.cast(dtype).value, rhs._reg.cast(dtype).value, total.value],
         shape,
         F32,
-        dimension_numbers=_attribute(f"#tpu.dot_dimension_numbers<{numbers}>"),
+        dimension_numbers=ir.Attribute.parse(f"#tpu.dot_dimension_numbers<{numbers}>"),
         transpose_lhs_hint=False,
     )
 
@@ -215,7 +209,7 @@ def all_reduce(x: Vector, axis: int = -1, kind: str = "sum") -> Vector:
         raise DomainError(f"there is no reduction {kind!r}", fix='Use "sum", "max" or "min".')
     if dtypes.kind(x.dtype) not in "fi":
         raise TraceError(f"mb.tpu.all_reduce needs floats or signed integers, not {describe(x)}")
-    work, named = dtypes.widened(x.dtype), _attribute(f"#tpu.reduction_kind<{kind}>")
+    work, named = dtypes.widened(x.dtype), ir.Attribute.parse(f"#tpu.reduction_kind<{kind}>")
     total = _emit(
         "all_reduce",
         [x._reg.cast(work).value],

@@ -21,7 +21,6 @@ def _programs(module: mlir.Module, precision: Precision, vmem_bytes: int) -> dic
         )
     if not isinstance(vmem_bytes, int) or not 0 < vmem_bytes <= VMEM_LIMIT:
         raise BackendError(f"vmem_bytes must be an int from 1 to {VMEM_LIMIT}, not {vmem_bytes!r}")
-    module.context.allow_unregistered_dialects = True  # this build of MLIR has no tpu dialect
     return {
         name: program.split(function, precision, vmem_bytes)
         for name, function in defined_functions(module).items()

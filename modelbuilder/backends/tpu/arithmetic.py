@@ -32,6 +32,7 @@ _MONOTONIC: dict[str, tuple[Callable[[int, int], int], Callable[[Bounds, Bounds]
     "arith.shrsi": (operator.rshift, lambda a, b: 0 <= b[0] <= b[1] < 32),
     "arith.shrui": (operator.rshift, lambda a, b: a[0] >= 0 and 0 <= b[0] <= b[1] < 32),
 }
+_NEUTRAL = {"arith.addi": 0, "arith.subi": 0, "arith.muli": 1, "arith.divsi": 1}
 _BITWISE = {"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor}
 
 
@@ -104,6 +105,8 @@ def _integer(name: str, a: Lanes, b: Lanes) -> Lanes:
         exact = None  # it may wrap around
     if exact and exact[0] == exact[1]:
         return number(exact[0], dtype)
+    if name in _NEUTRAL and b.known == _NEUTRAL[name]:
+        return a
     a, b = lanes.unified(a, b)
     if exact and within(exact, WORD) and len(a.parts) == len(b.parts) == 1:
         result = lanes.from_words([a.reg.apply(name, b.reg)], dtype, a.layout)
@@ -130,7 +133,7 @@ def _power(base: Lanes, exponent: Lanes) -> Lanes:
 _DERIVED: dict[str, Callable[..., Lanes]] = {
     "arith.maxui": lambda a, b: select(compare("ult", a, b), b, a),
     "arith.minui": lambda a, b: select(compare("ult", a, b), a, b),
-    "math.absi": lambda x: maximum(x, subtract(0, x)),
+    "math.absi": lambda x: compute("arith.maxsi", x, compute("arith.subi", 0, x)),
     "math.ipowi": _power,
 }
 
@@ -152,10 +155,16 @@ def compute(name: str, *operands: Lanes | float) -> Lanes:
     return _rounded(elementary.FUNCTIONS[name](*(x.reg for x in xs)), xs[0].dtype, xs[0])
 
 
-add, subtract, multiply, minimum, maximum, both = (
-    functools.partial(compute, f"arith.{name}")
-    for name in ("addi", "subi", "muli", "minsi", "maxsi", "andi")
-)
+def _binary(name: str) -> Callable[[Lanes | int, Lanes | int], Lanes]:
+    return functools.partial(compute, f"arith.{name}")
+
+
+add, subtract, multiply = _binary("addi"), _binary("subi"), _binary("muli")
+minimum, maximum = _binary("minsi"), _binary("maxsi")
+
+
+def both(a: Lanes, b: Lanes) -> Lanes:
+    return b if a.known else a if b.known else compute("arith.andi", a, b)
 
 
 def _truth(mask: Reg, like: Lanes) -> Lanes:
@@ -263,18 +272,22 @@ def _compare_floats(op: mlir.Operation, a: Lanes, b: Lanes) -> Lanes:
     return _truth(_ordered(FLOAT_PREDICATES[mlir.attribute(op, "predicate")], a.reg, b.reg), a)
 
 
-_CASTS = (
-    "bitcast extf extsi extui fptosi fptoui index_cast index_castui sitofp truncf trunci uitofp"
-)
+def _same_type(op: mlir.Operation, *xs: Lanes) -> Lanes:
+    return compute(op.name, *xs)
+
+
+def _cast(op: mlir.Operation, x: Lanes) -> Lanes:
+    return convert(op.name, x, dtypes.dtype_of(op.result.type))
+
+
+_CASTS = [
+    "bitcast", "extf", "extsi", "extui", "fptosi", "fptoui", "index_cast", "index_castui",
+    "sitofp", "truncf", "trunci", "uitofp",
+]  # fmt: skip
 
 RULES: dict[str, Callable[..., Lanes]] = {  # (op, *operands) -> result
-    **dict.fromkeys(
-        [*elementary.FUNCTIONS, *wide.OPS, *_DERIVED], lambda op, *xs: compute(op.name, *xs)
-    ),
-    **dict.fromkeys(
-        [f"arith.{name}" for name in _CASTS.split()],
-        lambda op, x: convert(op.name, x, dtypes.dtype_of(op.result.type)),
-    ),
+    **dict.fromkeys([*elementary.FUNCTIONS, *wide.OPS, *_DERIVED], _same_type),
+    **{f"arith.{name}": _cast for name in _CASTS},
     "arith.cmpf": _compare_floats,
     "arith.cmpi": lambda op, a, b: compare(INT_PREDICATES[mlir.attribute(op, "predicate")], a, b),
     "arith.select": lambda op, *xs: select(*xs),

@@ -15,7 +15,7 @@ from .nests import Access, Nest, shape_of
 Dims = tuple[int | None, ...]  # for each axis or loop, the dimension of the grid that splits it
 
 _MOST_FUSED = 64
-_TEMPORARIES = 4  # blocks that the compiler is taken to spill; see docs/tpu.md
+_TEMPORARIES = 4  # a guess at the blocks that the compiler spills; VMEM_LIMIT leaves room to err
 
 
 @dataclass(frozen=True)
@@ -213,7 +213,8 @@ class Fuser:
 
     def _group(self, root: mlir.Value, reductions: int, most: int) -> dict[mlir.Value, Nest]:
         group: dict[mlir.Value, Nest] = {}
-        ops, waiting, apart = set(), {root}, set()
+        ops: set[mlir.Operation] = set()
+        waiting, apart = {root}, set()
         while waiting and len(group) < most:
             waiting.remove(value := max(waiting, key=self._order.__getitem__))
             nest = self._nests[value]

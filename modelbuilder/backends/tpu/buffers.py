@@ -78,8 +78,8 @@ class Buffer:
             hit = number(1, dtypes.BOOL)
             for axis, (size, stride) in enumerate(zip(self.sizes, self.strides, strict=True)):
                 x = gathers.along(x, axis, Line(axis, divisor=stride), spans[axis])
-                at = lanes.positions(axis, tuple(range(len(spans))), spans[axis])
-                hit = both(hit, gathers.in_slice(at, 0, size, stride))
+                steps = lanes.positions(axis, tuple(range(len(spans))), spans[axis])
+                hit = both(hit, gathers.in_slice(steps, 0, size, stride))
             x = select(hit, x, self._load_spans())
         column = len(spans) - 1
         for row, (at, shape, within) in enumerate(self._accesses()):

@@ -64,6 +64,13 @@ def described(topology: str) -> Any:
         raise BackendError(f"there is no topology {topology!r}: {error}", fix=fix) from None
 
 
+def structs(shapes: Shapes, sharding: Any = None) -> list[Any]:
+    import jax
+
+    struct: Any = jax.ShapeDtypeStruct
+    return [struct(*shape, sharding=sharding) for shape in shapes]
+
+
 def custom_call(name: str, module: mlir.Module, outputs: Shapes) -> Callable[..., Any]:
     """A function of JAX arrays that is one `tpu_custom_call`."""
     import jax
@@ -76,10 +83,13 @@ def custom_call(name: str, module: mlir.Module, outputs: Shapes) -> Callable[...
     tpu.register_dialect(context)
     # Two builds of MLIR meet here, and the generic form is what changes least between them.
     text = module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
-    types = [jax.ShapeDtypeStruct(*output) for output in outputs]
-    return mosaic.as_tpu_kernel(
-        ir.Module.parse(text, context), types, kernel_name=name, vmem_limit_bytes=VMEM_LIMIT
+    launch: Any = mosaic.as_tpu_kernel(
+        ir.Module.parse(text, context),
+        structs(outputs),
+        kernel_name=name,
+        vmem_limit_bytes=VMEM_LIMIT,
     )
+    return jax.named_call(launch.__wrapped__, name=name)  # the name that errors and profiles show
 
 
 def compile(
@@ -88,9 +98,8 @@ def compile(
     """Compiles a function that launches `kernels`. A refusal is raised at the user's line."""
     import jax
 
-    placed = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "x"), jax.P())
-    shapes = [jax.ShapeDtypeStruct(*one, sharding=placed) for one in inputs]
-    lowered = jax.jit(function, out_shardings=placed).lower(*shapes)
+    placed = jax.sharding.SingleDeviceSharding(device)
+    lowered = jax.jit(function, out_shardings=placed).lower(*structs(inputs, placed))
     try:
         return lowered.compile()
     except Exception as error:  # JAX's class for a Mosaic error is private, and not a RuntimeError

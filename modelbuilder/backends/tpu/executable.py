@@ -135,7 +135,7 @@ class Function:
         if self._is_ahead and not self._is_simulated:
             raise BackendError(
                 "this kernel was compiled for a topology, and there is no TPU to run it on",
-                fix="Add simulate=True to run it here, or leave out topology= on a machine with a TPU.",
+                fix="Add simulate=True to run it here, or leave out topology= where there is one.",
             )
 
     def run(self, arguments: Sequence[NDArray]) -> list[NDArray]:
@@ -169,7 +169,7 @@ class Function:
             ]
             inputs = self._inputs(typed)
         if self._is_simulated:
-            shapes = [jax.ShapeDtypeStruct(*part) for part in _shapes(self._returned)]
+            shapes = device.structs(_shapes(self._returned))
             parts = jax.pure_callback(self._simulated, shapes, *inputs, vmap_method="sequential")
         else:
             parts = self._on_tpu(*inputs)

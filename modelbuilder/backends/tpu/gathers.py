@@ -118,8 +118,12 @@ def shifted(x: Lanes, label: int, start: Lanes, count: int) -> Lanes:
 def in_slice(position: Lanes, offset: int, size: int, stride: int) -> Lanes:
     """Whether a position is one of those that a slice takes."""
     steps = subtract(position, offset)
-    inside = both(compare("sge", steps, 0), compare("sle", steps, (size - 1) * stride))
-    return both(inside, compare("eq", compute("arith.remsi", steps, stride), 0))
+    inside = compare("ule", steps, (size - 1) * stride)  # a negative step is huge as unsigned
+    return (
+        inside
+        if stride == 1
+        else both(inside, compare("eq", compute("arith.remsi", steps, stride), 0))
+    )
 
 
 def element(x: Lanes, at: Sequence[Lanes]) -> Lanes:

@@ -1,5 +1,6 @@
 """The values that the host supplies: constants, and what it computes from Python's floats."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,11 @@ class Host:
         arguments = mlir.body(function).arguments
         self.scalars = [x for x in arguments if not isinstance(x.type, ir.ShapedType)]
         self._function = function
-        self._constants: dict[mlir.Value, NDArray | None] = {}
         self._folder = Folder({})
         self._trial = Folder({x: np.zeros((), dtypes.dtype_of(x.type)) for x in self.scalars})
+        self.constant, self.has = functools.cache(self._constant), functools.cache(self._has)
 
-    def constant(self, value: mlir.Value) -> NDArray | None:
-        if value not in self._constants:
-            self._constants[value] = self._constant(value)
-        return self._constants[value]
-
-    def has(self, value: mlir.Value) -> bool:
+    def _has(self, value: mlir.Value) -> bool:
         if self.constant(value) is not None:
             return True
         return self._needs_host(value) and self._fold(self._trial, value) is not None
@@ -56,16 +52,9 @@ class Host:
             return linalg.constant_of(op)
         elif op.name == "linalg.fill":
             element = self.constant(op.operands[0])
-        elif self._needs_host(value) or (
-            not shape and op.parent == self._function and self._is_small(op)
-        ):
+        elif self._needs_host(value) or (not shape and op.parent == self._function):
             element = self._fold(self._folder, value)
         return None if element is None else np.broadcast_to(np.asarray(element, dtype), shape)
-
-    def _is_small(self, op: mlir.Operation) -> bool:
-        return all(
-            not full_shape(x.type) and self._constants.get(x, 0) is not None for x in op.operands
-        )
 
     @staticmethod
     def _needs_host(value: mlir.Value) -> bool:

@@ -23,7 +23,7 @@ Failure = Callable[[Sequence[int]], ModelBuilderError]  # from the values that a
 class Array(NamedTuple):
     """An array in the TPU's main memory."""
 
-    key: Hashable  # the value that it holds, or some other name
+    key: Any  # the value that it holds, or some other name
     shape: tuple[int, ...]
     dtype: DType
 

@@ -73,12 +73,9 @@ class Nest:
 
     def scratch_bytes(self, sizes: Sequence[int]) -> int:
         """The size of the largest value in a block of these sizes."""
-        kept = [[loop for loop in self.results[0] if loop is not None]]
-        groups = (
-            [*kept, *(access.labels for access in self.factors)]
-            if self.factors
-            else [range(len(sizes))]
-        )
+        groups: list[Sequence[int | None]] = [range(len(sizes))]
+        if self.factors:
+            groups = [self.results[0], *(access.labels for access in self.factors)]
         shapes = [[sizes[i] for i in group if i is not None and sizes[i] > 1] for group in groups]
         return max(lanes.footprint(shape, dtypes.F32) for shape in shapes)
 

@@ -4,10 +4,11 @@ Array ops on large arrays are fused into kernels with a grid. Each run of other 
 kernel with none. Between kernels, arrays are in the TPU's main memory, where reshaping is free.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...dsl import dtypes, mlir, routines
 from ...dsl.mlir import ir
@@ -84,6 +85,7 @@ class _Splitter:
         for op in self._ops:
             self._note_nest(op)
         self._fuser = Fuser(self._nests, self._users, self._is_inline, budget)
+        self._held_bytes = functools.cache(self._bytes_unless_inline)
         self._needed: dict[mlir.Value, None] = {}
         self._steps: list[Move | Callable[[str], Kernel]] = []
         self._run: list[mlir.Operation] = []  # of the kernel with no grid that is being gathered
@@ -93,6 +95,9 @@ class _Splitter:
     def _is_inline(self, value: mlir.Value) -> bool:
         constant = self._host.constant(value)
         return constant is not None and is_splat(constant)
+
+    def _bytes_unless_inline(self, value: mlir.Value) -> int:
+        return _bytes(value) if shape_of(value) and not self._is_inline(value) else 0
 
     def _live(self, ops: Sequence[mlir.Operation]) -> list[mlir.Operation]:
         for op in reversed([*ops, self._end]):
@@ -164,7 +169,7 @@ class _Splitter:
             self._needed |= dict.fromkeys(x for x in reads if x not in plan.nests)
         else:
             values = {*self._run_inputs, *self._run_outputs, *self._reads[op], *op.results}
-            held = sum(_bytes(x) for x in values if shape_of(x) and not self._is_inline(x))
+            held = sum(map(self._held_bytes, values))
             if held > self._budget and not any(map(self._is_local_buffer, self._run_inputs)):
                 self._close_run()
             self._add_to_run(op)
@@ -183,7 +188,8 @@ class _Splitter:
 
     def _add_to_run(self, op: mlir.Operation) -> None:
         self._run.append(op)
-        changed = [*op.results, *(x for x in self._reads[op] if x in effects.written_buffers(op))]
+        written = effects.written_buffers(op) if any(map(_is_memref, self._reads[op])) else ()
+        changed = [*op.results, *(x for x in self._reads[op] if x in written)]
         self._run_outputs |= dict.fromkeys(x for x in changed if x in self._needed)
         self._run_inputs |= dict.fromkeys(self._reads[op])
         for result in op.results:
@@ -191,7 +197,7 @@ class _Splitter:
 
     def _close_run(self) -> None:
         if self._run:
-            parts: Any = self._run[::-1], list(self._run_inputs), list(self._run_outputs)
+            parts = self._run[::-1], list(self._run_inputs), list(self._run_outputs)
             options = self._host, self._precision, self._checks
             self._steps.append(lambda name: resident.lower(name, *parts, *options))
             self._needed |= self._run_inputs

@@ -145,13 +145,13 @@ class Resident:
         return held if isinstance(held, Lanes) else held.load()
 
     def store(self, target: Buffer | Reshaped, x: Lanes) -> None:
-        if isinstance(target, Reshaped):
-            copy, part = self._unfolded(target)
-            part.store(x)
-            flat, run = self._flattened(target)
-            run.store(lanes.reshaped(copy.load(), target.shape, run.shape))
-            target, x = target.source, lanes.reshaped(flat.load(), flat.shape, target.source.shape)
-        target.store(x)
+        if isinstance(target, Buffer):
+            return target.store(x)
+        copy, part = self._unfolded(target)
+        part.store(x)
+        flat, run = self._flattened(target)
+        run.store(lanes.reshaped(copy.load(), target.shape, run.shape))
+        return target.source.store(lanes.reshaped(flat.load(), flat.shape, target.source.shape))
 
     def _flattened(self, view: Reshaped) -> tuple[Buffer, Buffer]:
         """A flat copy of the view's source, and the run of it that has been reshaped."""

@@ -1,0 +1,92 @@
+"""What a TPU cannot do is refused at the user's line, with no compiler needed."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.special
+
+import modelbuilder as mb
+from modelbuilder.backends.interpreter.machine import RULES as INTERPRETED
+from modelbuilder.backends.tpu import resident
+from tests.helpers import random, refuses
+
+SIMULATED = {"tpu": {"simulate": True}}
+
+
+def column(x):
+    for j in mb.range(x.shape[1]):
+        x[:, j] = 0
+
+
+def unaligned_vector(x):
+    for j in mb.range(0, 128, 64):
+        mb.vector.store(mb.vector.load(x, (0, j), (8, 128)), x, (0, 0))
+
+
+def triangle(x):
+    for i in mb.range(x.shape[0]):
+        x[i, :i] = 0
+
+
+def ordered_reduction(x):
+    return mb.generic(lambda a, total: total * 2 + a, [(x, "ij")], [(x[0].copy(), "j")])
+
+
+@pytest.mark.parametrize(
+    ("match", "function"),
+    [
+        ("no float64", lambda x: x.astype(np.float64).sum()),
+        ("no float64", lambda x: x + np.ones(256)),
+        ("no float64", lambda x: x.astype(np.int32) > 0.5),
+        ("no float16", lambda x: x.astype(np.float16)),
+        ("no complex64", lambda x: x * 1j),
+        ("no LAPACK", lambda x: np.linalg.cholesky(x[:, :8])),
+        ("no erfc", lambda x: scipy.special.erfc(x)),
+        ("cannot print", lambda x: mb.print(x)),
+        ("dynamic column", column),
+        ("dynamic column", unaligned_vector),
+        ("static", triangle),
+        ("any reduction", ordered_reduction),
+    ],
+)
+def test_refusals(match, function):
+    error = refuses(mb.UnsupportedError, match, function, random(8, 256), backends=SIMULATED)
+    assert error.where.line in {line for *_, line in function.__code__.co_lines()}
+    assert error.fix
+
+
+def test_arguments_that_a_tpu_cannot_take():
+    refuses(mb.UnsupportedError, "no float64", lambda x: -x, np.ones(3), backends=SIMULATED)
+    a = scipy.sparse.eye_array(4, dtype=np.float32, format="csr")
+    refuses(mb.UnsupportedError, "sparse", lambda a, x: a @ x, a, random(4), backends=SIMULATED)
+    with pytest.raises(mb.UnsupportedError, match="static"):
+        mb.kernel(lambda x: -x).lower(mb.spec((None,), np.float32), backend="tpu")
+
+
+def test_a_loop_over_more_than_vmem_holds():
+    def kernel(x):
+        for i in mb.range(8):
+            x[i] = 0
+
+    with pytest.raises(mb.UnsupportedError, match=r"\d+ MiB of a TPU's VMEM") as caught:
+        mb.kernel(kernel).lower(mb.spec((4096, 4096), np.float32), backend="tpu")
+    assert caught.value.where.file == __file__
+
+
+@pytest.mark.parametrize(
+    "option", [{"precision": "half"}, {"vmem_bytes": 0}, {"vmem_bytes": 2**40}]
+)
+def test_bad_options(option):
+    with pytest.raises(mb.BackendError, match=next(iter(option))):
+        mb.kernel(lambda x: -x).lower(random(3), backend="tpu", **option)
+
+
+def test_each_op_of_the_interpreter_has_a_rule_or_is_refused_on_purpose():
+    refused = ("complex.", "gpu.", "mb.lapack.", "mb.print", "mb.sparse.", "math.erfc")
+    only_in_text = (
+        *("affine.", "arith.ceildivsi", "arith.floordivsi", "math.ctlz", "vector.type_cast"),
+        *("memref.collapse_shape", "memref.expand_shape"),
+    )
+    from_the_host = {"arith.constant", "tensor.empty"}
+    missing = INTERPRETED.keys() - resident.RULES.keys() - from_the_host - {"linalg.index"}
+    assert not [name for name in missing if not name.startswith(refused + only_in_text)]
