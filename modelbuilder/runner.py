@@ -51,6 +51,9 @@ class ModelRunner:
                 module = ir.Module.parse(module, mlir.new_context())
             except ir.MLIRError as error:
                 raise BackendError(f"cannot parse the module: {error}") from None
+            mlir.run_passes(module, "lower-affine")
+            # The language checks indices with ops of its own, which text need not have.
+            module.operation.attributes["mb.unchecked"] = ir.UnitAttr.get(module.context)
         self.module = module.module if isinstance(module, ModelBuilder) else module
         if not isinstance(self.module, ir.Module):
             given = type(module).__name__

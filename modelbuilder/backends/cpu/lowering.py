@@ -59,6 +59,8 @@ class Lowering:
         self.buffers: dict[Any, Lazy] = {}
         self.queue = Queue()
         self.indices: Sequence[symbolic.Index] = ()  # of the enclosing linalg op
+        self.op: mlir.Operation = None  # the one whose rule is running
+        self.checks_indices = "mb.unchecked" in module.operation.attributes
         self.callers: list[mlir.Operation] = []
         self.constants = {op: number for number, op in enumerate(constants.array_constants(module))}
         self._allocated: dict[Storage, None] = {}  # on the heap, and not yet freed
@@ -99,6 +101,7 @@ class Lowering:
                 )
             operands, mark = [self[operand] for operand in op.operands], len(self._held)
             self.hold(*operands)
+            self.op = op
             if not len(op.regions):  # so that the rule may reuse the memory of what dies here
                 self.forget(dying)
             for result, lowered in zip(op.results, found(self, op, *operands), strict=True):

@@ -76,3 +76,29 @@ def test_compensated_summation_is_not_reordered():
         return total.value
 
     assert kahan(np.full(10**6, 0.1, np.float32)) == np.float32(100000)
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "cpu"])
+@pytest.mark.parametrize(
+    "access",
+    [
+        "memref.store %one, %a[%i] : memref<?xf32>",
+        "affine.store %one, %a[symbol(%i)] : memref<?xf32>",
+        """%v = vector.broadcast %one : f32 to vector<1xf32>
+           vector.store %v, %a[%i] : memref<?xf32>, vector<1xf32>""",
+        """%s = memref.subview %a[%i][1][1]
+               : memref<?xf32> to memref<1xf32, strided<[1], offset: ?>>
+           linalg.fill ins(%one : f32) outs(%s : memref<1xf32, strided<[1], offset: ?>>)""",
+    ],
+)
+def test_indices_in_text_are_checked(access, backend):
+    text = f"""func.func @f(%a: memref<?xf32>, %i: index) {{
+        %one = arith.constant 1.0 : f32
+        {access}
+        return }}"""
+    runner, memory = mb.ModelRunner(text, backend), np.zeros(6, np.float32)
+    runner.invoke("f", memory[1:4], 2)
+    for index in (-1, 3, 2**40):
+        with pytest.raises(mb.BoundsError):
+            runner.invoke("f", memory[1:4], index)
+    assert memory.tolist() == [0, 0, 0, 1, 0, 0]

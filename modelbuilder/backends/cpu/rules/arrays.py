@@ -15,7 +15,7 @@ from ..lowering import Lowering, is_cheap, rule
 from ..scalars import Operation, held
 from ..unit import to_i64
 from ..vectorize import Lanes
-from .elements import element, require_equal, store_element
+from .elements import element, part_of, require_equal, require_inside, store_element
 
 
 @rule("tensor.empty")
@@ -121,36 +121,31 @@ def _reshape(lowering: Lowering, op: mlir.Operation, array: Lazy, sizes: Any) ->
 
 @rule("tensor.expand_shape", "memref.expand_shape", "vector.shape_cast")
 def _expand(lowering: Lowering, op: mlir.Operation, array: Lazy, *sizes: Index) -> list[Any]:
-    return [reshaped(lowering, array, linalg.merged(op.result.type.shape, iter(sizes)))]
+    shape = linalg.merged(op.result.type.shape, iter(sizes))
+    require_equal(op, [symbolic.product(array.shape), symbolic.product(shape)])
+    return [reshaped(lowering, array, shape)]
 
 
 @rule("tensor.collapse_shape", "memref.collapse_shape")
 def _collapse(lowering: Lowering, op: mlir.Operation, array: Lazy) -> list[Any]:
     groups = mlir.attribute(op, "reassociation")
-    return [
-        reshaped(
-            lowering,
-            array,
-            tuple(symbolic.product(array.shape[i] for i in group) for group in groups),
-        )
-    ]
+    shape = tuple(symbolic.product(array.shape[i] for i in group) for group in groups)
+    return [reshaped(lowering, array, shape)]
 
 
-def _part(op: mlir.Operation, array: Lazy, dynamic: Any, type_: mlir.Type) -> Lazy:
+def _part(
+    lowering: Lowering, op: mlir.Operation, array: Lazy, dynamic: Any, type_: mlir.Type
+) -> Lazy:
     offsets, sizes, steps = linalg.box_of(op, dynamic)
-    kept, lanes = (
-        linalg.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape),
-        array.shape[len(sizes) :],
-    )
-    kept += range(len(sizes), len(array.shape))
-    return array.sliced(
-        (*offsets, *[0] * len(lanes)), (*sizes, *lanes), (*steps, *[1] * len(lanes)), kept
-    )
+    lanes = array.shape[len(sizes) :]
+    box = [(*offsets, *[0] * len(lanes)), (*sizes, *lanes), (*steps, *[1] * len(lanes))]
+    kept = linalg.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape)
+    return part_of(lowering, array, box, [*kept, *range(len(sizes), len(array.shape))])
 
 
 @rule("tensor.extract_slice", "memref.subview")
 def _slice(lowering: Lowering, op: mlir.Operation, array: Lazy, *dynamic: Index) -> list[Any]:
-    return [_part(op, array, dynamic, op.result.type)]
+    return [_part(lowering, op, array, dynamic, op.result.type)]
 
 
 @rule("tensor.insert_slice")
@@ -158,7 +153,7 @@ def _insert_slice(
     lowering: Lowering, op: mlir.Operation, source: Lazy, tensor: Lazy, *dynamic: Index
 ) -> list[Any]:
     result = lowering.owned(tensor)
-    lowering.write(_part(op, result, dynamic, op.operands[0].type), source)
+    lowering.write(_part(lowering, op, result, dynamic, op.operands[0].type), source)
     return [result]
 
 
@@ -168,6 +163,9 @@ def _reinterpret(
 ) -> list[Any]:
     (offset,), sizes, strides = linalg.box_of(op, dynamic)
     lanes = full_shape(op.result.type.element_type)
+    last = offset + symbolic.dot((size - 1 for size in sizes), strides)
+    room = symbolic.product(buffer.shape[: len(buffer.shape) - len(lanes)])
+    require_inside(lowering, (room,), [offset], [last], count=symbolic.product(sizes))
     within = symbolic.row_major_strides((1, *lanes))
     steps = (*(stride * within[0] for stride in strides), *within[1:])
     place = buffer.offset + offset * within[0] + symbolic.dot(axis_indices(len(steps)), steps)

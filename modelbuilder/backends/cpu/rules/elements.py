@@ -5,7 +5,7 @@ from typing import Any
 
 from ....dsl import dtypes, mlir, symbolic
 from ....dsl.mlir import ir
-from ....dsl.symbolic import Index, Poly
+from ....dsl.symbolic import Index, Poly, Shape
 from ... import linalg
 from .. import tasks
 from ..expressions import Constant, Given, Lazy, Node, Position, axis_indices, position
@@ -36,14 +36,36 @@ def _scalar_of(lowering: Lowering, node: Node, type_: mlir.Type) -> Any:
     return symbolic.from_reg(value) if isinstance(type_, ir.IndexType) else value
 
 
+def require_inside(
+    lowering: Lowering, shape: Shape, *corners: Sequence[Index], count: Index = 1
+) -> None:
+    """Checks the corners of an access to `count` elements, unless the module does so itself."""
+    for corner in corners if lowering.checks_indices else ():
+        for index, size in zip(corner, shape, strict=False):
+            if not (symbolic.is_nonnegative(index) and symbolic.is_nonnegative(size - 1 - index)):
+                inside = (to_i64(index) >= 0) & (to_i64(index) < to_i64(size))
+                ok, message = inside | to_i64(count).eq(0), "index {} is out of bounds for size {}"
+                tasks.check(ok, "BoundsError", message, [index, size], mlir.where(lowering.op))
+
+
+def part_of(lowering: Lowering, array: Lazy, box: Sequence[Shape], kept: Sequence[int]) -> Lazy:
+    """The part of `array` with the offsets, sizes and steps of `box`."""
+    offsets, sizes, steps = box
+    last = [first + (size - 1) * step for first, size, step in zip(*box, strict=True)]
+    require_inside(lowering, array.shape, offsets, last, count=symbolic.product(sizes))
+    return array.sliced(offsets, sizes, steps, kept)
+
+
 def element(lowering: Lowering, array: Lazy, indices: Sequence[Index], type_: mlir.Type) -> Any:
     """One element, which is a vector if `indices` leave axes over."""
+    require_inside(lowering, array.shape, indices)
     lanes = array.shape[len(indices) :]
     node = array.at([*indices, *axis_indices(len(lanes))])
     return Lazy(lanes, node) if lanes else _scalar_of(lowering, node, type_)
 
 
 def store_element(lowering: Lowering, view: Lazy, indices: Sequence[Index], value: Any) -> None:
+    require_inside(lowering, view.shape, indices)
     lanes = view.shape[len(indices) :]
     place = Lazy(lanes, view.at([*indices, *axis_indices(len(lanes))]))
     if lanes:

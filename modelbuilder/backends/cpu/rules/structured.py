@@ -25,7 +25,7 @@ from ..expressions import (
 from ..lowering import Lowering, is_cheap, rule
 from ..scalars import Operation
 from .arithmetic import symbolic_result
-from .elements import element, node_of, require_equal, store_element
+from .elements import element, node_of, require_equal, require_inside, store_element
 
 _LARGEST_FILL = 2**42  # bytes
 
@@ -43,7 +43,12 @@ def _structured(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[
     output = operands[nest.input_count]
     if op.name == "linalg.fill":
         _require_allocatable(op, output)
-    if not _is_formula(op, nest):
+    for sizes, indices in zip(shapes, nest.indices, strict=True):
+        points = [0] * nest.rank, [extent - 1 for extent in extents]
+        corners = ([linalg.evaluate(index, point) for index in indices] for point in points)
+        require_inside(lowering, sizes, *corners, count=symbolic.product(extents))
+    gathers = any(inner.name == "tensor.extract" for inner in nest.body)
+    if not _is_formula(op, nest) or (gathers and lowering.checks_indices):
         return _one_point_at_a_time(lowering, op, nest, operands, extents)
     # The formula's axes are the output's, followed by the reduced loops.
     order = [*(loop for loop in nest.dims[-1] if loop is not None), *nest.reduced]

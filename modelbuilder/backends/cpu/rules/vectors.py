@@ -15,7 +15,7 @@ from .. import reduction
 from ..expressions import Constant, Lazy, Node, apply, axis_indices, position
 from ..lowering import Lowering, is_cheap, rule
 from ..scalars import Operation
-from .elements import element, node_of, store_element
+from .elements import element, node_of, part_of, store_element
 
 
 def _reusable(lowering: Lowering, vector: Lazy) -> Lazy:
@@ -130,15 +130,13 @@ def _outerproduct(
 ) -> list[Any]:
     right = rhs.at(axis_indices(2)[1:]) if isinstance(rhs, Lazy) else node_of(rhs, lhs.dtype)
     product = _product(lhs.dtype, lhs.node, right)
-    return [
-        Lazy(
-            tuple(op.result.type.shape),
-            apply(_combine(op), start.node, product) if start else product,
-        )
-    ]
+    total = apply(_combine(op), start.node, product) if start else product
+    return [Lazy(tuple(op.result.type.shape), total)]
 
 
-def _window(op: mlir.Operation, array: Lazy, at: Sequence[Index], lanes: Shape) -> Lazy:
+def _window(
+    lowering: Lowering, op: mlir.Operation, array: Lazy, at: Sequence[Index], lanes: Shape
+) -> Lazy:
     """The part of `array` that a transfer touches. It is smaller than `lanes` at the far edges."""
     linalg.require_plain_transfer(op)
     leading, promised = len(at) - len(lanes), mlir.attribute(op, "in_bounds", [True] * len(lanes))
@@ -148,15 +146,14 @@ def _window(op: mlir.Operation, array: Lazy, at: Sequence[Index], lanes: Shape) 
             lanes, promised, array.shape[leading:], at[leading:], strict=True
         )
     ]
-    return array.sliced(
-        tuple(at), (*[1] * leading, *sizes), (1,) * len(at), range(leading, len(at))
-    )
+    box = [tuple(at), (*[1] * leading, *sizes), (1,) * len(at)]
+    return part_of(lowering, array, box, range(leading, len(at)))
 
 
 @rule("vector.transfer_read", "vector.load")
 def _read(lowering: Lowering, op: mlir.Operation, array: Lazy, *rest: Any) -> list[Any]:
     lanes, rank = tuple(op.result.type.shape), len(array.shape)
-    part = _window(op, array, rest[:rank], lanes)
+    part = _window(lowering, op, array, rest[:rank], lanes)
     if part.shape == lanes:
         return [part]
     padded = lowering.copy(Lazy(lanes, node_of(rest[rank], array.dtype)))
@@ -169,6 +166,6 @@ def _write(
     lowering: Lowering, op: mlir.Operation, vector: Lazy, array: Lazy, *at: Index
 ) -> list[Any]:
     target = array if isinstance(op.operands[1].type, ir.MemRefType) else lowering.owned(array)
-    part = _window(op, target, at[: len(array.shape)], vector.shape)
+    part = _window(lowering, op, target, at[: len(array.shape)], vector.shape)
     lowering.write(part, Lazy(part.shape, vector.node))
     return [target] * len(op.results)
