@@ -106,7 +106,7 @@ _like(np.empty_like, None)
 
 @implements(np.copy)
 def copy(a: Any, order: str = "K") -> Any:
-    if isinstance(a, Scalar | Vector):
+    if isinstance(a, Scalar | Vector) and not operands.is_weak(a):
         return a
     source = as_array(a)
     return _ordered(Tensor._of(source._tensor(), source._shape, source.dtype), order, source)

@@ -1,5 +1,6 @@
 """The table from NumPy's functions to their traced implementations."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -24,8 +25,21 @@ def display_name(function: Any) -> str:
     return f"{module.replace('numpy', 'np')}.{function.__name__}"
 
 
+@functools.cache
+def _names_from_out(function: Any) -> tuple[int, list[str]]:
+    """Where `out` is among the function's positional parameters, and the names from there on."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    names = list(code.co_varnames[: code.co_argcount]) if code else []
+    return (names.index("out"), names[names.index("out") :]) if "out" in names else (0, [])
+
+
 def call(function: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """Traces `function(*args, **kwargs)`, storing the result in `out` if that is given."""
+    start, names = _names_from_out(function)
+    if 0 < len(args) - start <= len(names):
+        return call(
+            function, *args[:start], **dict(zip(names, args[start:], strict=False)), **kwargs
+        )
     implementation = IMPLEMENTATIONS[function]
     try:
         result = implementation(*args, **kwargs)

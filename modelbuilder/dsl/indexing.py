@@ -24,6 +24,7 @@ from .values import (
     as_size,
     describe,
     form_of,
+    from_index,
     from_reg,
 )
 from .views import View
@@ -269,7 +270,7 @@ def _getitem(x: Any, key: Any) -> Any:
 
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    array = as_array(a) if axis is not None else as_array(a).reshape(-1)
+    array = as_array(a) if axis is not None and np.ndim(a) else as_array(a).reshape(-1)
     axis, indices = as_axis(axis or 0, array.ndim), as_array(indices)
     if mode not in ("raise", "wrap", "clip"):
         raise DomainError(f"np.take has no mode {mode!r}")
@@ -294,3 +295,28 @@ def along_axis(array: Array, indices: Any, axis: int) -> tuple[Any, ...]:
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     array = as_array(arr) if axis is not None else as_array(arr).reshape(-1)
     return array[along_axis(array, indices, axis or 0)]
+
+
+@implements(np.ix_)
+def _ix(*lines: Any) -> tuple[Any, ...]:
+    arrays = [as_array(line) for line in lines]
+    if any(x.ndim != 1 or not dtypes.is_integer(x.dtype) for x in arrays):
+        raise UnsupportedError("np.ix_ is supported only on integer arrays with one axis")
+    return tuple(dispatch.call(np.meshgrid, *arrays, indexing="ij", sparse=True))
+
+
+@implements(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    sizes, flat = operands.as_shape(shape), indices.astype(I64, casting="same_kind")
+    inside = np.all((flat >= 0) & (flat < from_index(symbolic.product(sizes))))
+    routines.check(operands.to_reg(inside, BOOL), DomainError, "np.unravel_index is out of bounds")
+    pairs = zip(symbolic.row_major_strides(sizes), sizes, strict=True)
+    return tuple(flat // from_index(stride) % from_index(size) for stride, size in pairs)
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    count = arr.size if axis is None else arr.shape[as_axis(axis, arr.ndim)]
+    return _take(
+        arr, dispatch.call("fold", np.delete, "np.delete", [np.arange(count), obj], {}), axis
+    )

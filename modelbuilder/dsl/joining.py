@@ -177,7 +177,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a = a.reshape(-1) if axis is None else a
+    a = a.reshape(-1) if axis is None or not a.ndim else a
     axis = as_axis(axis or 0, a.ndim)
     if np.ndim(repeats):
         if isinstance(repeats, Array) and repeats._known() is None:

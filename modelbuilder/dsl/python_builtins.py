@@ -1,7 +1,7 @@
 """Stand-ins for the Python built-ins that would misjudge, or refuse, a traced value."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,20 +39,31 @@ def _len(value: Any) -> Any:
     return value.shape[0] if isinstance(value, Array) and value.ndim else len(value)
 
 
+def _have_one_type(values: Sequence[Any]) -> bool:
+    """Whether the type of the least of `values` is the same whichever that is."""
+    strong = {_model(x) for x in values if not operands.is_weak(x)}
+    if not strong:
+        return len(set(map(_model, values))) == 1
+    model, *others = strong
+    return (
+        not others and issubclass(model, np.generic) and operands.result_type(*values).type is model
+    )
+
+
 def _extreme(plain: Callable[..., Any]) -> Callable[..., Any]:
-    """`min` or `max`, for traced numbers of one type. Otherwise the data would decide the type."""
+    """`min` or `max`, with no branch. A Python number takes the dtype of the NumPy scalars."""
 
     def pair(best: Any, other: Any) -> Any:
-        if _model(best) is int:
+        if _model(best) is _model(other) is int:
             choose = symbolic.minimum if plain is builtins.min else symbolic.maximum
             return from_index(choose(as_index(best), as_index(other)))
         wins = other < best if plain is builtins.min else other > best
         chosen: Any = np.where(wins, other, best)
-        return chosen.item() if operands.is_weak(best) else chosen[()]
+        return chosen.item() if operands.is_weak(best) and operands.is_weak(other) else chosen[()]
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         is_traced = any(isinstance(x, Scalar) for x in args)
-        if kwargs or len(args) < 2 or not is_traced or len(set(map(_model, args))) > 1:
+        if kwargs or len(args) < 2 or not is_traced or not _have_one_type(args):
             return plain(*args, **kwargs)
         best, *others = args
         for other in others:

@@ -183,6 +183,21 @@ _scan(np.cumsum, "add")
 _scan(np.cumprod, "multiply")
 
 
+@implements(np.cumulative_sum)
+def _cumulative_sum(
+    x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    if axis is None and x.ndim > 1:
+        raise ShapeError(f"np.cumulative_sum needs an axis for {describe(x)}")
+    totals = np.cumsum(x, axis, dtype)
+    along = as_axis(axis or 0, totals.ndim)
+    return (
+        np.pad(totals, [(int(i == along), 0) for i in range(totals.ndim)])
+        if include_initial
+        else totals
+    )
+
+
 def _associative(ufunc: np.ufunc, method: str, a: Any, dtype: Any) -> tuple[str, DType]:
     """The way of combining that `ufunc` stands for, and the dtype of its result."""
     name = ufunc.__name__

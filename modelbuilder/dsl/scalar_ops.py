@@ -67,6 +67,28 @@ for _name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"):
     _elementary("arc" + _name, "a" + _name, has_complex=False)
 
 
+def _on_complex(name: str, rule: Callable[[Reg], Reg]) -> None:
+    real_rule = RULES[name]
+    RULES[name] = lambda x: rule(x) if x.kind == "c" else real_rule(x)
+
+
+def _hyperbolic(z: Reg, with_cosine: str, with_sine: str) -> Reg:
+    cosine, sine = z.imag.apply("math.cos"), z.imag.apply("math.sin")
+    imag = sine.eq(0).select(sine, z.real.apply(with_sine) * sine)  # not infinity times zero
+    return Reg.complex(z.real.apply(with_cosine) * cosine, imag)
+
+
+def _logarithm(z: Reg, base: int) -> Reg:
+    natural = z.apply("complex.log")
+    return Reg.complex(natural.real / math.log(base), natural.imag / math.log(base))
+
+
+_on_complex("sinh", lambda z: _hyperbolic(z, "math.sinh", "math.cosh"))
+_on_complex("cosh", lambda z: _hyperbolic(z, "math.cosh", "math.sinh"))
+_on_complex("log2", lambda z: _logarithm(z, 2))
+_on_complex("log10", lambda z: _logarithm(z, 10))
+
+
 def _rounding(op: str) -> Callable[[Reg], Reg]:
     def rule(x: Reg) -> Reg:
         if x.kind == "c":

@@ -19,6 +19,7 @@ implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
 implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
 implements(np.result_type)(operands.result_type)
+implements(np.can_cast)(lambda a, *args, **kwargs: np.can_cast(a.dtype, *args, **kwargs))
 implements(np.iscomplexobj)(lambda x: x.dtype.kind == "c")
 implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
 
@@ -117,7 +118,8 @@ def _transpose(a: Any, axes: Any = None) -> Any:
         raise ShapeError(f"the axes {tuple(order)} do not match {describe(a)}")
     if isinstance(a, Vector):
         return dispatch.call("vector transpose", a, order)
-    return a._viewed(a._view.with_axes([a._view.axes[i] for i in order])) if a.ndim else a
+    array = as_array(a)
+    return array._viewed(array._view.with_axes([array._view.axes[i] for i in order]))
 
 
 @implements(np.swapaxes)
@@ -185,7 +187,7 @@ def _broadcast_arrays(*args: Any) -> tuple[Any, ...]:
 
 @implements(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
-    flipped = as_axes(axis, m.ndim)
+    m, flipped = m if m.ndim else as_array(m), as_axes(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if i in flipped else 1) for i in range(m.ndim))]
 
 

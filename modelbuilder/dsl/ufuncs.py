@@ -43,10 +43,7 @@ def _ufunc_method(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any
 
 
 @implements(np.clip)
-def _clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None,
-    max: Any = None,
-) -> Any:  # fmt: skip
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     a = operands.as_array(a) if is_weak(a) else as_operand(a)
     low, high = a_min if min is None else min, a_max if max is None else max
     if dtypes.is_integer(dtype := operands.result_type(a)):  # a Python int may be out of range
@@ -61,7 +58,7 @@ def _clip(
     result = astype(a, operands.result_type(*given, *[dtypes.F32] * is_wide))
     for ufunc, limit in limits:
         result = apply(ufunc, result, limit)
-    return store(out, result)
+    return result
 
 
 @implements(np.round, np.around)
@@ -81,7 +78,9 @@ def _round(a: Any, decimals: int = 0) -> Any:
 
 def _complex_part(x: Any, part: Callable[[Reg], Reg]) -> Any:
     result = like_numpy(x, pointwise(part, [x], [x.dtype], dtypes.real_part(x.dtype)))
-    return result._imitating(x, ".real or .imag") if isinstance(x, Array) else result
+    if isinstance(x, Array):
+        return result._imitating(x, ".real or .imag")
+    return result.item() if is_weak(x) else result
 
 
 @implements(np.real)
@@ -91,7 +90,9 @@ def _real(x: Any) -> Any:
 
 @implements(np.imag)
 def _imag(x: Any) -> Any:
-    return _complex_part(x, lambda reg: reg.imag) if x.dtype.kind == "c" else np.zeros_like(x)
+    if x.dtype.kind == "c":
+        return _complex_part(x, lambda reg: reg.imag)
+    return operands.python_type(x)().imag if is_weak(x) else np.zeros_like(x)
 
 
 @implements(np.angle)

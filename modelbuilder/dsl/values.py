@@ -164,7 +164,7 @@ class Value:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced {type(self).__name__} has no attribute '{name}'")
-        raise _MissingAttributeError(f"ndarray.{name} is not supported in a kernel")
+        raise UnsupportedAttributeError(f"ndarray.{name} is not supported in a kernel")
 
     def _known(self) -> Any:
         """The value as a NumPy array, or None if it depends on the kernel's data."""
@@ -202,8 +202,8 @@ class Value:
         return array
 
 
-class _MissingAttributeError(UnsupportedError, AttributeError):
-    pass
+class UnsupportedAttributeError(UnsupportedError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works."""
 
 
 class Scalar(Value):

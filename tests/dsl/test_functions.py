@@ -56,6 +56,10 @@ def test_products(function):
         lambda a: (np.result_type(a, np.int32), np.shape(a), np.ndim(a), np.iscomplexobj(a)),
         lambda a: (sliding_window_view(a, (2, 3)), sliding_window_view(a, 2, 0).mean(-1)),
         lambda a: (np.gradient(a), np.gradient(a, 0.5, axis=1), np.polyval(a[0], a)),
+        lambda a: (np.delete(a, [0, -1], 1), np.delete(a, 3), np.can_cast(a, float)),
+        lambda a: (a[np.ix_(a.argmax(0), [1, 2])], np.unravel_index(a.argmax(), a.shape)),
+        lambda a: (np.cumulative_sum(a, axis=1, include_initial=True), np.max(a, 0, None, True)),
+        lambda a: (np.repeat(a[0, 0], 2, 0), np.clip(a, 0, 1, a), np.sum(a, 0, None, a[0])),
         lambda a: (np.trapezoid(a), np.trapezoid(a, a[:, 0], axis=0)),
     ],
 )

@@ -25,6 +25,7 @@ TABLE = {2: 10.0, 3: 20.0}
         lambda x, n: (type(n) is int, isinstance(n, int), type(x) is np.ndarray, np.isscalar(n)),
         lambda x, n: (min(n, 2), max(n, 0, 1), max(x[0], x[1]), min(n / 2, 1.0), max(n, 0.5)),
         lambda x, n: (round(n / 2), math.floor(n / 2), math.trunc(n / 2), n.bit_length()),
+        lambda x, n: [x * f(n / 2) for f in (np.copy, np.transpose, np.flip, np.real, np.imag)],
         lambda x, n: x * 2 if n > 0 else np.zeros(-n),
         lambda x, n: sum(x[i] for i in range(n)),
     ],
@@ -44,6 +45,10 @@ def test_a_kernel_is_specialised_only_on_what_the_trace_needs():
     for n, scale in [(2, 1), (2, 5), (3, 7), (2, 9)]:
         np.testing.assert_array_equal(head(X, n, scale), X[:n] * scale)
     assert len(traces) == 2
+
+
+def test_max_of_a_scalar_and_a_python_number_has_the_scalars_dtype():
+    agree(lambda x: [max(v, 0) for v in x], X, twin=lambda x: list(np.maximum(x, 0)))
 
 
 def test_invert_negates_a_comparison_even_when_it_is_proved():

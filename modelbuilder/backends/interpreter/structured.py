@@ -114,8 +114,8 @@ def _reduce(
         terms = np.broadcast_to(machine.values[term], extents)
         return combine(name, start, terms, nest.reduced).reshape(start.shape)
     assert product is not None
-    factors = [np.array(machine.values[x], ndmin=nest.rank, copy=None) for x in product.operands]
-    return start + contract(*factors, extents, nest.reduced)
+    a, b = (np.array(machine.values[x], ndmin=nest.rank, copy=None) for x in product.operands)
+    return start + contract(a, b, extents, nest.reduced)
 
 
 def _precise(dtype: np.dtype[Any]) -> Any:
