@@ -13,7 +13,7 @@ from .backends.interpreter.folding import Folder
 from .builder import ModelBuilder
 from .dsl import dtypes, functions, mlir, operands, standin, trace
 from .dsl.cells import Cell
-from .dsl.errors import TraceError
+from .dsl.errors import TraceError, located_at
 from .dsl.functions import Spec
 from .dsl.values import Array, Value
 from .dsl.variables import Var
@@ -150,37 +150,35 @@ def trace_function(
 ) -> Program:
     name = getattr(function, "__name__", "kernel").strip("<>")
     names, passed = _leaf_names(function, name, structure), _passed(kinds)
-    builder = ModelBuilder()
-    op = builder.make_function(name, args=[kinds[leaf] for leaf in passed]).operation
-    with builder._here():
-        facts = zip(functions.attributes_of(op, "arg"), passed, strict=True)
-        op.attributes["arg_attrs"] = trace.to_attribute(
-            [f | {"mb.name": names[i]} for f, i in facts]
-        )
+    with located_at(function):
+        builder = ModelBuilder()
+        op = builder.make_function(name, args=[kinds[leaf] for leaf in passed]).operation
         parameters = dict(zip(passed, mlir.body(op).arguments, strict=True))
-        # Python numbers and NumPy integers stay run-time values unless the trace asks for them.
-        needable = [
-            leaf
-            for leaf in passed
-            if isinstance(leaves[leaf], int | np.integer) or type(leaves[leaf]) in (float, complex)
-        ]
+        needable = [leaf for leaf in passed if _can_specialise(leaves[leaf])]
         folder = Folder({parameters[leaf]: leaves[leaf] for leaf in needable})
-        with functions.opened(
-            trace.Trace(op, builder.symbol_table, bounds_check, folder)
-        ) as values:
+        state = trace.Trace(op, builder.symbol_table, bounds_check, folder)
+        with builder._here(), functions.opened(state) as values:
+            facts = zip(functions.attributes_of(op, "arg"), passed, strict=True)
+            named = [known | {"mb.name": names[leaf]} for known, leaf in facts]
+            op.attributes["arg_attrs"] = trace.to_attribute(named)
             traced = dict(zip(passed, values, strict=True))
             arguments = [
-                traced.get(k.leaf if isinstance(k, Alias) else i, leaves[i])
-                for i, k in enumerate(kinds)
+                traced.get(kind.leaf if isinstance(kind, Alias) else leaf, leaves[leaf])
+                for leaf, kind in enumerate(kinds)
             ]
             order = _Order([value._cell for value in values if isinstance(value, Array)])
             returned: list[Any] = []
             result_structure = _trees.flatten(call_traced(function, structure, arguments), returned)
             outputs = _return(values, returned)
-        if order.reads_first:
-            op.attributes["mb.reads_first"] = trace.to_attribute(True)
+            if order.reads_first:
+                op.attributes["mb.reads_first"] = trace.to_attribute(True)
     guards = {leaf: leaves[leaf] for leaf in needable if parameters[leaf] in folder.used}
     return Program(builder.module, name, structure, kinds, names, guards, result_structure, outputs)
+
+
+def _can_specialise(leaf: Any) -> bool:
+    """Python numbers and NumPy integers stay run-time values unless the trace asks for them."""
+    return isinstance(leaf, int | np.integer) or type(leaf) in (float, complex)
 
 
 def _return(arguments: Sequence[Value], returned: Sequence[Any]) -> tuple[int | Static, ...]:

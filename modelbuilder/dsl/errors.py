@@ -3,6 +3,9 @@
 import linecache
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import NamedTuple
 
@@ -23,12 +26,42 @@ def is_library_file(file: str) -> bool:
     return file.startswith(_LIBRARIES) or file.endswith(os.sep + "contextlib.py")
 
 
-def user_line() -> Where:
-    """The innermost line on the call stack that belongs to neither this package nor NumPy."""
+class _Definition(threading.local):
+    # While a kernel is traced: the frame that called it, and the line that defines it.
+    lines: tuple[FrameType, Where] | None = None
+
+
+_definition = _Definition()
+
+
+def _user_frame() -> FrameType:
     frame: FrameType = sys._getframe(1)
     while frame.f_back and is_library_file(frame.f_code.co_filename):
         frame = frame.f_back
+    return frame
+
+
+def user_line() -> Where:
+    """The innermost line on the call stack that belongs to neither this package nor NumPy."""
+    frame = _user_frame()
+    if _definition.lines and frame is _definition.lines[0]:
+        return _definition.lines[1]
     return Where(frame.f_code.co_filename, frame.f_lineno or 0)
+
+
+@contextmanager
+def located_at(function: object) -> Iterator[None]:
+    """Puts the definition of a user's `function` in place of the line that calls it.
+
+    So its module is the same wherever it is called from, and is found in the disk cache.
+    """
+    previous, code = _definition.lines, getattr(function, "__code__", None)
+    if code and not is_library_file(code.co_filename):
+        _definition.lines = _user_frame(), Where(code.co_filename, code.co_firstlineno)
+    try:
+        yield
+    finally:
+        _definition.lines = previous
 
 
 class ModelBuilderError(Exception):

@@ -1,11 +1,14 @@
 """The only module that imports MLIR, with helpers that read IR."""
 
+import importlib.util
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from iree.compiler import ir as _ir
+from iree.compiler._mlir_libs import _mlirDialectsLLVM
+from iree.compiler.dialects import _ods_common
 from iree.compiler.dialects import func as _func  # noqa: F401  (gives functions their own class)
 from iree.compiler.passmanager import PassManager
 
@@ -21,18 +24,23 @@ Type: TypeAlias = Any
 Value: TypeAlias = Any
 
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
-_DIALECTS = "affine arith bufferization cf complex func linalg llvm math memref scf tensor vector"
+_DIALECTS = "arith bufferization complex func linalg math memref scf tensor vector"
+
+# Left alone, the bindings import a dialect's Python classes whenever they meet one of its ops. That
+# costs a third of a second, and we use none of them. Importing one by name still works.
+_ods_common._cext.globals.dialect_search_modules = []
 
 
 def new_context() -> Context:
-    context = ir.Context(load_on_create_dialects=_DIALECTS.split())
+    context = ir.Context(load_on_create_dialects=[])
+    load_dialects(context, *_DIALECTS.split())
     context.enable_multithreading(False)  # MLIR's own threads would not survive a fork
     context.allow_unregistered_dialects = True  # Mosaic's tpu dialect is not in this MLIR
     return context
 
 
 def load_dialects(context: Context, *names: str) -> None:
-    """Loads dialects that most modules do without. Creating an op of an unloaded one crashes."""
+    """Creating an op of a dialect that is not loaded crashes."""
     for name in names:
         context.get_dialect_descriptor(name)
 
@@ -46,12 +54,10 @@ def run_passes(module: Module, pipeline: str) -> None:
 
 def to_llvm_text(module: Module) -> str:
     """Translates a module that holds only ops of the llvm dialect."""
-    from iree.compiler.dialects import llvm  # slow to import, and unused on a cache hit
-
     for op in walk(module.operation):
         if not op.name.startswith("llvm."):  # the translator would segfault on it
             raise BackendError(f"{op.name} was not lowered to LLVM", where=where(op))
-    return str(llvm.translate_module_to_llvmir(module.operation))
+    return str(_mlirDialectsLLVM.translate_module_to_llvmir(module.operation))
 
 
 def indexing_maps(op: Operation) -> list[Any] | None:
@@ -65,6 +71,14 @@ def indexing_maps(op: Operation) -> list[Any] | None:
 
     maps = linalg.get_indexing_maps(op)
     return None if maps is None else [entry.value for entry in maps]
+
+
+def with_accessors(op: Operation) -> Operation:
+    """`op` as its dialect's Python class, which has a property for each operand and attribute."""
+    name = f"iree.compiler.dialects.{op.name.partition('.')[0]}"
+    if importlib.util.find_spec(name):
+        importlib.import_module(name)
+    return op.opview
 
 
 def name_of(op: Operation) -> str:

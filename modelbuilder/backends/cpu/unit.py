@@ -46,6 +46,7 @@ class Unit:
 
     def __post_init__(self) -> None:
         self.module = ir.Module.create()
+        mlir.load_dialects(self.module.context, "llvm")
         self.frames: list[Frame] = []
         self.bases: set[mlir.Value] = set()  # pointers to allocations that overlap no other
         self.axes = [Symbol(low=0, name=f"d{axis}") for axis in range(MAX_RANK)]

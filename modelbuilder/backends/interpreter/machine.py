@@ -57,7 +57,8 @@ class Machine:
         name = routines.rule_name(op)
         found = RULES.get(name) or RULES.get(name.partition(".")[0] + ".*")
         if custom := self.custom_rules.get(name):
-            found = lambda machine, op, *operands: custom(op.opview, *operands)  # noqa: E731
+            view = mlir.with_accessors(op)
+            found = lambda machine, op, *operands: custom(view, *operands)  # noqa: E731
         if found is None:
             fix = f"Give one as custom_rules={{{name!r}: lambda op, *operands: [results]}}."
             raise UnsupportedError(

@@ -84,6 +84,15 @@ def test_another_compiler_is_a_miss(builds, monkeypatch, package):
     assert len(builds) == 2
 
 
+def test_the_line_that_calls_a_kernel_does_not_matter(builds):
+    def double(x):
+        return 2 * x
+
+    mb.kernel(double)(X)
+    mb.kernel(double)(X)
+    assert len(builds) == 1
+
+
 def test_a_hit_raises_the_same_error(builds):
     def raised():
         with pytest.raises(mb.BoundsError) as caught:
