@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...dsl import dtypes, mlir
+from ...dsl.mlir import ir
 from . import lanes
 from .gathers import Line
 from .kernel import VMEM_LIMIT, Span, too_large
@@ -219,9 +220,9 @@ class Fuser:
             waiting.remove(value := max(waiting, key=self._order.__getitem__))
             nest = self._nests[value]
             is_reduction = bool(nest.reduced or nest.unsplit)
-            is_shared = (
-                any(shape_of(x.tensor) for x in nest.accesses) and not self._users[value] <= ops
-            )
+            # What reads no tensor, such as np.arange, is cheaper to repeat than to store.
+            reads = any(isinstance(x.tensor.type, ir.ShapedType) for x in nest.accesses)
+            is_shared = reads and not self._users[value] <= ops
             if group and (value in apart or is_shared or is_reduction > reductions):
                 continue
             group[value], reductions = nest, max(reductions - is_reduction, 0)

@@ -92,10 +92,19 @@ def nest_of(op: mlir.Operation) -> Nest | None:
     if name == "tensor.extract_slice" and len(op.operands) == 1:
         return _slice(op)
     if name == "tensor.insert_slice" and len(op.operands) == 2:
-        return _insert(op)
+        return _insert(op, *linalg.box_of(op, []))
+    if name == "tensor.extract" and (at := _constants(op.operands[1:])) is not None:
+        return _copy(op, [Line(None, offset=position) for position in at])
+    if name == "tensor.insert" and (at := _constants(op.operands[2:])) is not None:
+        return _insert(op, at, [1] * len(at), [1] * len(at))
     if name in RESHAPES:
         return _with_unit_axes(op)
     return _scan(op) if name == "mb.scan" else None
+
+
+def _constants(indices: Sequence[mlir.Value]) -> list[int] | None:
+    found = [terms[None] for terms in map(_affine, indices) if terms and set(terms) == {None}]
+    return found if len(found) == len(indices) else None
 
 
 def _whole(tensor: mlir.Value) -> Access:
@@ -124,8 +133,9 @@ def _with_unit_axes(op: mlir.Operation) -> Nest | None:
     return _copy(op, [Line(None if size == 1 else next(loops)) for size in old])
 
 
-def _insert(op: mlir.Operation) -> Nest:
-    offsets, sizes, strides = linalg.box_of(op, [])
+def _insert(
+    op: mlir.Operation, offsets: Sequence[int], sizes: Sequence[int], strides: Sequence[int]
+) -> Nest:
     lines = [
         Line(None) if sizes[axis] == 1 else Line(axis, 1, -offsets[axis], strides[axis])
         for axis in linalg.kept_axes(sizes, shape_of(op.operands[0]))

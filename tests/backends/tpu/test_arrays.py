@@ -42,6 +42,7 @@ MATRIX = {
     "assign steps": assigned(np.s_[::2, 1::3]),
     "assign a column": assigned(np.s_[:, 140], lambda x, part: x[:, 3]),
     "assign a number": assigned(np.s_[10:, :200], lambda x, part: 3),
+    "assign an element": assigned(np.s_[20, 150], lambda x, part: part + x[-1, 0]),
     "overlap": shifted,
     "join": lambda x: (np.concatenate([x, -x[:5]]), np.pad(x, 3), np.roll(x, 7, 1)),
     "reshape": lambda x: (x + 1).reshape(-1, 3, 20).max(1) * 2,
@@ -187,6 +188,10 @@ def test_fusion():
     assert [len(grid) for grid in grids(layer_norm, (4096, 1024), (1024,), (1024,))] == [1]
     assert len(grids(network, *(x.shape for x in network_arguments(1024)))) == 3
     assert grids(cholesky, (32, 32)) == [[]]
+
+
+def test_static_elements_of_an_array_larger_than_vmem():
+    assert all(grids(assigned(np.s_[5, 7], lambda x, part: x[-1, -1]), (8192, 8192)))
 
 
 def test_rows_too_long_for_vmem_become_several_kernels():
