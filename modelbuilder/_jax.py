@@ -9,7 +9,7 @@ import numpy as np
 from ._compiled import Compiled
 from .backends import boundary
 from .backends.xla.staged import Staged
-from .dsl.errors import ShapeError, TraceError
+from .dsl.errors import ShapeError, TraceError, UnsupportedError
 
 _NUMBER_TYPES = {"i": int, "f": float, "c": complex}
 
@@ -61,7 +61,12 @@ def call(compiled: Compiled, leaves: Sequence[Any], stand_ins: Sequence[Any]) ->
     ]
     if compiled._staged is None:
         compiled._staged = Staged(program.module, signature, compiled._backend, compiled._options)
-    return program.assemble(compiled._staged(operands, sizes))
+    try:
+        return program.assemble(compiled._staged(operands, sizes))
+    except UnsupportedError as error:
+        if not error.fix and int in map(number_type, arguments):
+            error.fix = "If an integer decides a shape, name it in jax.jit's static_argnums."
+        raise
 
 
 def _call_writing(compiled: Compiled, leaves: Sequence[Any]) -> list[Any]:

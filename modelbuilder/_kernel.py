@@ -78,8 +78,10 @@ class Kernel:
     def _variant(
         self, structure: _trees.Structure, leaves: Sequence[Any], kinds: Kinds
     ) -> Compiled:
+        # A trace can ask a Python number for its value, but not a JAX tracer that stands for one.
+        key = structure, kinds, tuple(isinstance(leaf, int | float | complex) for leaf in leaves)
         with self._lock:
-            variants = self._variants.setdefault((structure, kinds), [])
+            variants = self._variants.setdefault(key, [])
             compiled = next((c for c in variants if c._program.accepts(leaves)), None)
             if compiled is None:
                 compiled = Compiled(*self._traced(structure, leaves, kinds, {}))
@@ -181,9 +183,9 @@ class Kernel:
             program.module, compiled._signature, options, arguments, budget, progress
         )
         with self._lock:
-            variants = self._variants[structure, program.kinds]
-            variants.insert(0, Compiled(program, "cpu", options))
-            variants[:] = (variant for variant in variants if variant is not compiled)
+            retuned = Compiled(program, "cpu", options)
+            for variants in self._variants.values():
+                variants[:] = [retuned if variant is compiled else variant for variant in variants]
             self._recent, self._shortcuts, self._flat = {}, {}, no_shortcut
         return winner
 

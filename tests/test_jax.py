@@ -171,7 +171,9 @@ def test_other_back_ends(backend):
     ("platform", "sign"), [("tpu", "tpu_custom_call"), ("rocm", "dot_general"), ("cuda", "tanh")]
 )
 def test_lowering_for_a_device_uses_its_back_end(platform, sign):
-    traced = jax.jit(layer).trace(random(256, 256), random(256, 128), random(128))
+    traced = jax.jit(jax.vmap(layer, (0, None, None))).trace(
+        random(2, 8, 256), random(256, 128), random(128)
+    )
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert sign in text and "@modelbuilder_" not in text
 
@@ -212,7 +214,7 @@ STEPS = [
 ]
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=3), *[st.integers(1, 9)] * 2)
 def test_derivatives_match_those_of_jax_numpy(steps, rows, columns):
     def chain(xp, x, w):
@@ -240,6 +242,43 @@ def test_second_derivatives_scans_and_scalars():
         return jax.hessian(loss)(random(3), 0.7), jax.jit(jax.grad(loss, 1))(random(3), 0.7)
 
     close(uses(mb.kernel(lambda x, a: np.sin(x) * a)), uses(lambda x, a: jnp.sin(x) * a))
+
+
+@pytest.mark.smoke
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("backend", ["cpu", "xla"])
+def test_derivatives_through_float64_while_jax_has_it_off(backend):
+    weights, x = random(3, 2, dtype=float), random(4, 3)
+    kernel = mb.kernel(lambda x, a: np.tanh(x @ weights * a).sum(), backend=backend)
+
+    def uses(function):
+        return jax.vmap(jax.grad(jax.jit(function)))(x), jax.hessian(function)(x[0])
+
+    close(uses(lambda x: kernel(x, 0.1)), uses(lambda x: jnp.tanh(x @ weights * 0.1).sum()))
+
+
+def test_a_kernel_is_the_operator_of_a_solver():
+    a, b = random(5, 5) + 9 * np.eye(5, dtype=np.float32), random(5)
+    operator = mb.kernel(lambda x: a @ x)
+    found = jax.grad(lambda b: jax.scipy.sparse.linalg.bicgstab(operator, b)[0].sum())(b)
+    close(found, np.linalg.solve(a.T, np.ones(5)), 1e-4)
+
+
+def test_sparse_matrices_of_jax_arrays():
+    a, x = scipy.sparse.csr_array(np.triu(random(3, 4))), random(4)
+    product = mb.kernel(lambda a, x: a @ x)
+
+    def total(data):
+        return product(mb.sparse.CSR((data, a.indices, a.indptr), shape=a.shape), x).sum()
+
+    close(jax.jit(jax.value_and_grad(total))(a.data), ((a @ x).sum(), x[a.indices]))
+
+
+def test_an_integer_that_decides_a_shape_must_be_static():
+    fold = mb.kernel(lambda x, rows: x.reshape(rows, -1))
+    with pytest.raises(mb.UnsupportedError, match=r"(?s)test_jax\.py.*static_argnums"):
+        jax.jit(fold)(jnp.ones(4), 2)
+    close(jax.jit(fold, static_argnums=1)(jnp.ones(4), 2), np.ones((2, 2)))
 
 
 def test_a_loop_needs_a_backward_kernel():

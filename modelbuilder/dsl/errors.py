@@ -23,7 +23,8 @@ class Where(NamedTuple):
 
 
 def is_library_file(file: str) -> bool:
-    return file.startswith(_LIBRARIES) or file.endswith(os.sep + "contextlib.py")
+    is_jax = os.path.join("jax", "_src", "") in file  # it calls kernels for the user
+    return is_jax or file.startswith(_LIBRARIES) or file.endswith(os.sep + "contextlib.py")
 
 
 class _Definition(threading.local):

@@ -23,6 +23,7 @@ from ...dsl.mlir import ir
 from .. import cpu, effects, protocol
 from ..cpu import ffi
 from ..signature import Signature
+from . import wide
 from .executable import Known, Replayed
 
 _LOOPS = ("scf.for", "scf.parallel", "scf.while")
@@ -40,14 +41,8 @@ class Staged:
         self, module: mlir.Module, signature: Signature, backend: str, options: dict[str, Any]
     ) -> None:
         self.signature, self.backend, self._options = signature, backend, options
-        self._module = mlir.clone(module)
-        for op in mlir.walk(self._module.operation):
-            # A failed factorization leaves NaN in that matrix's results, which is what JAX does.
-            if (
-                routines.rule_name(op) == "mb.check"
-                and mlir.attribute(op, "error") == "LinAlgError"
-            ):
-                op.erase()
+        # A failed factorization leaves NaN in that matrix's results, which is what JAX does.
+        self._module = _without(module, lambda op: mlir.attribute(op, "error") == "LinAlgError")
         ops = list(mlir.walk(self._module.operation))
         self.loop = next((op for op in ops if op.name in _LOOPS), None)
         self.has_effects = any(map(_has_effect, ops))
@@ -67,7 +62,9 @@ class Staged:
 
     @functools.cached_property
     def replayed(self) -> Any:
-        return protocol.compile("xla", self._module, {})
+        """For derivatives, which must not print a second time."""
+        silent = _without(self._module, lambda op: routines.rule_name(op) == "mb.print")
+        return protocol.compile("xla", silent, {})
 
     def for_platform(self, platform: str) -> Any:
         backend: Any = protocol.find(platform)
@@ -128,16 +125,20 @@ class Staged:
         return tuple(ffi.result_shapes(native.code, self.signature, list(sizes)))
 
     def _apply(self, sizes: tuple[int, ...], known: Known, narrow: bool, *operands: Any) -> Any:
-        pairs = zip(operands, self.signature.parameters, strict=True)
-        typed = [jax.lax.convert_element_type(x, parameter.dtype) for x, parameter in pairs]
-        if self.backend != "cpu" and isinstance(self.executable, Replayed):
-            results = Call(self, (), known).traced(self.executable, *typed)
-        else:
-            call = Call(self, self._shapes(sizes), known)
-            results = kernel_p.bind(*_varying_alike(typed, typed), call=call)
         with jax.enable_x64(not narrow):
-            wanted = [jax.dtypes.canonicalize_dtype(x.dtype) for x in results]
-        return [x.astype(dtype) for x, dtype in zip(results, wanted, strict=True)]
+            dtypes = tuple(jax.dtypes.canonicalize_dtype(x.dtype) for x in self.signature.results)
+        if self.backend != "cpu" and isinstance(self.executable, Replayed):
+            call = Call(self, (), dtypes, known)
+            return wide.call(functools.partial(call.traced, self.executable), *operands)
+        call = Call(self, self._shapes(sizes), dtypes, known)
+        return kernel_p.bind(*_varying_alike(operands, operands), call=call)
+
+
+def _without(module: mlir.Module, is_unwanted: Callable[[mlir.Operation], bool]) -> mlir.Module:
+    copy = mlir.clone(module)
+    for op in list(filter(is_unwanted, mlir.walk(copy.operation))):
+        op.erase()
+    return copy
 
 
 def _has_effect(op: mlir.Operation) -> bool:
@@ -165,6 +166,7 @@ class Call(NamedTuple):
 
     staged: Staged
     shapes: tuple[tuple[int, ...], ...]  # of the results, without the axes of `jax.vmap`
+    dtypes: tuple[Any, ...]  # of the results, as the user gets them
     known: Known
     # For each `jax.vmap`, outermost first: which operands have a leading axis for it.
     maps: tuple[tuple[bool, ...], ...] = ()
@@ -190,10 +192,16 @@ class Call(NamedTuple):
             for shape, result in zip(self.shapes, self.staged.signature.results, strict=True)
         ]
 
+    def converting(self, function: Callable[..., Any], operands: Sequence[Any]) -> list[Any]:
+        """Applies a function that has the IR's own dtypes to the user's."""
+        pairs = zip(operands, self.staged.signature.parameters, strict=True)
+        results = function(*(jax.lax.convert_element_type(x, p.dtype) for x, p in pairs))
+        return list(map(jax.lax.convert_element_type, results, self.dtypes))
+
     def mapped(self, function: Callable[..., Any], operands: Sequence[Any]) -> list[Any]:
         for mapped in reversed(self.maps):
             function = jax.vmap(function, [0 if has_axis else None for has_axis in mapped])
-        return list(function(*operands))
+        return self.converting(function, operands)
 
     def traced(self, executable: Any, *operands: Any) -> list[Any]:
         """Calls an executable that JAX can trace."""
@@ -202,7 +210,18 @@ class Call(NamedTuple):
             arguments = dict(enumerate(arrays)) | dict(self.known)
             return executable.jax_call(self.staged.signature.name, *arguments.values())
 
-        return self.mapped(one, operands)
+        can_batch = isinstance(executable, Replayed) or not self.maps
+        return self.mapped(one if can_batch else jax.custom_batching.sequential_vmap(one), operands)
+
+    def replay(self, *operands: Any) -> list[Any]:
+        """The same values as the primitive's, from operations that JAX can differentiate."""
+        if (loop := self.staged.loop) is not None:
+            raise UnsupportedError(
+                f"'{self.staged}' has a loop, so JAX cannot differentiate it",
+                fix="Give it a backward kernel with jax.custom_vjp, or write it with whole arrays.",
+                where=mlir.where(loop),
+            )
+        return _varying_alike(self.traced(self.staged.replayed, *operands), operands)
 
     def native(self, *operands: Any) -> Sequence[Any]:
         """The custom call. It loops over the mapped axes itself, so nothing is copied for them."""
@@ -212,7 +231,8 @@ class Call(NamedTuple):
             for x, batch, rank in zip(operands, self.batch_shapes(operands), ranks, strict=True)
         ]
         types, has_effects = self.result_types(operands), self.staged.has_effects
-        return jax.ffi.ffi_call(self.staged.target, types, has_side_effect=has_effects)(*aligned)
+        function = jax.ffi.ffi_call(self.staged.target, types, has_side_effect=has_effects)
+        return self.converting(function, aligned)
 
     def on_host(self, *operands: Any) -> list[Any]:
         """Calls back to an executable that only takes NumPy arrays."""
@@ -256,7 +276,9 @@ def _side_effects() -> Any:
 
 
 def _abstract(*operands: Any, call: Call) -> tuple[list[Any], Any]:
-    return call.result_types(operands), _side_effects() if call.staged.has_effects else frozenset()
+    pairs = zip(call.result_types(operands), call.dtypes, strict=True)
+    types = [type_.update(dtype=dtype) for type_, dtype in pairs]
+    return types, _side_effects() if call.staged.has_effects else frozenset()
 
 
 def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> Any:
@@ -292,24 +314,17 @@ def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
-    if (loop := call.staged.loop) is not None:
-        raise UnsupportedError(
-            f"'{call.staged}' has a loop, so JAX cannot differentiate it",
-            fix="Give it a backward kernel with jax.custom_vjp, or write it with whole arrays.",
-            where=mlir.where(loop),
-        )
-    moving = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
-
-    def replay(changed: dict[int, Any]) -> list[Any]:
-        operands = (dict(enumerate(primals)) | changed).values()
-        return _varying_alike(call.traced(call.staged.replayed, *operands), primals)
-
     with jax.enable_x64(True):
         results = kernel_p.bind(*primals, call=call)
-        return results, jax.jvp(replay, [{i: primals[i] for i in moving}], [moving])[1]
+    return results, wide.tangents_of(call.replay, primals, tangents, results)
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:
+    """For a kernel that is linear, as the operator of one of JAX's iterative solvers is."""
+    return wide.transposed(call.replay, cotangents, operands)
 
 
 kernel_p.def_impl(_eager)
 kernel_p.def_effectful_abstract_eval(_abstract)
 batching.primitive_batchers[kernel_p] = _batch
-ad.primitive_jvps[kernel_p] = _jvp
+ad.primitive_jvps[kernel_p], ad.primitive_transposes[kernel_p] = _jvp, _transpose
