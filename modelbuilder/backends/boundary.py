@@ -93,16 +93,18 @@ def _checked(parameter: Parameter, arg: Any, sizes: dict[str, tuple[int, Paramet
             array = np.asarray(operands.to_number(arg, parameter.dtype))
     elif array is None and isinstance(arg, np.generic) and not parameter.written:
         array = np.asarray(arg)
-    problem = (
-        f"{parameter.name} must be {parameter}, but is {describe(arg if array is None else array)}"
-    )
+
+    def problem() -> str:  # not built beforehand, since that takes longer than all the checks
+        found = describe(arg if array is None else array)
+        return f"{parameter.name} must be {parameter}, but is {found}"
+
     if array is None:
-        raise TraceError(problem)
+        raise TraceError(problem())
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     if (dtypes.signless(dtype) if parameter.signless else dtype) != parameter.dtype:
-        raise TraceError(problem, fix=f"Convert it with .astype('{parameter.dtype}').")
+        raise TraceError(problem(), fix=f"Convert it with .astype('{parameter.dtype}').")
     if array.ndim != len(parameter.shape):
-        raise ShapeError(problem)
+        raise ShapeError(problem())
     for size, wanted in zip(array.shape, parameter.shape, strict=True):
         first, owner = (
             sizes.setdefault(wanted, (size, parameter))
@@ -111,7 +113,7 @@ def _checked(parameter: Parameter, arg: Any, sizes: dict[str, tuple[int, Paramet
         )
         if size != first:
             raise ShapeError(
-                problem + (f": {owner.name} has made {wanted} {first}" if owner else "")
+                problem() + (f": {owner.name} has made {wanted} {first}" if owner else "")
             )
     if parameter.written:
         if not array.flags.writeable:

@@ -210,8 +210,9 @@ class Call(NamedTuple):
             arguments = dict(enumerate(arrays)) | dict(self.known)
             return executable.jax_call(self.staged.signature.name, *arguments.values())
 
-        can_batch = isinstance(executable, Replayed) or not self.maps
-        return self.mapped(one if can_batch else jax.custom_batching.sequential_vmap(one), operands)
+        if self.maps and not isinstance(executable, Replayed):  # a Mosaic call has no batching rule
+            return self.mapped(jax.custom_batching.sequential_vmap(one), operands)  # type: ignore[no-untyped-call]
+        return self.mapped(one, operands)
 
     def replay(self, *operands: Any) -> list[Any]:
         """The same values as the primitive's, from operations that JAX can differentiate."""

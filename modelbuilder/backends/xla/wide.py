@@ -44,14 +44,14 @@ def tangents_of(
 
 def transposed(function: Function, cotangents: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
     """A transpose rule, for a primitive that computes what `function` does."""
-    linear = [i for i, x in enumerate(operands) if ad.is_undefined_primal(x)]
+    linear = [i for i, x in enumerate(operands) if isinstance(x, ad.UndefinedPrimal)]
     known = {i: x for i, x in enumerate(operands) if i not in linear}
     given = {i: x for i, x in enumerate(cotangents) if not isinstance(x, ad.Zero)}
 
     def transpose(*values: Any) -> Any:
         fixed = dict(zip(known, values, strict=False))
         restricted = _restricted(function, fixed, linear, list(given))
-        examples = [ad.instantiate_zeros(ad.Zero(operands[i].aval)) for i in linear]
+        examples = [ad.instantiate_zeros(ad.Zero(operands[i].aval)) for i in linear]  # type: ignore[no-untyped-call]
         return jax.linear_transpose(restricted, *examples)(list(values[len(known) :]))
 
     found = dict(zip(linear, call(transpose, *known.values(), *given.values()), strict=True))
