@@ -300,3 +300,39 @@ def test_matrices_pass_through_jax():
     a = messy("csr", (4, 3), 6, np.float32)
     flipped = jax.jit(lambda a: a.T)(mb.sparse.CSR(a))
     np.testing.assert_array_equal(flipped.toarray(), a.T.toarray())
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_a_returned_matrix_is_scipys(format):
+    a = messy("csr", (4, 6), 9).asformat(format)
+    scaled, flipped = agree(lambda a, w: (a * w[0], a.T), a, random(2, dtype=float))
+    assert (type(scaled), type(flipped)) == (type(a), type(a.T))
+
+
+def test_compiled_from_specs():
+    entries = [mb.spec(("nnz",), dtype) for dtype in (float, np.int32)]
+    like = mb.sparse.CSR((*entries, mb.spec((5,), np.int32)), shape=(4, 6))
+    run = mb.kernel(lambda a: a.toarray()).compile(like)
+    a = messy("csr", (4, 6), 9)
+    np.testing.assert_array_equal(run(a), a.toarray())
+    with pytest.raises(mb.ModelBuilderError, match=r"csr.*\(4, 6\)|arranged differently"):
+        run(messy("csr", (4, 7), 9))
+
+
+def test_products_inside_a_parallel_loop():
+    def each_row(a, xs):
+        out = np.zeros_like(xs)
+        for i in mb.prange(xs.shape[0]):
+            out[i] = a.T @ (a @ xs[i])
+        return out
+
+    a, xs = messy("csr", (300, 200), 20_000), random(4, 200, dtype=float)
+    agree(each_row, a, xs, twin=lambda a, xs: (a.T @ (a @ xs.T)).T)
+
+
+def test_gradient_with_respect_to_the_entries():
+    jax = pytest.importorskip("jax")
+    a, x = messy("coo", (4, 3), 6, np.float32), random(3)
+    total = mb.kernel(lambda a, x: (a @ x).sum())
+    gradient = jax.grad(lambda data: total(mb.sparse.COO((data, a.coords), a.shape), x))(a.data)
+    np.testing.assert_allclose(gradient, x[a.col])

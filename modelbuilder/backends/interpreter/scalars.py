@@ -18,11 +18,11 @@ def as_unsigned(x: Any) -> Any:
     return x if x.dtype == BOOL else x.view(dtypes.unsigned(x.dtype))
 
 
-def _as_signed(x: Any) -> Any:
+def as_signed(x: Any) -> Any:
     return -x.astype(np.int8) if x.dtype == BOOL else x  # an i1 that is set is -1
 
 
-def _unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
+def on_unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *xs: function(*map(as_unsigned, xs)).astype(xs[0].dtype)
 
 
@@ -87,13 +87,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arith.remsi": np.fmod,
     "arith.floordivsi": np.floor_divide,
     "arith.ceildivsi": lambda a, b: -(-a // b),
-    "arith.divui": _unsigned(np.floor_divide),
-    "arith.remui": _unsigned(np.remainder),
-    "arith.maxui": _unsigned(np.maximum),
-    "arith.minui": _unsigned(np.minimum),
+    "arith.divui": on_unsigned(np.floor_divide),
+    "arith.remui": on_unsigned(np.remainder),
+    "arith.maxui": on_unsigned(np.maximum),
+    "arith.minui": on_unsigned(np.minimum),
     "arith.shli": np.left_shift,
     "arith.shrsi": np.right_shift,
-    "arith.shrui": _unsigned(np.right_shift),
+    "arith.shrui": on_unsigned(np.right_shift),
     "arith.select": _select,
     "math.absf": np.abs,
     "math.absi": np.abs,
@@ -145,7 +145,7 @@ def _constant(machine: Machine, op: mlir.Operation) -> list[Any]:
     "arith.extf", "arith.truncf", "arith.fptosi", "arith.extsi", "arith.sitofp", "arith.index_cast"
 )
 def _signed_cast(machine: Machine, op: mlir.Operation, x: Any) -> list[Any]:
-    return [_as_signed(x).astype(machine.once(op, result_dtype))]
+    return [as_signed(x).astype(machine.once(op, result_dtype))]
 
 
 @rule("arith.extui", "arith.uitofp", "arith.index_castui")
@@ -172,7 +172,7 @@ def _bitcast(machine: Machine, op: mlir.Operation, x: Any) -> list[Any]:
 @rule("arith.cmpi")
 def _compare_integers(machine: Machine, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
     name = machine.once(op, lambda op: INT_PREDICATES[mlir.attribute(op, "predicate")])
-    read = as_unsigned if name.startswith("u") else _as_signed
+    read = as_unsigned if name.startswith("u") else as_signed
     return [getattr(operator, name[-2:])(read(a), read(b))]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from ...dsl import dtypes, mlir
-from ...dsl.errors import AllocationError, ShapeError
+from ...dsl.errors import AllocationError
 from .. import linalg
 from ..signature import full_shape
 from .replay import Replay, is_traced, result_dtype, rule, static
@@ -34,14 +34,6 @@ def allocate(replay: Replay, op: mlir.Operation, *sizes: Any) -> list[Any]:
 @rule("tensor.dim", "memref.dim")
 def _dim(replay: Replay, op: mlir.Operation, array: Any, axis: Any) -> list[Any]:
     return [np.int64(array.shape[static(op, [axis])[0]])]
-
-
-@rule("tensor.cast", "memref.cast", "vector.type_cast")
-def _cast(replay: Replay, op: mlir.Operation, array: Any) -> list[Any]:
-    sizes = zip(full_shape(op.result.type), array.shape, strict=True)
-    if any(wanted not in (mlir.DYNAMIC, size) for wanted, size in sizes):
-        raise ShapeError(f"cannot cast {array.shape} to {op.result.type}", where=mlir.where(op))
-    return [array]
 
 
 def window(array: Any, offsets: Sequence[Any], sizes: Sequence[int], steps: Sequence[int]) -> Any:

@@ -18,7 +18,12 @@ from ..interpreter import machine
 Rules = Mapping[str, Callable[..., Sequence[Any]]]
 Rule = TypeVar("Rule", bound=Callable[..., Sequence[Any]])  # (replay, op, *operands) -> results
 
-RULES: dict[str, Callable[..., Sequence[Any]]] = {}
+# The interpreter's rules for these use only methods that JAX's arrays have too.
+_SHARED = (
+    "tensor.cast", "memref.cast", "vector.type_cast",
+    "vector.shape_cast", "vector.transpose", "vector.extract_strided_slice",
+)  # fmt: skip
+RULES = {name: machine.RULES[name] for name in _SHARED}
 _MAX_OPS = 100_000
 
 

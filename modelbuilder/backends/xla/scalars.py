@@ -12,19 +12,8 @@ from jax import lax
 from ...dsl import dtypes, mlir
 from ...dsl.registers import FLOAT_PREDICATES, INT_PREDICATES
 from .. import linalg
+from ..interpreter.scalars import as_signed, as_unsigned, on_unsigned
 from .replay import RULES, Replay, is_traced, result_dtype, rule
-
-
-def as_unsigned(x: Any) -> Any:
-    return x if x.dtype == bool else x.astype(dtypes.unsigned(x.dtype))
-
-
-def _as_signed(x: Any) -> Any:
-    return -x.astype(np.int8) if x.dtype == bool else x  # an i1 that is set is -1
-
-
-def _unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *xs: function(*map(as_unsigned, xs)).astype(xs[0].dtype)
 
 
 def _integer_power(base: Any, exponent: Any) -> Any:
@@ -65,10 +54,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arith.xori": lax.bitwise_xor,
     "arith.floordivsi": jnp.floor_divide,
     "arith.ceildivsi": lambda a, b: -jnp.floor_divide(-a, b),
-    "arith.divui": _unsigned(lax.div),
-    "arith.remui": _unsigned(lax.rem),
-    "arith.maxui": _unsigned(lax.max),
-    "arith.minui": _unsigned(lax.min),
+    "arith.divui": on_unsigned(lax.div),
+    "arith.remui": on_unsigned(lax.rem),
+    "arith.maxui": on_unsigned(lax.max),
+    "arith.minui": on_unsigned(lax.min),
     "arith.shli": lax.shift_left,
     "arith.shrsi": lax.shift_right_arithmetic,
     "arith.shrui": lax.shift_right_logical,
@@ -125,7 +114,7 @@ def _convert(op: mlir.Operation, x: Any) -> list[Any]:
     "arith.extf", "arith.truncf", "arith.fptosi", "arith.extsi", "arith.sitofp", "arith.index_cast"
 )
 def _signed_cast(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
-    return _convert(op, _as_signed(x))
+    return _convert(op, as_signed(x))
 
 
 @rule("arith.extui", "arith.uitofp", "arith.index_castui")
@@ -151,7 +140,7 @@ def _bitcast(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
 @rule("arith.cmpi")
 def _compare_integers(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
     name = INT_PREDICATES[mlir.attribute(op, "predicate")]
-    read = as_unsigned if name.startswith("u") else _as_signed
+    read = as_unsigned if name.startswith("u") else as_signed
     return [getattr(lax, name[-2:])(read(a), read(b))]
 
 

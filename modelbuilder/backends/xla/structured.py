@@ -11,11 +11,12 @@ from jax import lax
 from ...dsl import mlir
 from ...dsl.errors import ShapeError
 from .. import linalg
+from ..interpreter.scalars import as_unsigned
 from ..linalg import Structured
 from . import arrays, control
 from .buffers import contents, updated
 from .replay import Replay, rule
-from .scalars import FUNCTIONS, as_unsigned
+from .scalars import FUNCTIONS
 
 _PRODUCTS = ("arith.mulf", "arith.muli", "complex.mul")
 _REDUCERS: dict[np.ufunc, Callable[..., Any]] = {

@@ -26,16 +26,6 @@ def _step(replay: Replay, op: mlir.Operation) -> list[Any]:
     return [jnp.arange(op.result.type.shape[0], dtype=np.int64)]
 
 
-@rule("vector.shape_cast")
-def _shape_cast(replay: Replay, op: mlir.Operation, vector: Any) -> list[Any]:
-    return [vector.reshape(op.result.type.shape)]
-
-
-@rule("vector.transpose")
-def _transpose(replay: Replay, op: mlir.Operation, vector: Any) -> list[Any]:
-    return [vector.transpose(mlir.attribute(op, "permutation"))]
-
-
 def _position(op: mlir.Operation, dynamic: Sequence[Any]) -> tuple[Any, ...]:
     return linalg.merged(mlir.attribute(op, "static_position"), iter(dynamic))
 
@@ -50,12 +40,6 @@ def _insert(
     replay: Replay, op: mlir.Operation, value: Any, vector: Any, *dynamic: Any
 ) -> list[Any]:
     return [arrays.with_element(vector, _position(op, dynamic), value)]
-
-
-@rule("vector.extract_strided_slice")
-def _extract_slice(replay: Replay, op: mlir.Operation, vector: Any) -> list[Any]:
-    spans = zip(mlir.attribute(op, "offsets"), mlir.attribute(op, "sizes"), strict=True)
-    return [vector[tuple(slice(start, start + size) for start, size in spans)]]
 
 
 @rule("vector.multi_reduction")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import given, settings
 
 import modelbuilder as mb
@@ -43,7 +44,7 @@ def test_every_ufunc_at_awkward_values(dtype):
     def results(x):
         found = {}
         for name in scalar_ops.RULES:
-            ufunc = getattr(mb, name)
+            ufunc = getattr(np, name, None) or getattr(scipy.special, name)
             y = x & 127 if name == "power" and x.dtype.kind == "i" else x
             try:
                 ufunc.resolve_dtypes((*[x.dtype] * ufunc.nin, None))
