@@ -14,7 +14,7 @@ from ...dsl.errors import UnsupportedError
 from ...dsl.mlir import ir
 from ...dsl.symbolic import Shape
 from .. import effects
-from . import constants, expressions, products, tasks
+from . import constants, expressions, products, tasks, unit
 from .expressions import Constant, Lazy, Node, Storage, axes
 from .fusion import Queue
 from .liveness import Plan, plan_of
@@ -240,6 +240,7 @@ class Lowering:
         """Makes a temporary live in the caller's `memory` instead, from its very beginning."""
         if storage.pointer is not None:
             storage.pointer.value.replace_all_uses_with(memory.value)
+            unit.current().bases.discard(storage.pointer.value)  # MLIR may reuse its address
             mlir.producer(storage.pointer.value).erase()  # type: ignore[union-attr]
             self._allocated.pop(storage, None)
         storage.pointer, storage.on_heap, storage.is_temporary = memory, False, False
