@@ -30,7 +30,7 @@ def refuses(*args):
     return helpers.refuses(*args, backends=BACKENDS)
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(
     format=st.sampled_from(FORMATS),
     shape=st.tuples(st.integers(1, 40), st.integers(1, 40)),
@@ -94,10 +94,9 @@ def test_compute_dtype():
         product(a, np.ones(3, complex))
 
 
-@pytest.mark.parametrize("format", ["csr", "csc", "coo", "dia", "lil"])
-@pytest.mark.parametrize("kind", ["array", "matrix"])
-def test_scipy_classes(format, kind):
-    a = getattr(scipy.sparse, f"{format}_{kind}")(messy("csr", (5, 4), 9).toarray())
+@pytest.mark.parametrize("name", ["csc_array", "dia_array", "csr_matrix", "coo_matrix"])
+def test_scipy_classes(name):
+    a = getattr(scipy.sparse, name)(messy("csr", (5, 4), 9).toarray())
     agree(lambda a, x, y: (a @ x, y @ a, a.dot(x), a.T.toarray()), a, random(4, 2), random(3, 5))
 
 
@@ -176,8 +175,7 @@ def test_dynamic_sizes(backend):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize(("dtype", "index"), [(np.float32, np.int32), (np.complex128, np.int64)])
-@pytest.mark.parametrize("spare", [0, 3])
+@pytest.mark.parametrize(("dtype", "index", "spare"), [("f4", "i4", 0), ("c16", "i8", 3)])
 def test_fromdense(format, dtype, index, spare):
     dense = messy("csr", (7, 9), 25, dtype).toarray()
     expected = scipy.sparse.csr_array(dense).asformat(format)

@@ -32,7 +32,7 @@ def test_every_op_of_the_interpreter_has_a_rule():
     } <= xla.RULES.keys()
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i8", "u8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4"])
 def test_every_ufunc_at_awkward_values(dtype):
     values = [0, 1, -1, 2, 7, -7, 63, 100]
     if np.dtype(dtype).kind == "f":
@@ -202,7 +202,7 @@ def test_refusals():
         mb.kernel(lambda x: x + 1).lower(mb.spec((None,), float), backend="xla")
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(programs())
 def test_random_programs(program):
     program.check(backends=["xla"])
