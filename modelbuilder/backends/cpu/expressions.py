@@ -27,7 +27,6 @@ class Storage:
     shape: Shape
     depth: int = 0  # of the loop or condition that made it
     pointer: Pointer | None = None
-    on_heap: bool = False
     mutable: bool = True
     is_temporary: bool = True
     bias: Index = 0  # the offset of the first element that is really there

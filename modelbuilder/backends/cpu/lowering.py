@@ -16,9 +16,9 @@ from ...dsl.symbolic import Shape
 from .. import effects
 from . import constants, expressions, products, tasks, unit
 from .expressions import Constant, Lazy, Node, Storage, axes
-from .fusion import Queue
 from .liveness import Plan, plan_of
 from .memory import Pointer
+from .queue import Queue
 from .scalars import Operation, is_known
 from .stages import Stage
 from .vectorize import Lanes
@@ -219,8 +219,8 @@ class Lowering:
 
     def _allocate(self, storage: Storage) -> None:
         if storage.pointer is None and storage.constant is None:
-            storage.pointer, storage.on_heap = tasks.allocate(storage.dtype, storage.shape)
-            if storage.on_heap:
+            storage.pointer, on_heap = tasks.allocate(storage.dtype, storage.shape)
+            if on_heap:
                 self._allocated[storage] = None
 
     def _release(self, storage: Storage) -> None:
@@ -233,7 +233,7 @@ class Lowering:
         """Gives the memory of `old`, in place of freeing it, to `new` if that has none yet."""
         is_here = old.depth == new.depth == self.queue.depth
         if is_here and old in self._allocated and new.pointer is None:
-            new.pointer, new.on_heap = old.pointer, True
+            new.pointer = old.pointer
             self._allocated[new] = self._allocated.pop(old)
 
     def adopt(self, storage: Storage, memory: Pointer) -> None:
@@ -243,7 +243,7 @@ class Lowering:
             unit.current().bases.discard(storage.pointer.value)  # MLIR may reuse its address
             mlir.producer(storage.pointer.value).erase()  # type: ignore[union-attr]
             self._allocated.pop(storage, None)
-        storage.pointer, storage.on_heap, storage.is_temporary = memory, False, False
+        storage.pointer, storage.is_temporary = memory, False
 
     def flush(self) -> None:
         """Emits the waiting stages, and frees what is no longer needed."""

@@ -1,5 +1,6 @@
 """Rules for loops, conditions and checks. What a region carries goes through memory."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,15 +41,12 @@ class Slots:
     def store(self, values: Sequence[Any]) -> None:
         lowering = self._lowering
         # One value may still be reading the slot of another.
-        values = [
-            lowering.copy(x) if isinstance(x, Lazy) and len(values) > 1 else x for x in values
-        ]
+        if len(values) > 1:
+            values = [lowering.copy(x) if isinstance(x, Lazy) else x for x in values]
         for slot, value in zip(self._slots, values, strict=False):
-            for sizes in zip(
-                slot.shape, value.shape if isinstance(value, Lazy) else (), strict=False
-            ):
-                require_equal(self._op, sizes)
             if isinstance(value, Lazy):
+                for sizes in zip(slot.shape, value.shape, strict=True):
+                    require_equal(self._op, sizes)
                 lowering.write(slot, value)
             else:
                 store_element(lowering, slot, (), value)
@@ -82,35 +80,28 @@ def _for(
     return slots.load()
 
 
-def _cycles(lowering: Lowering, block: mlir.Block) -> Index:
-    """A rough estimate of one run of `block`, from what is known before it."""
+def _cycles(outer: dict[mlir.Value, Any], block: mlir.Block) -> Index:
+    """A rough estimate of one run of `block`, from the `outer` values that it uses."""
 
     def known(value: mlir.Value) -> Index | None:
         source = mlir.producer(value)
         if source is not None and source.name == "arith.constant":
             return int(mlir.attribute(source, "value"))
-        return (
-            found if isinstance(found := lowering.scalars.get(value), int | symbolic.Poly) else None
-        )
+        return _index(outer.get(value))
 
     total: Index = 1
     for op in mlir.operations(block):
-        inside: Index = 0
-        if op.name.startswith("scf."):
-            for region in op.regions:
-                for inner in region.blocks:
-                    inside += _cycles(lowering, inner)
+        blocks = (inner for region in op.regions for inner in region.blocks)
+        inside = sum(_cycles(outer, x) for x in blocks) if op.name.startswith("scf.") else 0
         if op.name in ("scf.for", "scf.parallel"):
             start, stop = known(op.operands[0]), known(op.operands[1])
             inside *= _UNKNOWN_TRIPS if stop is None else symbolic.relu(stop - (start or 0))
         elif op.name in ("scf.while", "func.call") and routines.rule_name(op) != "mb.check":
             inside = (inside + 1) * _UNKNOWN_TRIPS
         elif op.name.startswith(("linalg.", "vector.")):
-            shapes = [x.type.shape for x in op.operands if isinstance(x.type, ir.ShapedType)]
-            sizes = [
-                [_UNKNOWN_TRIPS if size == DYNAMIC else size for size in shape] for shape in shapes
-            ]
-            inside = max((int(symbolic.product(shape)) for shape in sizes), default=0) // 2  # type: ignore[arg-type]
+            shapes = (getattr(operand.type, "shape", ()) for operand in op.operands)
+            counts = (math.prod(_UNKNOWN_TRIPS if n == DYNAMIC else n for n in x) for x in shapes)
+            inside = max(counts, default=0) // 2
         total += inside + op.name.startswith(("memref.", "math.", "arith.addf", "arith.mulf"))
     return total
 
@@ -127,8 +118,9 @@ def _parallel(lowering: Lowering, op: mlir.Operation, *bounds: Index) -> list[An
         for a, b, step in zip(starts, stops, steps, strict=True)
     )
     total = symbolic.product(counts)
+    cycles = _cycles({value: lowering[value] for value in mlir.free_values(op)}, block)
     with (
-        tasks.parallel(total, total * _cycles(lowering, block)) as share,
+        tasks.parallel(total, total * cycles) as share,
         scf.loop(*share) as position,
         lowering.region(),
     ):
