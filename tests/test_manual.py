@@ -20,7 +20,6 @@ NEEDS = {
     "gpu.md": ["wgpu"],
     "gpu_layer.py": ["wgpu"],
     "sentence_embeddings.py": ["huggingface_hub", "safetensors", "tokenizers"],
-    "tpu.md": ["libtpu"],
 }
 
 

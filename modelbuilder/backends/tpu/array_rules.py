@@ -23,12 +23,7 @@ def _run_nest(resident: Resident, nest: Nest) -> list[Lanes]:
     def read(access: Access) -> Lanes:
         return nests.picked(resident[access.tensor], access, access.lines, nest.extents)
 
-    def outside(value: mlir.Value) -> Lanes | None:
-        op = mlir.producer(value)
-        is_inside = op is not None and op.parent == nest.op and not resident.host.has(value)
-        return None if is_inside else resident[value]
-
-    block = Block(nest.extents, [None] * len(nest.extents), read, outside, resident.precision)
+    block = Block(nest.extents, [None] * len(nest.extents), read, resident.host, resident.precision)
     return [nest.by_axis(x, i) for i, x in enumerate(nest.step(block))]
 
 

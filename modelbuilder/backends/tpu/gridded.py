@@ -86,13 +86,11 @@ class _Gridded:
             for dim in dims
         ]
 
-        def outside(value: mlir.Value) -> Lanes | None:
-            op = mlir.producer(value)
-            is_inside = op is not None and op.parent == nest.op and not self._host.has(value)
-            return None if is_inside else self._read(nest, dims, Access(value, ()))
-
-        read = functools.partial(self._read, nest, dims)
-        return Block(self._plan.sizes(nest.extents, dims), origins, read, outside, self._precision)
+        sizes, read = (
+            self._plan.sizes(nest.extents, dims),
+            functools.partial(self._read, nest, dims),
+        )
+        return Block(sizes, origins, read, self._host, self._precision)
 
     def _block_of(self, value: mlir.Value, dims: Dims) -> Lanes:
         if (value, dims) not in self._blocks:

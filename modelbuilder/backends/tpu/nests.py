@@ -12,6 +12,7 @@ from ..signature import full_shape
 from . import arithmetic, gathers, lanes, reductions
 from .arithmetic import both, compare, compute, select
 from .gathers import SOURCE, Line
+from .host import Host
 from .lanes import Lanes, Layout
 from .reductions import Precision
 
@@ -37,7 +38,7 @@ class Block:
     sizes: Sequence[int]  # for each loop
     origins: Sequence[Lanes | None]  # None where the block is the whole loop
     read: Callable[[Access], Lanes]  # labelled as the access says
-    outside: Callable[[mlir.Value], Lanes | None]  # a scalar, unless the body must compute it
+    host: Host
     precision: Precision
 
     def position(self, loop: int, layout: Layout = ()) -> Lanes:
@@ -319,9 +320,8 @@ class _Body:
                     index = value_of(op.operands[1 + axis])
                 x = gathers.gather(x, SOURCE + axis, index)
             return x
-        if found := block.outside(value):
-            return found
-        assert op is not None
+        if op is None or op.parent != self.op or block.host.has(value):
+            return block.read(Access(value, ()))
         if op.name == "linalg.index":
             return block.position(mlir.attribute(op, "dim"))
         return arithmetic.RULES[op.name](op, *map(value_of, op.operands))

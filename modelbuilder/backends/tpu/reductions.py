@@ -23,14 +23,18 @@ _KINDS = {
 _ON_BOOL = {"arith.ori": "arith.maxsi", "arith.andi": "arith.minsi"}
 
 
-def identity(combiner: str, dtype: DType) -> Lanes:
+def _identity(combiner: str, dtype: DType) -> float:
     name, half = combiner.removeprefix("arith."), 1 << (8 * dtype.itemsize - 1)
     ones = 1 if dtype == BOOL else -1
     values = {
         "mulf": 1, "muli": 1, "andi": ones, "minui": ones, "maxsi": -half, "minsi": half - 1,
         "maximumf": -math.inf, "minimumf": math.inf, "maxnumf": math.nan, "minnumf": math.nan,
     }  # fmt: skip
-    return arithmetic.number(values.get(name, 0), dtype)
+    return values.get(name, 0)
+
+
+def identity(combiner: str, dtype: DType) -> Lanes:
+    return arithmetic.number(_identity(combiner, dtype), dtype)
 
 
 def reduce(combiner: str, x: Lanes, reduced: Sizes) -> Lanes:
@@ -55,9 +59,7 @@ def _natively(combiner: str, x: Lanes, label: int) -> Lanes | None:
             return None
         bounds = bounds if arithmetic.within(bounds, arithmetic.WORD) else arithmetic.WORD
     before, after = x.reg.shape[:axis], x.reg.shape[axis + 1 :]
-    neutral = {"arith.maxsi": -(2**31), "arith.minsi": 2**31 - 1}.get(combiner, 0)
-    neutral_float = {"arith.maximumf": -math.inf, "arith.minimumf": math.inf}.get(combiner, neutral)
-    start = Reg.of(neutral_float, x.reg.dtype, before + after).value
+    start = Reg.of(_identity(combiner, x.reg.dtype), x.reg.dtype, before + after).value
     total = emit(
         "vector.multi_reduction",
         [x.reg.value, start],

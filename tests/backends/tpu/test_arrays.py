@@ -140,6 +140,22 @@ def test_contractions(on_tpu, subscripts, left, right, blocked):
     on_tpu(lambda a, b: np.einsum(subscripts, a, b), random(*left), random(*right), blocked=blocked)
 
 
+@both_ways
+def test_generic_loop_nests(on_tpu, blocked):
+    def kernel(a, b):
+        paths, low, high = mb.full((len(a), b.shape[1]), np.inf, a.dtype), a[0] * 0, a[1] * 0
+        mb.generic(
+            lambda x, y, best: np.minimum(best, x + y), [(a, "ik"), (b, "kj")], [(paths, "ij")]
+        )
+        mb.generic(lambda x, *_: (x - 1, x + 1), [(b[:, :140], "ii")], [(low, "i"), (high, "i")])
+        return paths, low, high
+
+    def twin(a, b):
+        return (a[:, :, None] + b).min(1), b.diagonal() - 1, b.diagonal() + 1
+
+    on_tpu(kernel, random(10, 140), random(140, 150), twin=twin, blocked=blocked)
+
+
 def test_integer_and_bfloat16_products(on_tpu):
     a, b = random(20, 150, dtype=np.int32), random(150, 140, dtype=np.int32)
     on_tpu(lambda a, b: a @ b, a, b, blocked=True)

@@ -10,20 +10,20 @@ from tests.helpers import random, refuses
 
 @pytest.mark.smoke
 def test_scalar_loops_and_conditions(on_tpu):
-    def row_sums(a, out):
-        for i in mb.prange(a.shape[0]):
-            total = mb.var(0.0, np.float32)
-            for j in mb.range(a.shape[1]):
-                with mb.if_(a[i, j] > 0):
-                    total.value += a[i, j]
+    def score(a, out):
+        for i in mb.prange(len(a)):
+            points = mb.var(np.float32(0))
+            for j in mb.range(len(a[i])):
+                with mb.if_(a[i, j] < 0):
+                    points.value -= 1
                 with mb.else_():
-                    total.value -= 1
-            out[i] = total.value
+                    points.value += a[i, j]
+            out[i] = points.value
 
     def twin(a, out):
-        out[:] = np.where(a > 0, a, -1).sum(1)
+        out[:] = np.where(a < 0, -1, a).sum(1)
 
-    on_tpu(row_sums, random(9, 7), random(9), twin=twin)
+    on_tpu(score, random(9, 7), random(9), twin=twin)
 
 
 def test_while(on_tpu):
