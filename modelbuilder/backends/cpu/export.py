@@ -166,6 +166,7 @@ def _rename(linked: Any, public: Mapping[str, str], imports: Mapping[str, str]) 
     for value in [*linked.functions, *linked.global_variables]:
         if value.name == "pool":  # they share one set of threads, if they lay it out alike
             value.name, value.linkage = f"mb.pool.{cache.key_of()[:16]}", "weak_any"
+            value.visibility = "hidden"  # which a shared library needs
         elif not value.is_declaration and value.name not in public:
             value.name, value.linkage = f"{value.name}.local", "internal"
     for function in linked.functions:

@@ -8,6 +8,7 @@ along them, and an argument whose size there is 1 is shared.
 """
 
 import ctypes
+from collections import deque
 from enum import IntEnum
 from typing import Any
 
@@ -26,6 +27,7 @@ from .target import MAX_THREADS, host
 from .unit import ret
 
 _HANDLER, _PLAN = "mb_xla_handler", "mb_xla_plan"
+_RECENT_FAILURES = 64  # are kept, since several threads may each be about to raise their own
 _ENVIRONMENT_WORDS = 8  # more than any fenv_t
 _POSITIONS_PER_CORE = 2  # with fewer than these, threads are better spent inside each run
 
@@ -152,7 +154,7 @@ class Handler:
 
     def __init__(self, code: Code, signature: Signature, in_order: bool) -> None:
         self._code, parameters = code, signature.parameters
-        self.last_failure: ModelBuilderError | None = None
+        self.failures: deque[ModelBuilderError] = deque(maxlen=_RECENT_FAILURES)
         self._callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64))(
             self._explain
         )
@@ -190,7 +192,8 @@ class Handler:
 
     def _explain(self, record: Any) -> int:
         """The text for a failure, which the handler frees. Only a failure ever reaches Python."""
-        error = self.last_failure = failure(self._code.facts["sites"], record[:ERROR_WORDS])
+        error = failure(self._code.facts["sites"], record[:ERROR_WORDS])
+        self.failures.append(error)
         strdup = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("strdup", ctypes.CDLL(None)))
         return strdup(f"{type(error).__name__}: {error}".encode(errors="replace"))
 

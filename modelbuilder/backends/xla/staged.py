@@ -4,6 +4,7 @@ On the CPU the primitive is a custom call into our native code, and on a TPU or 
 that back end makes. Its derivatives are those of the same module replayed as JAX's primitives.
 """
 
+import copy
 import functools
 import hashlib
 import threading
@@ -98,9 +99,9 @@ class Staged:
             if self._handler and not any(isinstance(x, jax.core.Tracer) for x in results):
                 jax.block_until_ready(results)  # type: ignore[no-untyped-call]
         except (jax.errors.JaxRuntimeError, ValueError) as error:
-            failure = self._handler and self._handler.last_failure
-            if failure and failure.args[0] in str(error):
-                raise failure from None
+            for failure in reversed(self._handler.failures.copy()) if self._handler else ():
+                if str(failure) in str(error):
+                    raise copy.copy(failure) from None  # whose traceback we do not keep alive
             raise
         return results
 
@@ -135,10 +136,10 @@ class Staged:
 
 
 def _without(module: mlir.Module, is_unwanted: Callable[[mlir.Operation], bool]) -> mlir.Module:
-    copy = mlir.clone(module)
-    for op in list(filter(is_unwanted, mlir.walk(copy.operation))):
+    kept = mlir.clone(module)
+    for op in list(filter(is_unwanted, mlir.walk(kept.operation))):
         op.erase()
-    return copy
+    return kept
 
 
 def _has_effect(op: mlir.Operation) -> bool:

@@ -1,3 +1,4 @@
+import ctypes
 import platform
 import shutil
 import subprocess
@@ -91,6 +92,14 @@ def test_scalars_written_arguments_dynamic_results_and_failures(tmp_path):
     """
     found = run(tmp_path, body, dtype=np.float64).tolist()
     assert found == [*[1, 2, 15] * 3, 18, 0, 1, -1, -1, 6]
+
+
+def test_a_shared_library(tmp_path):
+    x, y = random(300, 64), np.zeros((300, 10), np.float32)
+    code = mb.kernel(network).compile(x).export(tmp_path)[1]
+    subprocess.run(["cc", "-shared", code, "-o", tmp_path / "lib.so", "-lm"], check=True)
+    assert ctypes.CDLL(str(tmp_path / "lib.so")).network(x.ctypes, y.ctypes) == 0
+    np.testing.assert_allclose(y, network(x), atol=1e-5)
 
 
 def test_lapack_comes_from_the_system(tmp_path):
