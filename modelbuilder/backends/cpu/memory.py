@@ -234,6 +234,13 @@ class Pointer:
             volatile = ir.UnitAttr.get() if whole else None
             create("llvm.store", [bits, self.value], volatile_=volatile, **aligned)
 
+    def opaque(self) -> "Pointer":
+        """The same address, but LLVM no longer knows how it was computed."""
+        value = emit(
+            "llvm.inline_asm", [self.value], pointer_type(), asm_string="", constraints="=r,0"
+        )
+        return Pointer(value, self.dtype)
+
     def prefetch(self) -> None:
         """Asks for the cache line here. The address need not be valid."""
         i32 = dtypes.element_type(I32)
@@ -251,6 +258,12 @@ class Pointer:
         return Reg(
             emit("llvm.atomicrmw", operands, self._type(0), bin_op=code, ordering=_SEQUENTIAL)
         )
+
+
+def compiler_barrier() -> None:
+    """Stops LLVM from moving loads and stores past this point. It takes no instruction."""
+    effects = ir.UnitAttr.get()
+    create("llvm.inline_asm", asm_string="", constraints="~{memory}", has_side_effects=effects)
 
 
 def stack(dtype: DType, count: int | Reg = 1) -> Pointer:

@@ -14,7 +14,7 @@ from ...dsl.dtypes import I64, DType
 from ...dsl.registers import Reg
 from ...dsl.symbolic import Index, Shape, from_reg
 from . import unit
-from .memory import ALIGNMENT, Pointer, first_lanes, stack, transposed, variable
+from .memory import ALIGNMENT, Pointer, compiler_barrier, first_lanes, stack, transposed, variable
 from .runtime import define
 from .scalars import multiply_add
 from .target import MAX_DEPTH
@@ -105,7 +105,8 @@ class _Strip:
         It starts at the edge of a panel, or else stays inside one.
         """
         tile, lanes = self.tile, self.tile.lanes
-        a_rows = [self.a + i * self.a_stride for i in range(rows)]
+        # Each row keeps a register, or LLVM would spend instructions deriving one from another.
+        a_rows = [(self.a + i * self.a_stride).opaque() for i in range(rows)]
         first = self.b + (column // tile.columns * self.panel_stride + column % tile.columns)
         b_columns = [
             first + (j // tile.vectors * self.panel_stride + j % tile.vectors * lanes)
@@ -127,11 +128,16 @@ class _Strip:
             def right(j: int) -> Reg:
                 return (b_columns[j] + k * self.b_stride).load(lanes, mask=masks[j])
 
-            if rows == tile.rows:
-                (upcoming + k).prefetch()
             return [
                 multiply_add(left(i), right(j), x) for (i, j), x in zip(cells, sums, strict=True)
             ]
+
+        def two_steps(k: Index, sums: list[Reg]) -> list[Reg]:
+            # With more steps, or without the barrier, LLVM loads ahead and spills registers.
+            (upcoming + k).prefetch()
+            sums = step(k, sums)
+            compiler_barrier()
+            return step(k + 1, sums)
 
         def added() -> list[Reg]:
             old = [(corners[i] + j * lanes).load(lanes, mask=masks[j]) for i, j in cells]
@@ -140,8 +146,10 @@ class _Strip:
         lines = {*range(0, count * lanes, ALIGNMENT // tile.dtype.itemsize), count * lanes - 1}
         for corner, ahead in itertools.product(corners, lines):
             (corner + ahead).prefetch()
-        zeros = [Reg.of(0, tile.dtype, (lanes,))] * len(cells)
-        sums = scf.fold(0, self.depth, 1, zeros, step)  # unrolled, LLVM would spill registers
+        sums, paired = [Reg.of(0, tile.dtype, (lanes,))] * len(cells), self.depth // 2 * 2
+        if is_main := rows == tile.rows and mask is None:
+            sums = scf.fold(0, paired, 2, sums, two_steps)
+        sums = scf.fold(paired if is_main else 0, self.depth, 1, sums, step)
         totals = scf.choose(self.accumulate, added, lambda: sums, sums)
         for (i, j), total in zip(cells, totals, strict=True):
             (corners[i] + j * lanes).store(total, mask=masks[j])

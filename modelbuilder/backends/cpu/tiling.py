@@ -20,7 +20,7 @@ from .stages import Stage
 from .unit import to_i64
 from .vectorize import Lanes
 
-_DEPTH_BYTES = 2048  # of one row of a strip, so that the strip takes under half of L1
+_DEPTH = 512
 _PACKED_BYTES = 256 * 1024  # half of a small L2
 _MOST_ROWS, _MOST_COLUMNS = 1026, 512  # in a block
 _FEWEST_ROWS = 48  # with fewer, packing the same columns again would show
@@ -47,7 +47,7 @@ def _block_sizes(loops: Shape, tile: Tile) -> tuple[Index, Index, Index]:
     schedule, threads = unit.current().schedule, unit.current().threads
     if unit.frame().serial or is_nonnegative(symbolic.product(batches) - 4 * threads):
         threads = 1
-    deepest = schedule.tile_k or _DEPTH_BYTES // tile.dtype.itemsize
+    deepest = schedule.tile_k or _DEPTH
     depth = _even_blocks(k, maximum(ceildiv(k, deepest), 1), 1)
     fits = _PACKED_BYTES // tile.dtype.itemsize // (depth if isinstance(depth, int) else deepest)
     widest = max((schedule.tile_n or min(fits, _MOST_COLUMNS)) // tile.columns, 1) * tile.columns

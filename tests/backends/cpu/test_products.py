@@ -1,6 +1,7 @@
 """The tiled product: any size, any layout, and its epilogue."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -151,11 +152,21 @@ def test_products_inside_loops():
 
 
 @pytest.mark.skipif(not target.host().is_x86, reason="it names x86 processors")
-@pytest.mark.parametrize(("features", "register"), [("+avx,+fma", "ymm15"), ("+avx512f,+fma", "zmm27")])
-def test_the_tile_follows_the_vector_registers(features, register):
-    """The tile fills the registers of a processor that this one need not be."""
-    other = dataclasses.replace(target.host(), cpu="x86-64", features=features)
+@pytest.mark.parametrize(
+    ("cpu", "features", "register", "accumulators"),
+    [
+        ("haswell", "+avx,+fma", "ymm", 12),
+        ("znver3", "+avx,+fma", "ymm", 12),
+        ("skylake-avx512", "+avx512f,+fma", "zmm", 24),
+        ("znver4", "+avx512f,+fma", "zmm", 24),
+    ],
+)
+def test_the_tile_fills_the_registers_and_spills_none(cpu, features, register, accumulators):
+    """Reads the inner loop that is generated for a processor which this one need not be."""
+    other = dataclasses.replace(target.host(), cpu=cpu, features=features)
     with mlir.new_context(), mlir.ir.Location.unknown(), unit.building(unit.Unit(other)) as state:
         libraries.emit(f"matmul_float32_{other.vector_bytes}")
         assembly = codegen.machine(other, 3).emit_assembly(codegen.to_llvm(state))
-    assert any("vfmadd" in line and register in line for line in assembly.splitlines())
+    loop = max(re.split(r"\.LBB\w+", assembly), key=lambda block: block.count("vfmadd"))
+    assert len(re.findall(f"vfmadd.*{register}", loop)) == 2 * accumulators
+    assert not re.search(r"[yz]mm.*\(%r[sb]p\)\n", loop)
