@@ -79,7 +79,7 @@ def prange(start: Any, stop: Any = None, step: Any = 1) -> _Loop:
 
     >>> @mb.kernel
     ... def row_sums(a):
-    ...     sums = np.empty(a.shape[0])
+    ...     sums = mb.empty(a.shape[0])
     ...     for i in mb.prange(a.shape[0]):
     ...         sums[i] = a[i].sum()
     ...     return sums

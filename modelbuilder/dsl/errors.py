@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LIBRARIES = tuple(
-    folder + os.sep
-    for folder in (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
+_SITE = os.path.dirname(os.path.dirname(np.__file__))
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    *(os.path.join(_SITE, name, "") for name in ("numpy", "scipy")),
 )
 
 
@@ -43,7 +44,7 @@ def _user_frame() -> FrameType:
 
 
 def user_line() -> Where:
-    """The innermost line on the call stack that belongs to neither this package nor NumPy."""
+    """The innermost line on the call stack that is not in this package, NumPy or SciPy."""
     frame = _user_frame()
     if _definition.lines and frame is _definition.lines[0]:
         return _definition.lines[1]

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy import zeros
 
 import modelbuilder as mb
@@ -80,6 +81,7 @@ def test_captured_arrays_are_read_when_tracing():
         ("not a traced array", lambda x: np.add(x, 1, out=TABLE[0])),
         ("mb.zeros", lambda x: np.hanning(4).__setitem__(0, x[0])),
         ("mb.zeros", lambda x: Model().embed(x)),
+        ("NumPy itself needs", lambda x: scipy.special.softmax(x)),
         ("mb.asarray", lambda x: np.hanning(4)[x.argmax()]),
     ],
 )
