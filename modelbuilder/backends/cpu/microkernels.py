@@ -167,8 +167,7 @@ class _Strip:
             start += count * span
         if rows == tile.rows:  # two vectors keep the multipliers busy, where one does not
             pairs = symbolic.relu(columns - start + lanes - 1) // (2 * lanes)
-            with scf.loop(0, pairs) as number:
-                column = start + number * 2 * lanes
+            with scf.loop(start, start + pairs * 2 * lanes, 2 * lanes) as column:
                 self.multiply(rows, column, 2, first_lanes(columns - column - lanes, lanes))
             start += pairs * 2 * lanes
         with scf.loop(start, columns, lanes) as column:
