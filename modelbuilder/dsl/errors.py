@@ -1,5 +1,6 @@
 """Errors that point at the user's line."""
 
+import functools
 import linecache
 import os
 import sys
@@ -23,6 +24,7 @@ class Where(NamedTuple):
     line: int
 
 
+@functools.cache
 def is_library_file(file: str) -> bool:
     is_jax = os.path.join("jax", "_src", "") in file  # it calls kernels for the user
     return is_jax or file.startswith(_LIBRARIES) or file.endswith(os.sep + "contextlib.py")

@@ -30,6 +30,7 @@ RULES: dict[str, Callable[..., Sequence[Any]]] = {}
 
 _CHEAP = 4  # the cost up to which computing a formula again beats storing it
 _LONGEST_RUN = 512  # ops without a branch; LLVM takes quadratic time over a basic block
+_MEASURE_EVERY = 32  # formulas; measuring each of a chain would take quadratic time
 _LARGEST_FORMULA = 1000  # in cost; beyond it LLVM's time grows faster than the code
 
 
@@ -64,6 +65,7 @@ class Lowering:
         self.callers: list[mlir.Operation] = []
         self.constants = {op: number for number, op in enumerate(constants.array_constants(module))}
         self._allocated: dict[Storage, None] = {}  # on the heap, and not yet freed
+        self._formulas = 0
         self._held: list[Storage] = []  # in use by the rules that are running
 
     def __getitem__(self, value: Any) -> Any:
@@ -106,9 +108,7 @@ class Lowering:
                 self.forget(dying)
             for result, lowered in zip(op.results, found(self, op, *operands), strict=True):
                 if isinstance(lowered, Lazy) and not lowered.is_view:
-                    cost = expressions.cost(lowered.node)
-                    if cost > (_CHEAP if result in plan.forks else _LARGEST_FORMULA):
-                        lowered = self.copy(lowered)
+                    lowered = self._settled(lowered, result in plan.forks)
                 self.bind(result, lowered)
             self.forget(dying)
             del self._held[mark:]
@@ -116,6 +116,14 @@ class Lowering:
         self.hold(*results)
         self.forget(plan.remaining)
         return results
+
+    def _settled(self, array: Lazy, is_fork: bool) -> Lazy:
+        """A new formula, or a copy in memory if it would be costly to repeat or has grown long."""
+        self._formulas += 1
+        if not is_fork and self._formulas % _MEASURE_EVERY:
+            return array
+        limit = _CHEAP if is_fork else _LARGEST_FORMULA
+        return self.copy(array) if expressions.cost(array.node) > limit else array
 
     def hold(self, *values: Any) -> None:
         """Keeps the memory of these arrays until the current rule ends."""

@@ -185,8 +185,8 @@ def _copy_strip(tile: Tile, strip: Pointer, source: Pointer, shape: Shape, strid
             for i, row in enumerate(transposed(square)[: tile.rows]):
                 (strip + (i * depth + k)).store(row)
         done[0] = depth // side * side
-    with scf.loop(from_reg(done[0]), depth) as k, scf.loop(0, rows) as i:
-        strip[i * depth + k] = source[i * down + k * along]
+    with scf.loop(from_reg(done[0]), depth) as k, scf.loop(0, rows) as r:
+        strip[r * depth + k] = source[r * down + k * along]
 
 
 def _emit_strip(tile: Tile) -> None:

@@ -25,8 +25,7 @@ from .expressions import (
     Storage,
     axes_in,
     axis_indices,
-    load,
-    stride_of,
+    cost,
     substituted,
 )
 from .memory import Number, each, first_lanes, joined, lane, number, parts, shuffle
@@ -119,16 +118,11 @@ def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
 
     width = width_for(stage.roots, 4)
     if kept and runs_across(stage):
-        # Each step jumps to another row, which hides from the processor what comes next.
-        along = stage.axes[stage.kept - 1]
-        streams = (x for x in stage.reads if not x.inputs and stride_of(x.offset, along) == 1)
-        if not symbolic.is_nonnegative(2 * width - kept[-1]):
-            stage = replace(
-                stage, prefetched=tuple(load(x.storage, x.offset + 2 * width) for x in streams)
-            )
+        # Each step jumps to another row, so it should take several cache lines of that one.
+        width = width_for(stage.roots, 8 if cost(stage.value) < 8 else 4)
         block = width if stage.kept == 1 else 64 * width
         with pointwise.rows(stage, outer, kept, block) as (place, begin, count):
-            strips(place, along, begin, count, width, strip)
+            strips(place, stage.axes[stage.kept - 1], begin, count, width, strip)
         return
     while width > 1 and symbolic.is_nonnegative(width // 2 - stage.loops[-1]):
         width //= 2
