@@ -31,7 +31,7 @@ RULES: dict[str, Callable[..., Sequence[Any]]] = {}
 _CHEAP = 4  # the cost up to which computing a formula again beats storing it
 _LONGEST_RUN = 512  # ops without a branch; LLVM takes quadratic time over a basic block
 _MEASURE_EVERY = 32  # formulas; measuring each of a chain would take quadratic time
-_LARGEST_FORMULA = 1000  # in cost; beyond it LLVM's time grows faster than the code
+_LARGEST_FORMULA = 500  # in cost; beyond it LLVM's time grows faster than the code
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
