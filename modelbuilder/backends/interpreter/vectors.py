@@ -69,8 +69,8 @@ def _multi_reduction(machine: Machine, op: mlir.Operation, vector: Any, start: A
 
 @rule("vector.reduction")
 def _reduction(machine: Machine, op: mlir.Operation, vector: Any, *start: Any) -> list[Any]:
-    first, *rest = [*start, *vector]
-    return [combine(linalg.vector_combiner(op), first, np.array(rest), [0]) if rest else first]
+    first, rest = (start[0], vector) if start else (vector[0], vector[1:])
+    return [combine(linalg.vector_combiner(op), first, rest, [0]) if len(rest) else first]
 
 
 @rule("vector.contract")
