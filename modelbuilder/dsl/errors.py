@@ -25,6 +25,7 @@ class Where(NamedTuple):
 
 
 @functools.cache
+@functools.cache  # asked for each frame of each op
 def is_library_file(file: str) -> bool:
     is_jax = os.path.join("jax", "_src", "") in file  # it calls kernels for the user
     return is_jax or file.startswith(_LIBRARIES) or file.endswith(os.sep + "contextlib.py")
