@@ -98,7 +98,8 @@ def compile(
     """Compiles a function that launches `kernels`. A refusal is raised at the user's line."""
     import jax
 
-    placed = jax.sharding.SingleDeviceSharding(device)
+    sharding: Any = jax.sharding
+    placed = sharding.NamedSharding(sharding.Mesh([device], "x"), sharding.PartitionSpec())
     lowered = jax.jit(function, out_shardings=placed).lower(*structs(inputs, placed))
     try:
         return lowered.compile()
