@@ -6,7 +6,7 @@ contents, and is freed after its last use.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from ...dsl import mlir, routines, symbolic
 from ...dsl.dtypes import DType
@@ -14,6 +14,7 @@ from ...dsl.errors import UnsupportedError
 from ...dsl.mlir import ir
 from ...dsl.symbolic import Shape
 from .. import effects
+from ..tables import RuleTable
 from . import constants, expressions, products, tasks, unit
 from .expressions import Constant, Lazy, Node, Storage, axes
 from .liveness import Plan, plan_of
@@ -25,21 +26,13 @@ from .vectorize import Lanes
 
 # (lowering, op, *operands) -> results. An array is a Lazy, a value of type `index` is an Index,
 # and any other scalar is a Reg, or a Pair if it is complex.
-Rule = TypeVar("Rule", bound=Callable[..., Sequence[Any]])
-RULES: dict[str, Callable[..., Sequence[Any]]] = {}
+RULES = RuleTable()
+rule = RULES.register
 
 _CHEAP = 4  # the cost up to which computing a formula again beats storing it
 _LONGEST_RUN = 512  # ops without a branch; LLVM takes quadratic time over a basic block
 _MEASURE_EVERY = 32  # formulas; measuring each of a chain would take quadratic time
 _LARGEST_FORMULA = 500  # in cost; beyond it LLVM's time grows faster than the code
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def rule_for(name: str) -> Callable[..., Sequence[Any]] | None:

@@ -5,25 +5,17 @@ changed in place, so they may be views of each other.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...dsl import dtypes, mlir, routines
 from ...dsl.errors import BoundsError, UnsupportedError
+from ..tables import RuleTable
 
 CustomRule = Callable[..., Sequence[Any]]  # (op, *operands) -> results
-Rule = TypeVar("Rule", bound=Callable[..., Sequence[Any]])  # (machine, op, *operands) -> results
-
-RULES: dict[str, Callable[..., Sequence[Any]]] = {}
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+RULES = RuleTable()  # (machine, op, *operands) -> results
+rule = RULES.register
 
 
 class _Step(NamedTuple):

@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from ...dsl import dtypes, mlir, routines, scf
 from ...dsl.dtypes import DType
 from ...dsl.errors import UnsupportedError
 from ...dsl.mlir import ir
+from ..tables import RuleTable
 from . import arithmetic, buffers, gridded, kernel, lanes
 from .arithmetic import compare, number
 from .buffers import Buffer
@@ -20,18 +21,9 @@ from .lanes import Lanes
 from .nests import shape_of
 from .reductions import Precision
 
-Rule = TypeVar("Rule", bound=Callable[..., Sequence[Any]])  # (resident, op) -> results
-
-RULES: dict[str, Callable[..., Sequence[Any]]] = {}
+RULES = RuleTable()  # (resident, op) -> results
+rule = RULES.register
 VIEWS = ("memref.subview", "memref.reinterpret_cast", "memref.cast")
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def rule_for(op: mlir.Operation) -> Callable[..., Sequence[Any]] | None:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from ...dsl import dtypes, gpu, mlir, routines, structured, symbolic
 from ...dsl.dtypes import DType
@@ -21,22 +21,14 @@ from ...dsl.symbolic import Index, Shape
 from ...dsl.trace import emit
 from .. import effects
 from ..signature import full_shape
+from ..tables import RuleTable
 from . import formats, memory
 from .failures import Failures, NoRoomError
 from .memory import Array, Memory, Scratch
 
-Rule = TypeVar("Rule", bound=Callable[..., Sequence[Any]])  # (thread, op, *operands) -> results
-
-RULES: dict[str, Callable[..., Sequence[Any]]] = {}
+RULES = RuleTable()  # (thread, op, *operands) -> results
+rule = RULES.register
 SMALL = 64  # elements; drivers take minutes to compile a much larger array of registers
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def storage_type(size: int, dtype: DType, storage_class: str) -> mlir.Type:

@@ -5,7 +5,7 @@ constants stay NumPy scalars, so that a dynamic size in the module is a static o
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,25 +14,19 @@ import numpy as np
 from ...dsl import dtypes, mlir, routines
 from ...dsl.errors import ModelBuilderError, UnsupportedError
 from ..interpreter import machine
+from ..tables import RuleTable
 
 Rules = Mapping[str, Callable[..., Sequence[Any]]]
-Rule = TypeVar("Rule", bound=Callable[..., Sequence[Any]])  # (replay, op, *operands) -> results
 
 # The interpreter's rules for these use only methods that JAX's arrays have too.
 _SHARED = (
     "tensor.cast", "memref.cast", "vector.type_cast",
     "vector.shape_cast", "vector.transpose", "vector.extract_strided_slice",
 )  # fmt: skip
-RULES = {name: machine.RULES[name] for name in _SHARED}
+# (replay, op, *operands) -> results
+RULES = RuleTable({name: machine.RULES[name] for name in _SHARED})
+rule = RULES.register
 _MAX_OPS = 100_000
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 class UnknownSizeError(UnsupportedError):
