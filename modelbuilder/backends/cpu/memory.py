@@ -208,13 +208,13 @@ class Pointer:
     def store(
         self, value: Number, stride: Index = 1, mask: Reg | None = None, *, whole: bool = False
     ) -> None:
-        """`whole` stops LLVM from masking out unchanged lanes, which is slow on AMD."""
+        """`whole` keeps the store as it is. LLVM might mask it, which is slow on AMD."""
         lanes = sum(parts(value)[0].shape)
         if isinstance(value, Pair):
             if lanes and stride == 1:
                 order = [i // 2 + i % 2 * lanes for i in range(2 * lanes)]
                 mask = None if mask is None else shuffle(mask, mask, order)
-                self._halves()[0].store(shuffle(*value, order), mask=mask)
+                self._halves()[0].store(shuffle(*value, order), mask=mask, whole=whole)
             else:
                 for half, part in zip(self._halves(), value, strict=True):
                     half.store(part, 2 * stride, mask)

@@ -55,11 +55,15 @@ def emit_row(stage: Stage, place: Lanes, start: Index, count: Index) -> None:
     """Emits part of the innermost loop."""
     place.hoist(stage.value)
     is_choice = isinstance(stage.value, Apply) and stage.value.operation.name == "arith.select"
-    keeps_some = is_choice and stage.target.storage in stage.value.storages
+    storage = stage.target.storage
+    keeps_some = is_choice and storage in stage.value.storages
+    # LLVM 22's SROA makes invalid code of a stack array whose pieces are stored out of order.
+    is_piece = symbolic.product(stage.loops) != symbolic.product(storage.shape)
+    as_written = keeps_some or (is_piece and storage.is_temporary)
 
     def body(lanes: Lanes) -> None:
         lanes.prefetch(stage.prefetched)
-        lanes.store(stage.target, lanes(stage.value), whole=keeps_some)
+        lanes.store(stage.target, lanes(stage.value), whole=as_written)
 
     # A chain of some length waits on its own results, unless several vectors are in flight.
     cost = expressions.cost(stage.value)

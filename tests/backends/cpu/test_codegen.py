@@ -9,6 +9,7 @@ import pytest
 
 import modelbuilder as mb
 from modelbuilder.backends.cpu.lowering import rule_for
+from tests.helpers import agree, random
 
 TERMINATORS = {
     "func.func",
@@ -102,3 +103,11 @@ def test_indices_in_text_are_checked(access, backend):
         with pytest.raises(mb.BoundsError):
             runner.invoke("f", memory[1:4], index)
     assert memory.tolist() == [0, 0, 0, 1, 0, 0]
+
+
+def test_a_small_array_stored_in_pieces_out_of_order():
+    def function(a, b):
+        a[[0, 0, 2, -3]] = 0.5
+        return b - np.roll(b, 2, 2)
+
+    agree(function, random(4, 6, 4, dtype=np.float64), random(4, 6, 4, dtype=np.float64, seed=1))
