@@ -1,15 +1,22 @@
 """Write kernels with Python operators, get MLIR, and run it as native code."""
 
 from . import gpu, lapack, linalg, nn, sparse, testing, tpu, vector
-from ._compiled import Compiled
-from ._functions import lookup as __getattr__  # noqa: F401
-from ._kernel import Kernel, kernel
-from .backends.cpu.libraries import get_num_threads, set_num_threads
-from .backends.cpu.target import Schedule
+from .api.builder import FuncConfig, ModelBuilder
+from .api.compiled import Compiled
+from .api.kernel import Kernel, kernel
+from .api.numpy_names import lookup as __getattr__  # noqa: F401
+from .api.runner import ModelRunner, interpret
+from .backends.cpu.calling.libraries import get_num_threads, set_num_threads
+from .backends.llvm.target import Schedule
 from .backends.protocol import CompilationOptions
-from .builder import FuncConfig, ModelBuilder
-from .dsl.control import else_, if_, loop_nest, prange, range, while_
-from .dsl.errors import (
+from .dsl.core.functions import spec
+from .dsl.core.values import MemRef, Scalar, Tensor, Vector
+from .dsl.intrinsics.generic import generic
+from .dsl.intrinsics.printing import print
+from .dsl.intrinsics.value_range import ValueRange
+from .dsl.python.control import else_, if_, loop_nest, prange, range, while_
+from .dsl.python.variables import var
+from .errors import (
     BackendError,
     BoundsError,
     ModelBuilderError,
@@ -17,13 +24,6 @@ from .dsl.errors import (
     TraceError,
     UnsupportedError,
 )
-from .dsl.functions import spec
-from .dsl.generic import generic
-from .dsl.printing import print
-from .dsl.value_range import ValueRange
-from .dsl.values import MemRef, Scalar, Tensor, Vector
-from .dsl.variables import var
-from .runner import ModelRunner, interpret
 
 __all__ = [
     "BackendError",

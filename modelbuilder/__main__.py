@@ -8,8 +8,8 @@ import numpy as np
 
 from . import ModelBuilder, ModelRunner, get_num_threads, kernel, spec
 from .backends import protocol
-from .backends.cpu.target import host
-from .dsl.errors import BackendError, ModelBuilderError
+from .backends.llvm.target import host
+from .errors import BackendError, ModelBuilderError
 
 _PACKAGES = "modelbuilder numpy scipy iree-base-compiler llvmlite jax libtpu wgpu".split()
 

@@ -3,8 +3,8 @@
 They raise nothing for a singular or unconverged matrix: look at `info`, or use `mb.linalg`.
 """
 
-from ._eager import anywhere
-from .dsl import lapack
+from .api.eager import anywhere
+from .dsl.algebra import lapack
 
 __all__ = [
     "gees", "geev", "gehrd", "geqrf", "gesdd", "getrf", "heevd", "hetrd", "orgqr", "potrf", "syevd",

@@ -1,7 +1,7 @@
 """Linear algebra on batches of matrices, as in `numpy.linalg` and `scipy.linalg`."""
 
-from ._eager import anywhere
-from .dsl import linalg, linalg_derived
+from .api.eager import anywhere
+from .dsl.algebra import linalg, linalg_derived
 
 __all__ = [
     "cholesky", "det", "eig", "eigh", "hessenberg", "inv", "lstsq", "lu", "norm", "qr", "schur",

@@ -12,9 +12,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .dsl import dtypes, elementwise, operands, routines, scalar_ops, standin, symbolic, trace
-from .dsl.errors import DomainError, ShapeError, TraceError
-from .dsl.values import Value, as_size, describe, from_index
+from .dsl.arrays import elementwise
+from .dsl.core import operands
+from .dsl.core.values import Value, as_size, describe, from_index
+from .dsl.python import standin
+from .errors import DomainError, ShapeError, TraceError
+from .ir import dtypes, routines, scalar_ops, symbolic, trace
 
 __all__ = [
     "attention",

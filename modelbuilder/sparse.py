@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ._eager import anywhere
-from .dsl import sparse_routines
-from .dsl.sparse import COO, CSR
+from .api.eager import anywhere
+from .dsl.algebra import sparse_routines
+from .dsl.algebra.sparse import COO, CSR
 
 __all__ = ["COO", "CSR", "coo_fromdense", "csr_fromdense", "gtsv"]
 

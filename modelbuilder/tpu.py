@@ -1,6 +1,6 @@
 """Mosaic's own ops on vectors. They run on the TPU back end and in the interpreter."""
 
-from .dsl.tpu import (
+from .dsl.intrinsics.tpu import (
     all_reduce,
     broadcast_in_sublanes,
     concatenate,

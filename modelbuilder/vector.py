@@ -1,7 +1,7 @@
 """The vector layer: values of static shape, with explicit transfers to and from arrays."""
 
-from .dsl.printing import print
-from .dsl.vector import (
+from .dsl.intrinsics.printing import print
+from .dsl.intrinsics.vector import (
     broadcast,
     contract,
     extract,

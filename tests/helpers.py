@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from modelbuilder.testing._strategies import ordinary
+from modelbuilder.testing.strategies import ordinary
 
 BACKENDS = tuple(os.environ.get("MODELBUILDER_TEST_BACKENDS", "interpreter,cpu").split(","))
 

@@ -19,8 +19,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 import modelbuilder as mb
-from modelbuilder.dsl import dtypes as known
-from modelbuilder.testing._strategies import LAYOUTS, extremes, laid_out
+from modelbuilder.ir import dtypes as known
+from modelbuilder.testing.strategies import LAYOUTS, extremes, laid_out
 from tests.helpers import BACKENDS, agree
 
 DTYPES = tuple(dtype.name for dtype in known.ALL)

@@ -1,4 +1,4 @@
-"""Imports point one way: the top level, then backends, then dsl, then MLIR."""
+"""Imports point one way. The language and the back ends share the IR, and nothing else."""
 
 import ast
 import importlib.util
@@ -9,7 +9,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["dsl", "backends"]  # from the bottom; whatever is in neither is above both
+MAY_IMPORT = {  # what is not listed is what users call, and may import anything
+    "errors": set(),
+    "ir": {"errors"},
+    "elementary": {"errors", "ir"},
+    "fusion": {"errors", "ir"},
+    "dsl": {"errors", "ir"},
+    "backends": {"errors", "ir", "elementary", "fusion"},
+}
 
 
 def imports():
@@ -26,20 +33,21 @@ def imports():
                 yield from ((module, f"{source}.{alias.name}") for alias in node.names)
 
 
-def height(name):
-    part = [*name.split("."), ""][1]
-    return LAYERS.index(part) if part in LAYERS else len(LAYERS)
+def layer(name):
+    return [*name.split("."), ""][1]
 
 
-def test_no_module_imports_from_a_layer_above_it():
-    ours = [pair for pair in imports() if pair[1].split(".")[0] == "modelbuilder"]
-    assert ("modelbuilder.backends.protocol", "modelbuilder.dsl.mlir") in ours
-    assert [(module, name) for module, name in ours if height(name) > height(module)] == []
+@pytest.mark.parametrize("importer", sorted(MAY_IMPORT.keys() - {"fusion"}))
+def test_no_module_imports_from_a_layer_above_it(importer):
+    names = {name for module, name in imports() if layer(module) == importer}
+    assert names
+    ours = {layer(name) for name in names if name.split(".")[0] == "modelbuilder"}
+    assert ours <= {importer, *MAY_IMPORT[importer]}
 
 
 def test_one_module_imports_mlir():
     importers = {module for module, name in imports() if name.split(".")[0] == "iree"}
-    assert importers == {"modelbuilder.dsl.mlir"}
+    assert importers == {"modelbuilder.ir.mlir"}
 
 
 @pytest.mark.smoke

@@ -1,1 +1,12 @@
-"""Back ends: each takes an MLIR module, and nothing else, and runs it."""
+"""Targets. Each takes a module, and nothing else.
+
+protocol      what a back end provides, and how it is found
+symbols       C functions that a module declares
+cache         compiled code on disk
+interpreter/  NumPy, walking the module: its meaning
+llvm/         writing and compiling LLVM
+cpu/          fused, vectorised, threaded native code
+xla/          JAX's primitives; `rocm` and `cuda` add the vendors' sparse libraries
+tpu/          Mosaic kernels
+vulkan/       SPIR-V
+"""

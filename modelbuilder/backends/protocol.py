@@ -10,9 +10,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from ..dsl import mlir, trace
-from ..dsl.errors import BackendError
-from ..dsl.mlir import ir
+from ..errors import BackendError
+from ..ir import mlir, trace
+from ..ir.mlir import ir
 
 ENTRY_POINT_GROUP = "modelbuilder.backends"
 _BUILT_IN = ("cpu", "cuda", "interpreter", "rocm", "tpu", "vulkan", "xla")

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dsl import dtypes, mlir
-from ..dsl.errors import BackendError, UnsupportedError
-from ..dsl.mlir import ir
+from ..errors import BackendError, UnsupportedError
+from ..ir import dtypes, mlir
+from ..ir.mlir import ir
 
 _PROCESS = ctypes.CDLL(None)  # Python itself links libc and libm
 

@@ -1,20 +1,12 @@
-"""The language: traced values, and the ops that they emit. It knows nothing of back ends."""
+"""The language: from Python to MLIR. It knows nothing of back ends.
+
+python/      runs the user's function
+core/        the traced values that it runs on
+arrays/      NumPy's functions on those
+algebra/     dense and sparse linear algebra
+intrinsics/  what NumPy has no word for
+"""
 
 # Importing these fills the dispatch table.
-from . import (  # noqa: F401
-    assignment,
-    contractions,
-    creation,
-    diagonals,
-    elementwise,
-    folding,
-    indexing,
-    joining,
-    numerics,
-    reductions,
-    searching,
-    shapes,
-    statistics,
-    ufuncs,
-    vector,
-)
+from . import arrays  # noqa: F401
+from .intrinsics import vector  # noqa: F401

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ...dsl import mlir
-from ...dsl.errors import BackendError
+from ...errors import BackendError
+from ...ir import mlir
+from .. import cache
+from ..llvm import codegen, unit
+from ..llvm.target import Schedule, Target, host
 from ..protocol import CompilationOptions
-from . import cache, codegen, entry, libraries, unit
-from .executable import Code, Executable
-from .target import Schedule, Target, host
+from .calling import libraries
+from .calling.executable import Code, Executable
+from .loops import entry
 
 
 def _settings(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import mlir
-from ...dsl.gpu import Triple, kernels
-from ..signature import Signature, defined_functions
+from ...ir import mlir
+from ...ir.gpu import Triple, kernels
+from ...ir.signature import Signature, defined_functions
 from . import arrays, control, gpu, lapack, scalars, sparse, structured, tpu, vectors  # noqa: F401  (they fill the rule table)
 from .machine import CustomRule, Machine
 

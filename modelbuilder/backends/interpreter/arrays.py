@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import dtypes, mlir
-from ...dsl.errors import AllocationError, ShapeError
-from .. import linalg
-from ..signature import full_shape
+from ...errors import AllocationError, ShapeError
+from ...ir import dtypes, mlir, nests
+from ...ir.signature import full_shape
 from .machine import Machine, require_inside, rule
 from .scalars import result_dtype
 
@@ -16,7 +15,7 @@ from .scalars import result_dtype
 @rule("tensor.empty", "memref.alloc", "memref.alloca")
 def _allocate(machine: Machine, op: mlir.Operation, *sizes: Any) -> list[Any]:
     static, dtype = machine.once(op, lambda op: (full_shape(op.result.type), result_dtype(op)))
-    shape = tuple(map(int, linalg.merged(static, iter(sizes))))
+    shape = tuple(map(int, nests.merged(static, iter(sizes))))
     try:
         return [np.zeros(shape, dtype)]
     except (MemoryError, ValueError):
@@ -92,7 +91,7 @@ def _reshape(machine: Machine, op: mlir.Operation, array: Any, shape: Any) -> li
 
 @rule("tensor.expand_shape", "memref.expand_shape")
 def _expand(machine: Machine, op: mlir.Operation, array: Any, *sizes: Any) -> list[Any]:
-    return [array.reshape(linalg.merged(op.result.type.shape, iter(sizes)))]
+    return [array.reshape(nests.merged(op.result.type.shape, iter(sizes)))]
 
 
 @rule("tensor.collapse_shape", "memref.collapse_shape")
@@ -103,13 +102,13 @@ def _collapse(machine: Machine, op: mlir.Operation, array: Any) -> list[Any]:
 
 def _part(op: mlir.Operation, array: Any, dynamic: Any, type_: mlir.Type) -> Any:
     """The view that a slicing op names, with the rank of `type_`."""
-    offsets, sizes, strides = linalg.box_of(op, [int(value) for value in dynamic])
+    offsets, sizes, strides = nests.box_of(op, [int(value) for value in dynamic])
     spans = list(zip(offsets, sizes, strides, strict=True))
     if all(sizes):
         require_inside(op, array.shape, offsets, [at + (n - 1) * step for at, n, step in spans])
     else:
         spans = [(0, n, 1) for n in sizes]
-    kept = linalg.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape)
+    kept = nests.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape)
     key = [
         slice(at, at + n * step, step) if i in kept else at for i, (at, n, step) in enumerate(spans)
     ]
@@ -131,7 +130,7 @@ def _insert_slice(
 
 @rule("memref.reinterpret_cast")
 def _reinterpret(machine: Machine, op: mlir.Operation, buffer: Any, *dynamic: Any) -> list[Any]:
-    (offset,), sizes, strides = linalg.box_of(op, [int(value) for value in dynamic])
+    (offset,), sizes, strides = nests.box_of(op, [int(value) for value in dynamic])
     flat = buffer.reshape(-1, copy=False)
     if all(sizes):
         last = offset + sum(

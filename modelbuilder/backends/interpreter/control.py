@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import mlir, printing, routines
-from ...dsl.errors import BackendError
-from ...dsl.mlir import ir
-from .. import effects, linalg, symbols
+from ...errors import BackendError
+from ...ir import effects, mlir, nests, routines
+from ...ir.mlir import ir
+from .. import symbols
 from .machine import Machine, rule
 from .scalars import result_dtype
 
@@ -27,7 +27,7 @@ def _for(
 
 @rule("scf.parallel")
 def _parallel(machine: Machine, op: mlir.Operation, *bounds: Any) -> list[Any]:
-    linalg.require_no_results(op)
+    nests.require_no_results(op)
     block, rank = mlir.body(op), len(bounds) // 3
     for point in itertools.product(*(range(*bounds[loop::rank]) for loop in range(rank))):
         machine.run(block, list(map(np.int64, point)))
@@ -90,6 +90,6 @@ def _assert(machine: Machine, op: mlir.Operation, ok: Any) -> list[Any]:
 @rule("mb.print")
 def _print(machine: Machine, op: mlir.Operation, *values: Any) -> list[Any]:
     sys.stdout.write(
-        printing.render(mlir.attribute(op, "format"), mlir.attribute(op, "dtypes"), values)
+        routines.printed_line(mlir.attribute(op, "format"), mlir.attribute(op, "dtypes"), values)
     )
     return []

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import mlir, routines
-from ...dsl.mlir import ir
+from ...ir import mlir, routines
+from ...ir.mlir import ir
 from .machine import Machine
 
 _PURE = (

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import gpu, mlir
-from ...dsl.errors import BackendError, ModelBuilderError, UnsupportedError
-from ...dsl.gpu import Triple
-from ..signature import Signature
+from ...errors import BackendError, ModelBuilderError, UnsupportedError
+from ...ir import gpu, mlir
+from ...ir.gpu import Triple
+from ...ir.signature import Signature
 from .machine import Machine, rule
 
 # Yields each barrier that it reaches, and returns the operands of the block's terminator.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import mlir
-from ...dsl.lapack_table import NOT_FINITE, PREFIX, ROUTINES, Call
+from ...ir import mlir
+from ...ir.lapack_table import NOT_FINITE, PREFIX, ROUTINES, Call
 from .machine import Machine, rule
 
 Matrix = np.ndarray[Any, Any]

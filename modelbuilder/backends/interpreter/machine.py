@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...dsl import dtypes, mlir, routines
-from ...dsl.errors import BoundsError, UnsupportedError
-from ..tables import RuleTable
+from ...errors import BoundsError, UnsupportedError
+from ...ir import dtypes, mlir, routines
+from ...ir.walking import RuleTable
 
 CustomRule = Callable[..., Sequence[Any]]  # (op, *operands) -> results
 RULES = RuleTable()  # (machine, op, *operands) -> results

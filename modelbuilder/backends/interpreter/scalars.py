@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import dtypes, mlir
-from ...dsl.dtypes import BOOL
-from ...dsl.registers import FLOAT_PREDICATES, INT_PREDICATES
-from .. import linalg
+from ...ir import dtypes, mlir, nests
+from ...ir.dtypes import BOOL
+from ...ir.registers import FLOAT_PREDICATES, INT_PREDICATES
 from .machine import RULES, Machine, rule
 
 
@@ -76,7 +75,7 @@ def _bitwise_on_bool(function: np.ufunc) -> Callable[[Any, Any], Any]:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **linalg.COMBINERS,
+    **nests.COMBINERS,
     "arith.addi": _bitwise_on_bool(np.add),
     "arith.subi": _bitwise_on_bool(np.subtract),
     "arith.subf": np.subtract,
@@ -138,7 +137,7 @@ def result_dtype(op: mlir.Operation) -> dtypes.DType:
 
 @rule("arith.constant", "complex.constant")
 def _constant(machine: Machine, op: mlir.Operation) -> list[Any]:
-    return [machine.once(op, lambda op: linalg.constant_of(op)[()])]
+    return [machine.once(op, lambda op: nests.constant_of(op)[()])]
 
 
 @rule(
@@ -195,5 +194,5 @@ def _compare_floats(machine: Machine, op: mlir.Operation, a: Any, b: Any) -> lis
 @rule("affine.apply", "affine.min", "affine.max")
 def _affine(machine: Machine, op: mlir.Operation, *operands: Any) -> list[Any]:
     map_ = mlir.attribute(op, "map")
-    values = [linalg.evaluate(x, operands, operands[map_.n_dims :]) for x in map_.results]
+    values = [nests.evaluate(x, operands, operands[map_.n_dims :]) for x in map_.results]
     return [np.int64(max(values) if op.name == "affine.max" else min(values))]

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import dtypes, mlir
-from ...dsl.sparse_routines import format_of, keys
+from ...ir import dtypes, mlir
+from ...ir.sparse_routines import format_of, keys
 from .machine import Machine, require_inside, rule
 
 

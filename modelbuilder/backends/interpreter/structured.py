@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import mlir
-from ...dsl.dtypes import BOOL
-from ...dsl.errors import ShapeError
-from .. import linalg
-from ..linalg import Structured
+from ...errors import ShapeError
+from ...ir import mlir, nests
+from ...ir.dtypes import BOOL
+from ...ir.nests import Structured
 from .machine import Machine, require_inside, rule
 from .scalars import FUNCTIONS, as_unsigned
 
@@ -64,7 +63,7 @@ def _run_body(
         if is_whole and (spread := _spread(np.asarray(array), dims, nest.rank)) is not None:
             elements.append(spread)
         else:
-            key = tuple(linalg.evaluate(index, machine.indices) for index in indices)
+            key = tuple(nests.evaluate(index, machine.indices) for index in indices)
             require_inside(op, np.shape(array), key)
             elements.append(np.asarray(array)[key].copy())
         keys.append(key)
@@ -106,7 +105,7 @@ def _reduce(
 ) -> Any:
     product = mlir.producer(term)
     is_product = product is not None and product in nest.body and product.name in _PRODUCTS
-    is_sum = linalg.COMBINERS[name] is np.add and start.dtype != BOOL
+    is_sum = nests.COMBINERS[name] is np.add and start.dtype != BOOL
     is_contraction = is_product and is_sum and len(list(term.uses)) == 1
     skipped = [mlir.producer(nest.yielded[0]), *([product] if is_contraction else [])]
     machine.execute([op for op in nest.body if op not in skipped])
@@ -125,7 +124,7 @@ def _precise(dtype: np.dtype[Any]) -> Any:
 
 def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
     """`start` combined with all of `terms` along `axes`, by the scalar op `name`."""
-    ufunc, dtype = linalg.COMBINERS[name], terms.dtype
+    ufunc, dtype = nests.COMBINERS[name], terms.dtype
     ufunc = np.bitwise_xor if dtype == BOOL and ufunc is np.add else ufunc
     terms = as_unsigned(terms) if name.endswith("ui") else terms
     total = ufunc.reduce(

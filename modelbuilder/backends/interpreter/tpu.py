@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import dtypes, mlir
-from ...dsl.errors import UnsupportedError
+from ...errors import UnsupportedError
+from ...ir import dtypes, mlir
 from .machine import Machine, require_inside, rule
 from .scalars import result_dtype
 from .structured import combine

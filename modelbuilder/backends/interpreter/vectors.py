@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import mlir
-from ...dsl.errors import UnsupportedError
-from ...dsl.mlir import ir
-from .. import linalg
+from ...errors import UnsupportedError
+from ...ir import mlir, nests
+from ...ir.mlir import ir
 from .machine import Machine, require_inside, rule
 from .scalars import FUNCTIONS
 from .structured import combine
@@ -35,7 +34,7 @@ def _transpose(machine: Machine, op: mlir.Operation, vector: Any) -> list[Any]:
 
 
 def _position(op: mlir.Operation, vector: Any, dynamic: Sequence[Any]) -> tuple[Any, ...]:
-    position = linalg.merged(mlir.attribute(op, "static_position"), iter(dynamic))
+    position = nests.merged(mlir.attribute(op, "static_position"), iter(dynamic))
     require_inside(op, vector.shape, position)
     return position
 
@@ -62,20 +61,18 @@ def _extract_slice(machine: Machine, op: mlir.Operation, vector: Any) -> list[An
 
 @rule("vector.multi_reduction")
 def _multi_reduction(machine: Machine, op: mlir.Operation, vector: Any, start: Any) -> list[Any]:
-    return [
-        combine(linalg.vector_combiner(op), start, vector, mlir.attribute(op, "reduction_dims"))
-    ]
+    return [combine(nests.vector_combiner(op), start, vector, mlir.attribute(op, "reduction_dims"))]
 
 
 @rule("vector.reduction")
 def _reduction(machine: Machine, op: mlir.Operation, vector: Any, *start: Any) -> list[Any]:
     first, rest = (start[0], vector) if start else (vector[0], vector[1:])
-    return [combine(linalg.vector_combiner(op), first, rest, [0]) if len(rest) else first]
+    return [combine(nests.vector_combiner(op), first, rest, [0]) if len(rest) else first]
 
 
 @rule("vector.contract")
 def _contract(machine: Machine, op: mlir.Operation, lhs: Any, rhs: Any, start: Any) -> list[Any]:
-    if linalg.COMBINERS[linalg.vector_combiner(op)] is not np.add:
+    if nests.COMBINERS[nests.vector_combiner(op)] is not np.add:
         raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
     left, right, kept = (
         [x.position for x in one.results] for one in mlir.attribute(op, "indexing_maps")
@@ -88,14 +85,14 @@ def _outerproduct(
     machine: Machine, op: mlir.Operation, lhs: Any, rhs: Any, *start: Any
 ) -> list[Any]:
     product = np.multiply.outer(lhs, rhs)
-    return [FUNCTIONS[linalg.vector_combiner(op)](start[0], product) if start else product]
+    return [FUNCTIONS[nests.vector_combiner(op)](start[0], product) if start else product]
 
 
 def _window(
     op: mlir.Operation, array: Any, at: Sequence[Any], lanes: Sequence[int]
 ) -> tuple[Any, Any]:
     """The part of `array` that a transfer touches, and the lanes that match it."""
-    linalg.require_plain_transfer(op)
+    nests.require_plain_transfer(op)
     leading = len(at) - len(lanes)
     promised = [True] * leading + mlir.attribute(op, "in_bounds", [True] * len(lanes))
     counts = [1] * leading + list(lanes)

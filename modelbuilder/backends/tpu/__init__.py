@@ -2,14 +2,14 @@
 
 from typing import get_args
 
-from ...dsl import mlir
-from ...dsl.errors import BackendError
-from ..signature import defined_functions
+from ...errors import BackendError
+from ...ir import mlir
+from ...ir.signature import defined_functions
 from . import device, program
 from .executable import Executable, Function
-from .kernel import VMEM_LIMIT
+from .kernels.kernel import VMEM_LIMIT
 from .program import Program
-from .reductions import Precision
+from .registers.reductions import Precision
 
 _VMEM_BYTES = 12 * 2**20
 

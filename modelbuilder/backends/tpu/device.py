@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...dsl import mlir
-from ...dsl.dtypes import DType
-from ...dsl.errors import BackendError, UnsupportedError, Where
-from .kernel import VMEM_LIMIT, Kernel
+from ...errors import BackendError, UnsupportedError, Where
+from ...ir import mlir
+from ...ir.dtypes import DType
+from .kernels.kernel import VMEM_LIMIT, Kernel
 
 Shapes = Sequence[tuple[Sequence[int], DType]]
 

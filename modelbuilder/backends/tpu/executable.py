@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import mlir
-from ...dsl.dtypes import I64, U32
-from ...dsl.errors import BackendError, UnsupportedError
+from ...errors import BackendError, UnsupportedError
+from ...ir import mlir
+from ...ir.dtypes import I64, U32
 from ..interpreter.folding import Folder
-from . import device, lanes
+from . import device
 from .device import Shapes
-from .kernel import STATUS, Array, Kernel
+from .kernels.kernel import STATUS, Array, Kernel
 from .program import Move, Program
+from .registers import blocks
 from .simulator import simulate
 
 NDArray = np.ndarray[Any, Any]
@@ -23,9 +24,9 @@ Launch = Callable[[Kernel, list[Any]], Sequence[Any]]
 def _shapes(arrays: Iterable[Array]) -> Shapes:
     """The shape and dtype of each part. An empty array has one element, which nothing reads."""
     return [
-        (tuple(max(size, 1) for size in lanes.stored_shape(x.shape)), dtype)
+        (tuple(max(size, 1) for size in blocks.stored_shape(x.shape)), dtype)
         for x in arrays
-        for dtype in lanes.stored_as(x.dtype)
+        for dtype in blocks.stored_as(x.dtype)
     ]
 
 
@@ -49,7 +50,7 @@ def _from_parts(parts: Sequence[Any], array: Array) -> Any:
 
 def _grouped(arrays: Iterable[Array], parts: Iterable[Any]) -> list[tuple[Array, list[Any]]]:
     remaining = iter(parts)
-    return [(x, [next(remaining) for _ in lanes.stored_as(x.dtype)]) for x in arrays]
+    return [(x, [next(remaining) for _ in blocks.stored_as(x.dtype)]) for x in arrays]
 
 
 class Function:

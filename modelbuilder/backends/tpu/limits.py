@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from ...dsl import dtypes, mlir, routines
-from ...dsl.errors import UnsupportedError
-from .. import effects
-from . import array_rules, control_rules, vector_rules  # noqa: F401  (they fill the rule table)
-from .host import MISSING, Host
-from .nests import shape_of
-from .resident import rule_for
+from ...errors import UnsupportedError
+from ...ir import dtypes, effects, mlir, routines
+from .kernels import array_rules, control_rules, vector_rules  # noqa: F401  (they fill the rule table)
+from .kernels.host import MISSING, Host
+from .kernels.resident import rule_for
+from .kernels.terms import shape_of
 
 _TERMINATORS = ("func.return", "linalg.yield", "scf.condition", "scf.reduce", "scf.yield")
 _ELSEWHERE = 'Use backend="xla", which also runs on a TPU.'

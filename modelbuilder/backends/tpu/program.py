@@ -10,16 +10,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...dsl import dtypes, mlir, routines
-from ...dsl.mlir import ir
-from .. import effects
-from ..signature import Signature
-from . import gridded, lanes, limits, nests, resident
-from .blocking import Fuser
-from .host import Host, is_splat
-from .kernel import Array, Kernel
-from .nests import Nest, shape_of
-from .reductions import Precision
+from ...ir import dtypes, effects, mlir, routines
+from ...ir.mlir import ir
+from ...ir.signature import Signature
+from . import limits
+from .kernels import gridded, resident, terms
+from .kernels.blocking import Fuser
+from .kernels.host import Host, is_splat
+from .kernels.kernel import Array, Kernel
+from .kernels.terms import Nest, shape_of
+from .registers import blocks
+from .registers.reductions import Precision
 
 _SMALL = 16  # an op is small if this many of its largest value fit in the budget
 _EFFECTS = ("scf.", "func.", "mb.check", "mb.print", "cf.")
@@ -51,7 +52,7 @@ def _is_memref(value: mlir.Value) -> bool:
 
 
 def _bytes(value: mlir.Value) -> int:
-    return lanes.footprint(shape_of(value), dtypes.dtype_of(value.type))
+    return blocks.footprint(shape_of(value), dtypes.dtype_of(value.type))
 
 
 def _through_views(values: Sequence[mlir.Value]) -> list[mlir.Value]:
@@ -107,7 +108,7 @@ class _Splitter:
             has_effect = not len(op.results) or (op.name.startswith(_EFFECTS) and not is_routine)
             is_used = any(x in self._users and not self._host.has(x) for x in op.results)
             if op.name not in resident.VIEWS and (has_effect or is_used):
-                values = op.operands[:1] if op.name in nests.RESHAPES else mlir.free_values(op)
+                values = op.operands[:1] if op.name in terms.RESHAPES else mlir.free_values(op)
                 self._reads[op] = _through_views(list(values))
                 for value in self._reads[op]:
                     self._users[value].add(op)
@@ -116,7 +117,7 @@ class _Splitter:
     def _note_nest(self, op: mlir.Operation) -> None:
         """What follows a large op joins it too, so that an epilogue is fused whatever its size."""
         reads = self._reads[op]
-        if len(op.results) != 1 or any(map(_is_memref, reads)) or not (nest := nests.nest_of(op)):
+        if len(op.results) != 1 or any(map(_is_memref, reads)) or not (nest := terms.nest_of(op)):
             return
         self._nests[op.result] = nest
         largest = max(nest.scratch_bytes(nest.extents), *map(_bytes, [op.result, *reads]))
@@ -178,7 +179,7 @@ class _Splitter:
         return _is_memref(value) and value not in self._arguments
 
     def _as_move(self, op: mlir.Operation) -> tuple[mlir.Value, mlir.Value] | None:
-        if op.name in nests.RESHAPES and op.result not in self._nests:
+        if op.name in terms.RESHAPES and op.result not in self._nests:
             return op.operands[0], op.result
         # The builder's functions take memrefs, and array ops on those are blocked all the same.
         if op.name == "bufferization.to_tensor" and op.operands[0] in self._arguments:

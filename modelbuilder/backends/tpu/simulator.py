@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import dtypes, mlir
-from ...dsl.dtypes import DType
-from ...dsl.errors import BackendError, BoundsError
+from ...errors import BackendError, BoundsError
+from ...ir import dtypes, mlir
+from ...ir.dtypes import DType
+from ...ir.signature import defined_functions
 from ..interpreter import tpu as meaning
 from ..interpreter.machine import Machine
-from ..signature import defined_functions
 
 NDArray = np.ndarray[Any, Any]
 _NAN_BITS = 0x7FC00000  # what an integer holds in place of NaN

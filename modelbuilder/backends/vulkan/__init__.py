@@ -9,10 +9,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from ...dsl import gpu, mlir
-from ...dsl.errors import BackendError, UnsupportedError
-from ...dsl.gpu import Triple
-from ..boundary import NDArray
+from ...errors import BackendError, UnsupportedError
+from ...ir import gpu, mlir
+from ...ir.dtypes import NDArray
+from ...ir.gpu import Triple
 from . import arrays, control, elementary, scalars, spirv, vectors  # noqa: F401  (they fill the rule table)
 from .device import Pipeline
 

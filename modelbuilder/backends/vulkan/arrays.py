@@ -8,15 +8,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ...dsl import dtypes, gpu, mlir, scf, symbolic
-from ...dsl.errors import UnsupportedError
-from ...dsl.mlir import DYNAMIC
-from ...dsl.registers import Reg
-from ...dsl.symbolic import Index, Shape
-from ...dsl.trace import create, new_block
-from .. import linalg
-from ..linalg import Structured
-from ..signature import full_shape
+from ...errors import UnsupportedError
+from ...ir import dtypes, gpu, mlir, nests, scf, symbolic
+from ...ir.mlir import DYNAMIC
+from ...ir.nests import Structured
+from ...ir.registers import Reg
+from ...ir.signature import full_shape
+from ...ir.symbolic import Index, Shape
+from ...ir.trace import create, new_block
 from . import formats, memory
 from .memory import Array, Position, positions
 from .scalars import compute
@@ -32,7 +31,7 @@ _COMBINES = {
 
 
 def _shape(op: mlir.Operation, dynamic: Sequence[Reg]) -> Shape:
-    return linalg.merged(full_shape(op.result.type), iter(position(dynamic)))
+    return nests.merged(full_shape(op.result.type), iter(position(dynamic)))
 
 
 @rule("memref.alloc", "memref.alloca")
@@ -98,8 +97,8 @@ def _insert(thread: Thread, op: mlir.Operation, value: Any, array: Array, *indic
 
 def _part(op: mlir.Operation, array: Array, dynamic: Any, type_: Any) -> Array:
     """The view that a slicing op names, with the rank of `type_`."""
-    offsets, sizes, strides = linalg.box_of(op, position(dynamic))
-    kept = linalg.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape)
+    offsets, sizes, strides = nests.box_of(op, position(dynamic))
+    kept = nests.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape)
 
     def source(at: Position) -> Position:
         steps = dict(zip(kept, at, strict=False))
@@ -127,7 +126,7 @@ def _strided(array: Array, offset: Index, sizes: Shape, strides: Shape) -> Array
 
 @rule("memref.reinterpret_cast")
 def _reinterpret(thread: Thread, op: mlir.Operation, array: Array, *dynamic: Reg) -> list[Any]:
-    (offset,), sizes, strides = linalg.box_of(op, position(dynamic))
+    (offset,), sizes, strides = nests.box_of(op, position(dynamic))
     lanes = full_shape(op.result.type.element_type)
     unit = symbolic.product(lanes)
     strides = (*(stride * unit for stride in strides), *symbolic.row_major_strides(lanes))
@@ -219,7 +218,7 @@ def _element(
 
 
 def _run_body(thread: Thread, nest: Structured, point: Position, arrays: Sequence[Any]) -> None:
-    places = [[linalg.evaluate(index, point) for index in indices] for indices in nest.indices]
+    places = [[nests.evaluate(index, point) for index in indices] for indices in nest.indices]
     pairs = list(zip(arrays, places, strict=True))
     elements = [x.read(at) if isinstance(x, Array) else x for x, at in pairs]
     outer, thread.indices = thread.indices, point

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from ...dsl import gpu, mlir, routines, scf
-from ...dsl.dtypes import BOOL, I64
-from ...dsl.errors import BackendError, error_class
-from ...dsl.mlir import ir
-from ...dsl.registers import Reg
-from ...dsl.trace import create, new_block
-from .. import linalg
+from ...errors import BackendError, error_class
+from ...ir import gpu, mlir, nests, routines, scf
+from ...ir.dtypes import BOOL, I64
+from ...ir.mlir import ir
+from ...ir.registers import Reg
+from ...ir.trace import create, new_block
 from .memory import Array
 from .thread import Thread, integer, rule
 
@@ -60,7 +59,7 @@ def _for(thread: Thread, op: mlir.Operation, start: Reg, stop: Reg, step: Reg, *
 
 @rule("scf.parallel")
 def _parallel(thread: Thread, op: mlir.Operation, *bounds: Reg) -> list[Any]:
-    linalg.require_no_results(op)
+    nests.require_no_results(op)
     rank = len(bounds) // 3
     with ExitStack() as stack:
         counters = [stack.enter_context(_loop(thread, op, *bounds[i::rank])) for i in range(rank)]

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...dsl import dtypes, gpu
-from ...dsl.errors import BackendError, Where
-from ...dsl.gpu import Triple
-from ..boundary import NDArray
+from ...errors import BackendError, Where
+from ...ir import dtypes, gpu
+from ...ir.dtypes import NDArray
+from ...ir.gpu import Triple
 from . import failures, formats
 from .spirv import CANARY_ROUNDS, EXTRA_BINDINGS, Shader
 

@@ -7,9 +7,9 @@ where NumPy's are exact: near zero, at infinity, and for negative bases.
 import math
 from collections.abc import Callable, Sequence
 
-from ...dsl.dtypes import F32, I32
-from ...dsl.errors import UnsupportedError
-from ...dsl.registers import Reg
+from ...errors import UnsupportedError
+from ...ir.dtypes import F32, I32
+from ...ir.registers import Reg
 from . import scalars
 from .formats import bits, is_nan, with_sign
 

@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...dsl import gpu, mlir, routines, scf, symbolic
-from ...dsl.dtypes import I32, I64, DType
-from ...dsl.errors import ModelBuilderError, Where
-from ...dsl.registers import Reg
-from ...dsl.trace import emit
-from ..boundary import NDArray
+from ...errors import ModelBuilderError, Where
+from ...ir import gpu, mlir, routines, scf, symbolic
+from ...ir.dtypes import I32, I64, DType, NDArray
+from ...ir.registers import Reg
+from ...ir.trace import emit
 from .memory import Array, Memory
 
 _HEADER, _RECORDS = 2, 64

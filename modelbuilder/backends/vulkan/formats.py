@@ -4,10 +4,10 @@ Not every device has 8-bit or 16-bit numbers, so those are widened to 32 bits, i
 memory alike. Integers are sign-extended, and floats are rounded wherever the program narrows them.
 """
 
-from ...dsl import dtypes
-from ...dsl.dtypes import BOOL, F16, F32, I32, DType
-from ...dsl.errors import UnsupportedError
-from ...dsl.registers import Reg
+from ...errors import UnsupportedError
+from ...ir import dtypes
+from ...ir.dtypes import BOOL, F16, F32, I32, DType
+from ...ir.registers import Reg
 
 
 def in_register(dtype: DType) -> DType:

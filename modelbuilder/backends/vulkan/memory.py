@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import mlir, scf, symbolic
-from ...dsl.dtypes import BOOL, I32, I64, U32, DType
-from ...dsl.registers import Reg
-from ...dsl.symbolic import Index, Shape
-from ...dsl.trace import create, emit
+from ...ir import mlir, scf, symbolic
+from ...ir.dtypes import BOOL, I32, I64, U32, DType
+from ...ir.registers import Reg
+from ...ir.symbolic import Index, Shape
+from ...ir.trace import create, emit
 from . import formats
 
 Position = Sequence[Index]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import dtypes, mlir
-from ...dsl.mlir import ir
-from ...dsl.trace import emit
+from ...ir import dtypes, mlir
+from ...ir.mlir import ir
+from ...ir.trace import emit
 
 _SIGNED = {
     "spirv.SDiv", "spirv.SRem", "spirv.SMod", "spirv.ConvertSToF", "spirv.ConvertFToS",

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import dtypes, mlir
-from ...dsl.dtypes import BF16, BOOL, F16, I32, DType
-from ...dsl.errors import UnsupportedError
-from ...dsl.mlir import ir
-from ...dsl.registers import FLOAT_PREDICATES, INT_PREDICATES, Reg
-from ...dsl.trace import create, new_block
-from .. import linalg
+from ...errors import UnsupportedError
+from ...ir import dtypes, mlir, nests
+from ...ir.dtypes import BF16, BOOL, F16, I32, DType
+from ...ir.mlir import ir
+from ...ir.registers import FLOAT_PREDICATES, INT_PREDICATES, Reg
+from ...ir.trace import create, new_block
 from . import formats
 from .formats import bits, is_nan, with_sign
 from .memory import Array, lanes
@@ -144,7 +143,7 @@ def _select(thread: Thread, op: mlir.Operation, *operands: Any) -> list[Any]:
 
 @rule("arith.constant")
 def _constant(thread: Thread, op: mlir.Operation) -> list[Any]:
-    table = linalg.constant_of(op)
+    table = nests.constant_of(op)
     dtype = formats.in_register(table.dtype)
     if not isinstance(op.result.type, ir.RankedTensorType):
         return [lanes(table.shape, lambda lane: Reg.of(table[lane], dtype))]
@@ -225,5 +224,5 @@ def _relation(name: str) -> Callable[[Reg, Reg], Reg]:
 @rule("affine.apply", "affine.min", "affine.max")
 def _affine(thread: Thread, op: mlir.Operation, *operands: Reg) -> list[Any]:
     map_, at = mlir.attribute(op, "map"), position(operands)
-    values = [integer(linalg.evaluate(x, at, at[map_.n_dims :])) for x in map_.results]
+    values = [integer(nests.evaluate(x, at, at[map_.n_dims :])) for x in map_.results]
     return [functools.reduce(Reg.maximum if op.name == "affine.max" else Reg.minimum, values)]

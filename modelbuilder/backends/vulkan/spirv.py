@@ -10,14 +10,14 @@ In descriptor set 0, argument `i` is binding `i`. Three arrays of i32 follow the
 import re
 from dataclasses import dataclass
 
-from ...dsl import dtypes, gpu, mlir, scf, symbolic
-from ...dsl.dtypes import I32, DType
-from ...dsl.errors import BackendError, UnsupportedError, Where
-from ...dsl.gpu import Triple
-from ...dsl.mlir import DYNAMIC, ir
-from ...dsl.registers import Reg
-from ...dsl.trace import create, emit, new_block
-from ..signature import Signature
+from ...errors import BackendError, UnsupportedError, Where
+from ...ir import dtypes, gpu, mlir, scf, symbolic
+from ...ir.dtypes import I32, DType
+from ...ir.gpu import Triple
+from ...ir.mlir import DYNAMIC, ir
+from ...ir.registers import Reg
+from ...ir.signature import Signature
+from ...ir.trace import create, emit, new_block
 from . import repairs
 from .failures import Check
 from .memory import Array, Memory

@@ -12,16 +12,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ...dsl import dtypes, gpu, mlir, routines, structured, symbolic
-from ...dsl.dtypes import DType
-from ...dsl.errors import UnsupportedError
-from ...dsl.mlir import ir
-from ...dsl.registers import Reg
-from ...dsl.symbolic import Index, Shape
-from ...dsl.trace import emit
-from .. import effects
-from ..signature import full_shape
-from ..tables import RuleTable
+from ...errors import UnsupportedError
+from ...ir import dtypes, effects, gpu, mlir, routines, structured, symbolic
+from ...ir.dtypes import DType
+from ...ir.mlir import ir
+from ...ir.registers import Reg
+from ...ir.signature import full_shape
+from ...ir.symbolic import Index, Shape
+from ...ir.trace import emit
+from ...ir.walking import RuleTable
 from . import formats, memory
 from .failures import Failures, NoRoomError
 from .memory import Array, Memory, Scratch

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...dsl import dtypes, mlir, scf
-from ...dsl.registers import Reg
-from .. import linalg
+from ...ir import dtypes, mlir, nests, scf
+from ...ir.registers import Reg
 from ..interpreter import machine
 from . import formats
 from .memory import Array, Lanes, Position, lanes
@@ -32,7 +31,7 @@ def _step(thread: Thread, op: mlir.Operation) -> list[Any]:
 
 
 def _place(op: mlir.Operation, dynamic: Sequence[Reg]) -> Any:
-    return linalg.merged(mlir.attribute(op, "static_position"), iter(position(dynamic)))
+    return nests.merged(mlir.attribute(op, "static_position"), iter(position(dynamic)))
 
 
 def _spilled(thread: Thread, op: mlir.Operation, vector: Lanes) -> Array:
@@ -56,7 +55,7 @@ def _insert(thread: Thread, op: mlir.Operation, value: Any, vector: Lanes, *dyna
 
 
 def _combiner(op: mlir.Operation) -> Callable[[Reg, Reg], Reg]:
-    return functools.partial(compute, linalg.vector_combiner(op), dtypes.dtype_of(op.result.type))
+    return functools.partial(compute, nests.vector_combiner(op), dtypes.dtype_of(op.result.type))
 
 
 def _multiply(op: mlir.Operation, a: Reg, b: Reg) -> Reg:
@@ -102,7 +101,7 @@ def _window(
     op: mlir.Operation, array: Array, start: Sequence[Reg], shape: Sequence[int]
 ) -> Iterator[tuple[tuple[int, ...], Position, Reg | None]]:
     """Each lane of a transfer, its position, and whether that is inside, unless promised."""
-    linalg.require_plain_transfer(op)
+    nests.require_plain_transfer(op)
     leading, origin = len(start) - len(shape), position(start)
     promised = mlir.attribute(op, "in_bounds", [True] * len(shape))
     rooms = {

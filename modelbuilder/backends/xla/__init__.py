@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...dsl import mlir
-from ...dsl.errors import BackendError
+from ...errors import BackendError
+from ...ir import mlir
 
 try:
     import jax

@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...dsl import dtypes, mlir
-from ...dsl.errors import AllocationError
-from .. import linalg
-from ..signature import full_shape
+from ...errors import AllocationError
+from ...ir import dtypes, mlir, nests
+from ...ir.signature import full_shape
 from .replay import Replay, is_traced, result_dtype, rule, static
 
 _LARGEST_ARRAY = 2**48  # bytes. XLA aborts the process on sizes near the limit of its integers.
@@ -23,7 +22,7 @@ _LARGEST_ARRAY = 2**48  # bytes. XLA aborts the process on sizes near the limit 
 
 @rule("tensor.empty")
 def allocate(replay: Replay, op: mlir.Operation, *sizes: Any) -> list[Any]:
-    shape = static(op, linalg.merged(full_shape(op.result.type), iter(sizes)))
+    shape = static(op, nests.merged(full_shape(op.result.type), iter(sizes)))
     dtype = result_dtype(op)
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > _LARGEST_ARRAY:
         message = f"cannot allocate {dtypes.describe(dtype, shape)}"
@@ -122,7 +121,7 @@ def _reshape(replay: Replay, op: mlir.Operation, array: Any, shape: Any) -> list
 def regrouped(op: mlir.Operation, shape: Sequence[int], sizes: Sequence[Any]) -> tuple[int, ...]:
     """The shape that an expand_shape or a collapse_shape gives."""
     if op.name.endswith("expand_shape"):
-        return static(op, linalg.merged(op.result.type.shape, iter(sizes)))
+        return static(op, nests.merged(op.result.type.shape, iter(sizes)))
     groups = mlir.attribute(op, "reassociation")
     return tuple(math.prod(shape[axis] for axis in group) for group in groups)
 
@@ -138,12 +137,12 @@ class Box:
     def __init__(
         self, op: mlir.Operation, whole: Sequence[int], dynamic: Sequence[Any], type_: mlir.Type
     ) -> None:
-        offsets, sizes, steps = linalg.box_of(op, dynamic)
+        offsets, sizes, steps = nests.box_of(op, dynamic)
         lanes = whole[len(sizes) :]  # of a memref of vectors
         self._offsets = (*offsets, *[0] * len(lanes))
         self._sizes = (*static(op, sizes), *lanes)
         self._steps = (*static(op, steps), *[1] * len(lanes))
-        kept = linalg.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape)
+        kept = nests.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape)
         self.shape = (*(self._sizes[axis] for axis in kept), *lanes)
 
     def read(self, array: Any) -> Any:

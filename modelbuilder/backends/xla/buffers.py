@@ -8,8 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ...dsl import mlir, symbolic
-from .. import linalg
+from ...ir import mlir, nests, symbolic
 from . import arrays
 from .replay import Replay, rule, static
 
@@ -113,7 +112,7 @@ def _regroup(replay: Replay, op: mlir.Operation, buffer: Buffer, *sizes: Any) ->
 
 @rule("memref.reinterpret_cast")
 def _reinterpret(replay: Replay, op: mlir.Operation, buffer: Buffer, *dynamic: Any) -> list[Any]:
-    (offset,), sizes, strides = linalg.box_of(op, dynamic)
+    (offset,), sizes, strides = nests.box_of(op, dynamic)
     shape, strides = static(op, sizes), static(op, strides)
     is_run = strides == symbolic.row_major_strides(shape)
 

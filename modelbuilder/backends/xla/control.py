@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...dsl import dtypes, mlir, printing, routines
-from ...dsl.errors import BackendError, ModelBuilderError, UnsupportedError
-from ...dsl.mlir import ir
-from .. import effects, linalg
+from ...errors import BackendError, ModelBuilderError, UnsupportedError
+from ...ir import dtypes, effects, mlir, nests, routines
+from ...ir.mlir import ir
 from .buffers import contents
 from .replay import (
     CertainFailure,
@@ -101,7 +100,7 @@ def _for(replay: Replay, op: mlir.Operation, *operands: Any) -> list[Any]:
 
 @rule("scf.parallel")
 def _parallel(replay: Replay, op: mlir.Operation, *bounds: Any) -> list[Any]:
-    linalg.require_no_results(op)
+    nests.require_no_results(op)
     rank = len(bounds) // 3
 
     def nest(point: list[Any]) -> list[Any]:
@@ -195,7 +194,7 @@ def _print(replay: Replay, op: mlir.Operation, *values: Any) -> list[Any]:
 
     def write(site: Any, *arrays: Any) -> None:
         if site < 0:
-            sys.stdout.write(printing.render(*options, arrays))
+            sys.stdout.write(routines.printed_line(*options, arrays))
 
     shown = map(contents, values)
     to_host(write, [replay.fault.site, *shown], ordered=True)

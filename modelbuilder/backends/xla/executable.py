@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...dsl import mlir, routines
-from ...dsl.errors import (
+from ...errors import (
     AllocationError,
     BackendError,
     ModelBuilderError,
     UnsupportedError,
     error_class,
 )
-from ..signature import Signature, defined_functions
+from ...ir import mlir, routines
+from ...ir.signature import Signature, defined_functions
 from . import control
 from .buffers import Buffer, contents
 from .replay import NO_FAULT, CertainFailure, Fault, Replay, Rules, UnknownSizeError, to_host

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...dsl import mlir, routines
-from ...dsl.errors import BackendError
-from ...dsl.sparse_routines import format_of, keys
+from ...errors import BackendError
+from ...ir import mlir, routines
+from ...ir.sparse_routines import format_of, keys
 from . import sparse
 from .executable import Replayed
 from .replay import RULES, Replay, Rules, result_dtype, static

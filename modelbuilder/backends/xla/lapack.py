@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...dsl import lapack_table, mlir
+from ...ir import lapack_table, mlir
 from .replay import Replay, rule, static
 
 _Routine = Callable[..., Sequence[Any]]  # (*operands, **options) -> results

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...dsl import dtypes, mlir, routines
-from ...dsl.errors import ModelBuilderError, UnsupportedError
+from ...errors import ModelBuilderError, UnsupportedError
+from ...ir import dtypes, mlir, routines
+from ...ir.walking import RuleTable
 from ..interpreter import machine
-from ..tables import RuleTable
 
 Rules = Mapping[str, Callable[..., Sequence[Any]]]
 

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...dsl import dtypes, mlir
-from ...dsl.registers import FLOAT_PREDICATES, INT_PREDICATES
-from .. import linalg
+from ...ir import dtypes, mlir, nests
+from ...ir.registers import FLOAT_PREDICATES, INT_PREDICATES
 from ..interpreter.scalars import as_signed, as_unsigned, on_unsigned
 from .replay import RULES, Replay, is_traced, result_dtype, rule
 
@@ -103,7 +102,7 @@ def _divide(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
 
 @rule("arith.constant", "complex.constant")
 def _constant(replay: Replay, op: mlir.Operation) -> list[Any]:
-    return [linalg.constant_of(op)[()]]
+    return [nests.constant_of(op)[()]]
 
 
 def _convert(op: mlir.Operation, x: Any) -> list[Any]:
@@ -161,6 +160,6 @@ def _compare_floats(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[
 @rule("affine.apply", "affine.min", "affine.max")
 def _affine(replay: Replay, op: mlir.Operation, *operands: Any) -> list[Any]:
     map_ = mlir.attribute(op, "map")
-    values = [linalg.evaluate(x, operands, operands[map_.n_dims :]) for x in map_.results]
+    values = [nests.evaluate(x, operands, operands[map_.n_dims :]) for x in map_.results]
     extreme = functools.reduce(jnp.maximum if op.name == "affine.max" else jnp.minimum, values)
     return [jnp.asarray(extreme, np.int64)]

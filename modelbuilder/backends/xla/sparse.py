@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from ...dsl import mlir
-from ...dsl.sparse_routines import format_of, keys
+from ...ir import mlir
+from ...ir.sparse_routines import format_of, keys
 from .arrays import element, index_dtype
 from .replay import Replay, result_dtype, rule, static
 

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...dsl import mlir
-from ...dsl.errors import ShapeError
-from .. import linalg
+from ...errors import ShapeError
+from ...ir import mlir, nests
+from ...ir.nests import Structured
 from ..interpreter.scalars import as_unsigned
-from ..linalg import Structured
 from . import arrays, control
 from .buffers import contents, updated
 from .replay import Replay, rule
@@ -80,7 +79,7 @@ def _gathered(spread: Any, dims: Sequence[int | None], extents: Sequence[int]) -
 
 
 def _key(replay: Replay, indices: Sequence[Any]) -> list[Any]:
-    return [linalg.evaluate(index, replay.indices) for index in indices]
+    return [nests.evaluate(index, replay.indices) for index in indices]
 
 
 def _all_at_once(
@@ -139,7 +138,7 @@ def _reduce(
     shape = [1 if loop in nest.reduced else size for loop, size in enumerate(extents)]
     start = jnp.broadcast_to(start, shape)
     replay.execute([op for op in nest.body if op != mlir.producer(nest.yielded[0])])
-    is_sum = linalg.COMBINERS[name] is np.add and start.dtype != bool
+    is_sum = nests.COMBINERS[name] is np.add and start.dtype != bool
     if is_sum and product is not None and product in nest.body and product.name in _PRODUCTS:
         # The whole product was traced too, but nothing uses it, so it is never computed.
         a, b = (replay.values[factor] for factor in product.operands)
@@ -149,7 +148,7 @@ def _reduce(
 
 def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
     """`start` combined with all of `terms` along `axes`, by the scalar op `name`."""
-    ufunc = linalg.COMBINERS[name]
+    ufunc = nests.COMBINERS[name]
     ufunc = _ON_BOOLEANS.get(ufunc, ufunc) if terms.dtype == bool else ufunc
     total = _REDUCERS[ufunc](as_unsigned(terms) if name.endswith("ui") else terms, tuple(axes))
     return FUNCTIONS[name](start, total.astype(terms.dtype).reshape(start.shape))

@@ -6,9 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ...dsl import mlir
-from ...dsl.errors import UnsupportedError
-from .. import linalg
+from ...errors import UnsupportedError
+from ...ir import mlir, nests
 from . import arrays
 from .buffers import contents, updated
 from .replay import Replay, rule
@@ -27,7 +26,7 @@ def _step(replay: Replay, op: mlir.Operation) -> list[Any]:
 
 
 def _position(op: mlir.Operation, dynamic: Sequence[Any]) -> tuple[Any, ...]:
-    return linalg.merged(mlir.attribute(op, "static_position"), iter(dynamic))
+    return nests.merged(mlir.attribute(op, "static_position"), iter(dynamic))
 
 
 @rule("vector.extract")
@@ -45,18 +44,18 @@ def _insert(
 @rule("vector.multi_reduction")
 def _multi_reduction(replay: Replay, op: mlir.Operation, vector: Any, start: Any) -> list[Any]:
     axes = mlir.attribute(op, "reduction_dims")
-    return [combine(linalg.vector_combiner(op), start, vector, axes)]
+    return [combine(nests.vector_combiner(op), start, vector, axes)]
 
 
 @rule("vector.reduction")
 def _reduction(replay: Replay, op: mlir.Operation, vector: Any, *start: Any) -> list[Any]:
     first, rest = (start[0], vector) if start else (vector[0], vector[1:])
-    return [combine(linalg.vector_combiner(op), first, rest, [0]) if rest.size else first]
+    return [combine(nests.vector_combiner(op), first, rest, [0]) if rest.size else first]
 
 
 @rule("vector.contract")
 def _contract(replay: Replay, op: mlir.Operation, lhs: Any, rhs: Any, start: Any) -> list[Any]:
-    if linalg.COMBINERS[linalg.vector_combiner(op)] is not np.add:
+    if nests.COMBINERS[nests.vector_combiner(op)] is not np.add:
         raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
     maps = mlir.attribute(op, "indexing_maps")
     left, right, kept = ([x.position for x in one.results] for one in maps)
@@ -66,12 +65,12 @@ def _contract(replay: Replay, op: mlir.Operation, lhs: Any, rhs: Any, start: Any
 @rule("vector.outerproduct")
 def _outerproduct(replay: Replay, op: mlir.Operation, lhs: Any, rhs: Any, *start: Any) -> list[Any]:
     product = jnp.outer(lhs, rhs).reshape(op.result.type.shape)
-    return [FUNCTIONS[linalg.vector_combiner(op)](start[0], product) if start else product]
+    return [FUNCTIONS[nests.vector_combiner(op)](start[0], product) if start else product]
 
 
 def _lanes(op: mlir.Operation, at: Sequence[Any], shape: Sequence[int]) -> list[Any]:
     """The indices in the array of each lane of a transfer."""
-    linalg.require_plain_transfer(op)
+    nests.require_plain_transfer(op)
     steps = [*[0] * (len(at) - len(shape)), *jnp.indices(shape, np.int64, sparse=True)]
     return [start + step for start, step in zip(at, steps, strict=True)]
 

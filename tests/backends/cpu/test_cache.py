@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from modelbuilder.backends import cpu
-from modelbuilder.backends.cpu import cache, codegen
+from modelbuilder.backends import cache, cpu
+from modelbuilder.backends.llvm import codegen
 from tests.backends.cpu.processes import finish, printed_by, start
 
 X = np.arange(5, dtype=np.float32)

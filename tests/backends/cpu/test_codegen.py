@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from modelbuilder.backends.cpu.lowering import rule_for
+from modelbuilder.backends.cpu.fusion.lowering import rule_for
 from tests.helpers import agree, random
 
 TERMINATORS = {
@@ -23,7 +23,9 @@ DIALECTS = "arith|bufferization|complex|func|linalg|math|memref|scf|tensor|vecto
 
 
 def test_every_op_that_the_language_names_has_a_rule():
-    source = "".join(path.read_text() for path in Path(mb.dsl.__file__).parent.glob("*.py"))
+    package = Path(mb.__file__).parent
+    paths = [*package.glob("dsl/**/*.py"), *package.glob("ir/*.py")]
+    source = "".join(path.read_text() for path in paths if path.stem not in ("nests", "effects"))
     names = set(re.findall(rf'"((?:{DIALECTS})\.[a-z_0-9]+)"', source)) - TERMINATORS
     assert len(names) > 60
     assert [name for name in names if rule_for(name) is None] == []

@@ -10,7 +10,7 @@ import scipy.linalg.cython_lapack
 
 import modelbuilder as mb
 from modelbuilder import lapack
-from modelbuilder.backends.cpu.lapack import linking
+from modelbuilder.backends.cpu.calling import linking
 from tests.matrices import PRECISIONS, general, one_triangle, positive
 
 COUNTS = (0, 1, 7, 8, 9, 33, 700)
@@ -130,7 +130,7 @@ def test_only_one_pool_works_at_a_time(blas_threads, monkeypatch):
     spy = ctypes.CFUNCTYPE(None)(lambda: seen.append(blas_threads()))
     address = ctypes.cast(spy, ctypes.c_void_p).value
     resolvers = [find, {"dpotrf_": address}.get]
-    monkeypatch.setattr("modelbuilder.backends.cpu.libraries.RESOLVERS", resolvers)
+    monkeypatch.setattr("modelbuilder.backends.cpu.calling.libraries.RESOLVERS", resolvers)
     run = mb.kernel(lambda a: lapack.potrf(a)).compile(mb.spec((None, "n", "n"), float))
     for shape, expected in [((1, 300, 300), [2]), ((3, 300, 300), [1] * 3), ((1, 50, 50), [1])]:
         seen.clear()

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import modelbuilder as mb
-from modelbuilder.backends.cpu import codegen, libraries, target, unit
-from modelbuilder.dsl import mlir
+from modelbuilder.backends.cpu.calling import libraries
+from modelbuilder.backends.llvm import codegen, target, unit
+from modelbuilder.ir import mlir
 from tests.helpers import agree, random
 
 # Around the tile's rows, the vector's lanes, a panel, and one block of the sum.

@@ -9,7 +9,8 @@ import pytest
 
 import modelbuilder as mb
 from examples.cholesky import cholesky
-from modelbuilder.backends.tpu import device, elementary
+from modelbuilder.backends.tpu import device
+from modelbuilder.backends.tpu.registers import elementary
 from tests.backends.tpu.models import dense, layer_norm, network, network_arguments, softmax
 from tests.helpers import random, refuses
 
@@ -48,7 +49,7 @@ def test_a_refusal_is_raised_at_the_line_of_the_op(topology, monkeypatch):
 
 
 def test_the_compiler_refuses_unaligned_blocks(topology, monkeypatch):
-    monkeypatch.setattr("modelbuilder.backends.tpu.blocking.SUBLANES", 3)
+    monkeypatch.setattr("modelbuilder.backends.tpu.kernels.blocking.SUBLANES", 3)
     backends = {"tpu": {"topology": topology, "vmem_bytes": 1}}
     refuses(mb.UnsupportedError, "refused", lambda x: -x, random(30, 128), backends=backends)
 

@@ -5,7 +5,7 @@ import pytest
 
 import modelbuilder as mb
 from modelbuilder.backends import protocol, tpu
-from modelbuilder.dsl import mlir
+from modelbuilder.ir import mlir
 from tests.backends.tpu.models import network, network_arguments
 from tests.helpers import random
 

@@ -7,7 +7,7 @@ import scipy.special
 
 import modelbuilder as mb
 from modelbuilder.backends.interpreter.machine import RULES as INTERPRETED
-from modelbuilder.backends.tpu import resident
+from modelbuilder.backends.tpu.kernels import resident
 from tests.helpers import random, refuses
 
 SIMULATED = {"tpu": {"simulate": True}}

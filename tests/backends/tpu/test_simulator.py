@@ -5,7 +5,7 @@ import pytest
 
 import modelbuilder as mb
 from modelbuilder.backends.tpu.simulator import simulate
-from modelbuilder.dsl import mlir
+from modelbuilder.ir import mlir
 from tests.helpers import random, refuses
 
 REF, BLOCK = "memref<8x128xf32>", "vector<8x128xf32>"

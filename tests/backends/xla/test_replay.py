@@ -6,7 +6,7 @@ from hypothesis import given, settings
 import modelbuilder as mb
 from examples.cholesky import cholesky, positive_definite
 from modelbuilder.backends.interpreter import machine
-from modelbuilder.dsl import scalar_ops
+from modelbuilder.ir import scalar_ops
 from tests import helpers
 from tests.helpers import random
 from tests.programs import programs

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from ....dsl import mlir
-from ....dsl.lapack_table import PREFIX, ROUTINES, Call
-from .. import libraries
-from ..expressions import Lazy
-from ..lowering import Lowering, rule
-from . import drivers, linking, small
-
-libraries.RESOLVERS.append(linking.address_of)
+from ....ir import mlir
+from ....ir.lapack_table import PREFIX, ROUTINES, Call
+from ..fusion.formulas import Lazy
+from ..fusion.lowering import Lowering, rule
+from . import drivers, small
 
 
 @rule(*(f"mb.{PREFIX}{name}" for name in ROUTINES))

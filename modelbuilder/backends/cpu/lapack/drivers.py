@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ....dsl import dtypes, scf, symbolic
-from ....dsl.dtypes import BOOL, I32
-from ....dsl.lapack_table import NOT_FINITE, Call
-from ....dsl.registers import Reg
-from ....dsl.symbolic import Index
-from ..expressions import Lazy
-from ..lowering import Lowering
-from ..memory import Pair, Pointer, number, parts, variable
-from ..unit import to_i64
+from ....ir import dtypes, scf, symbolic
+from ....ir.dtypes import BOOL, I32
+from ....ir.lapack_table import NOT_FINITE, Call
+from ....ir.registers import Reg
+from ....ir.symbolic import Index
+from ...llvm.pointers import Pair, Pointer, number, parts, variable
+from ...llvm.unit import to_i64
+from ..fusion.formulas import Lazy
+from ..fusion.lowering import Lowering
 from .fortran import Array, Batch, Place, Work
 
 # Read by columns, a row-major matrix is its transpose. These two can work on that instead.

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from ....dsl import dtypes, scf, symbolic
-from ....dsl.dtypes import F64, I8, I32, I64, DType
-from ....dsl.lapack_table import MAX_INTEGER, PRECISIONS, Call
-from ....dsl.mlir import ir
-from ....dsl.registers import Reg
-from ....dsl.symbolic import Index
-from .. import memory, tasks, unit
-from ..memory import ALIGNMENT, Pointer, parts, variable
-from ..unit import to_i64
-from .linking import SET_THREADS
+from ....ir import dtypes, scf, symbolic
+from ....ir.dtypes import F64, I8, I32, I64, DType
+from ....ir.lapack_table import MAX_INTEGER, PRECISIONS, Call
+from ....ir.mlir import ir
+from ....ir.registers import Reg
+from ....ir.symbolic import Index
+from ...llvm import pointers, unit
+from ...llvm.pointers import ALIGNMENT, Pointer, parts, variable
+from ...llvm.unit import to_i64
+from ..calling.linking import SET_THREADS
+from ..loops import tasks
 
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "sytrd": "hetrd"}
 _THREADED_SIDE = 192  # on smaller matrices, LAPACK's own threads gain little
@@ -86,8 +87,8 @@ class Batch:
                 passed.append(argument if is_address else variable(argument, I32))
 
         def emit(place: Place) -> None:
-            pointers = [x.at(place) if isinstance(x, Array) else x for x in passed]
-            memory.call(symbol, [*pointers, *letter_lengths])
+            addresses = [x.at(place) if isinstance(x, Array) else x for x in passed]
+            pointers.call(symbol, [*addresses, *letter_lengths])
 
         if asked:
             emit(Place(0, 0))  # with a length of -1, this only reports the best lengths
@@ -125,10 +126,10 @@ def _lapack_threads(most: Reg) -> Iterator[None]:
         unit.declare(SET_THREADS, i32, [i32], linkage=weak)
     before = variable(1, I32)
     with scf.when(Pointer.to(SET_THREADS).address.ne(0)):
-        before[0] = memory.call(SET_THREADS, [Reg.of(1, I32)], I32)
+        before[0] = pointers.call(SET_THREADS, [Reg.of(1, I32)], I32)
         with scf.when(before[0].minimum(most) > 1):
-            memory.call(SET_THREADS, [before[0].minimum(most)], I32)
+            pointers.call(SET_THREADS, [before[0].minimum(most)], I32)
     yield
     # The setting is the whole process's. A 1 may be another caller's limit, which it will lift.
     with scf.when(before[0] > 1):
-        memory.call(SET_THREADS, [before[0]], I32)
+        pointers.call(SET_THREADS, [before[0]], I32)

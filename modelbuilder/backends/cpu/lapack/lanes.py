@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from ....dsl import dtypes, scf, symbolic
-from ....dsl.dtypes import DType
-from ....dsl.registers import Reg
-from ....dsl.symbolic import Index
-from .. import tasks
-from ..memory import Number, Pointer, joined, parts, shuffle
-from ..unit import to_i64
+from ....ir import dtypes, scf, symbolic
+from ....ir.dtypes import DType
+from ....ir.registers import Reg
+from ....ir.symbolic import Index
+from ...llvm.pointers import Number, Pointer, joined, parts, shuffle
+from ...llvm.unit import to_i64
+from ..loops import tasks
 
 _PIECE_BYTES = 16  # shuffles are cheapest inside this much of a register, on every processor
 

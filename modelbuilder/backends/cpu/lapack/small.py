@@ -9,15 +9,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from ....dsl import dtypes, scf, symbolic
-from ....dsl.dtypes import I32
-from ....dsl.lapack_table import Call, Options
-from ....dsl.registers import Reg
-from ....dsl.symbolic import Index
-from .. import scalars, tasks, unit
-from ..expressions import Lazy
-from ..lowering import Lowering
-from ..memory import Number, Pair, each, joined, parts
+from ....ir import dtypes, scf, symbolic
+from ....ir.dtypes import I32
+from ....ir.lapack_table import Call, Options
+from ....ir.registers import Reg
+from ....ir.symbolic import Index
+from ...llvm import scalars, unit
+from ...llvm.pointers import Number, Pair, each, joined, parts
+from ..fusion.formulas import Lazy
+from ..fusion.lowering import Lowering
+from ..loops import tasks
 from .lanes import Group, Matrix
 
 _LARGEST_SIDE = 32  # beyond it, a group no longer fits in the nearest cache

@@ -4,14 +4,14 @@ import functools
 import operator
 from typing import Any
 
-from ....dsl import dtypes, mlir, scf
-from ....dsl.sparse_routines import format_of, keys
-from ....dsl.symbolic import Index
-from .. import tasks
-from ..expressions import Constant, Lazy
-from ..lowering import Lowering, rule
-from ..memory import each, parts, variable
-from ..unit import to_i64
+from ....ir import dtypes, mlir, scf
+from ....ir.sparse_routines import format_of, keys
+from ....ir.symbolic import Index
+from ...llvm.pointers import each, parts, variable
+from ...llvm.unit import to_i64
+from ..fusion.formulas import Constant, Lazy
+from ..fusion.lowering import Lowering, rule
+from ..loops import tasks
 from .matrix import Matrix, clear
 
 

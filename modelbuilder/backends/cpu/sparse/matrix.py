@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ....dsl import mlir, scf, symbolic
-from ....dsl.dtypes import I32
-from ....dsl.sparse_routines import format_of
-from ....dsl.symbolic import Index
-from ..lowering import Lowering
-from ..memory import Pointer, call, variable
-from ..unit import to_i64
+from ....ir import mlir, scf, symbolic
+from ....ir.dtypes import I32
+from ....ir.sparse_routines import format_of
+from ....ir.symbolic import Index
+from ...llvm.pointers import Pointer, call, variable
+from ...llvm.unit import to_i64
+from ..fusion.lowering import Lowering
 
 
 def index_at(array: Pointer, position: Index) -> Index:

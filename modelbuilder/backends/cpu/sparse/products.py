@@ -5,13 +5,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....dsl import mlir, scf, symbolic
-from ....dsl.sparse_routines import keys
-from ....dsl.symbolic import Index
-from .. import tasks
-from ..lowering import Lowering, rule
-from ..memory import Number, Pointer, each, joined, number, parts
-from ..unit import to_i64
+from ....ir import mlir, scf, symbolic
+from ....ir.sparse_routines import keys
+from ....ir.symbolic import Index
+from ...llvm.pointers import Number, Pointer, each, joined, number, parts
+from ...llvm.unit import to_i64
+from ..fusion.lowering import Lowering, rule
+from ..loops import tasks
 from .matrix import Matrix, clear, index_at
 from .rows import Piece, across, converted, multiply_add
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ....dsl import dtypes, scf
-from ....dsl.dtypes import DType
-from ....dsl.registers import Reg
-from ....dsl.symbolic import Index
-from .. import unit
-from ..memory import Number, Pair, Pointer, each, first_lanes, parts
-from ..scalars import multiply_add as real_multiply_add
+from ....ir import dtypes, scf
+from ....ir.dtypes import DType
+from ....ir.registers import Reg
+from ....ir.symbolic import Index
+from ...llvm import unit
+from ...llvm.pointers import Number, Pair, Pointer, each, first_lanes, parts
+from ...llvm.scalars import multiply_add as real_multiply_add
 
 _VECTORS = 4  # that are in flight at once
 

@@ -5,15 +5,15 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ....dsl import mlir, scf, symbolic
-from ....dsl.registers import Reg
-from ....dsl.symbolic import Index
-from .. import tasks
-from ..expressions import Lazy
-from ..lowering import Lowering, rule
-from ..memory import Number, Pair, Pointer, each, number, parts, variable
-from ..scalars import complex_divide
-from ..unit import to_i64
+from ....ir import mlir, scf, symbolic
+from ....ir.registers import Reg
+from ....ir.symbolic import Index
+from ...llvm.pointers import Number, Pair, Pointer, each, number, parts, variable
+from ...llvm.scalars import complex_divide
+from ...llvm.unit import to_i64
+from ..fusion.formulas import Lazy
+from ..fusion.lowering import Lowering, rule
+from ..loops import tasks
 from .rows import Piece, across, multiply_add
 
 

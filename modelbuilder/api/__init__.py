@@ -1,0 +1,14 @@
+"""The two doors: the `@mb.kernel` decorator, and the builder with its runner.
+
+kernel       finds or makes the variant that serves a call
+trees        flattens arguments and results
+program      traces a function into a module
+compiled     one variant: checks a call, and runs it on a back end
+boundary     checks what users pass, and hands on only clean arrays
+autotune     searches for the CPU's best schedule
+interop/     JAX's and PyTorch's arrays
+builder      `ModelBuilder`, with the arithmetic of its layer in `layers`
+runner       `ModelRunner` and `interpret`
+eager        lets the language's functions run outside a kernel
+numpy_names  `mb.zeros`, `mb.tanh` and the rest
+"""

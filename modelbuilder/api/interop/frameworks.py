@@ -1,0 +1,54 @@
+"""Recognises JAX's and PyTorch's arrays, without importing a library that the user has not."""
+
+import importlib
+import sys
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .. import trees
+from ..program import classify, kinds_of
+
+if TYPE_CHECKING:
+    from ..compiled import Compiled
+
+_ARRAY_CLASSES = {"jax": "Array", "torch": "Tensor"}
+
+
+class Framework(Protocol):
+    """A module that lets kernels take and return another library's arrays."""
+
+    def stand_ins(self, leaves: Sequence[Any]) -> list[Any]:
+        """`leaves`, with a NumPy array of the same type in place of each of the library's."""
+
+    def number_type(self, leaf: Any) -> type | None:
+        """The Python number that `leaf` is promoted like, if it is an array that stands for one."""
+
+    def on_host(self, leaves: Sequence[Any]) -> list[Any]:
+        """Like `stand_ins`, but the arrays are sure to hold the data."""
+
+    def call(self, compiled: "Compiled", leaves: Sequence[Any], stand_ins: Sequence[Any]) -> Any:
+        """Runs a kernel, and returns the library's arrays."""
+
+
+def among(leaves: Sequence[Any]) -> Framework | None:
+    """The library that some of `leaves` come from."""
+    for name, array in _ARRAY_CLASSES.items():
+        class_ = getattr(sys.modules.get(name), array, None)
+        if class_ and any(isinstance(leaf, class_) for leaf in leaves):
+            return importlib.import_module(f"{__package__}.{name}_arrays")
+    return None
+
+
+def describe(
+    framework: Framework | None,
+    structure: trees.Structure,
+    leaves: Sequence[Any],
+    static: bool = False,
+) -> tuple[Sequence[Any], tuple[Hashable, ...]]:
+    """The leaves to trace a call with, and their kinds."""
+    stand_ins = framework.stand_ins(leaves) if framework else leaves
+    kinds = tuple(map(classify, stand_ins)) if static else kinds_of(structure, stand_ins)
+    if framework:
+        pairs = zip(leaves, kinds, strict=True)
+        kinds = tuple(framework.number_type(leaf) or kind for leaf, kind in pairs)
+    return stand_ins, kinds

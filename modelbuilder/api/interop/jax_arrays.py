@@ -1,0 +1,82 @@
+"""Kernels on JAX's arrays and tracers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...errors import ShapeError, TraceError, UnsupportedError
+from .. import boundary
+from ..compiled import Compiled
+from .jax_primitive import Staged
+
+_NUMBER_TYPES = {"i": int, "f": float, "c": complex}
+
+
+def _stand_in(array: Any) -> np.ndarray[Any, Any]:
+    if not isinstance(array.dtype, np.dtype):
+        fix = "For a random key, pass jax.random.key_data(key)."
+        raise TraceError(f"a kernel cannot take an array of {array.dtype}", fix=fix)
+    return np.ndarray(array.shape, array.dtype, bytes(array.dtype.itemsize), 0, (0,) * array.ndim)
+
+
+def stand_ins(leaves: Sequence[Any]) -> list[Any]:
+    return [_stand_in(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
+
+
+def number_type(leaf: Any) -> type | None:
+    """Under `jax.jit` a Python number arrives as a weakly typed scalar, and it stays weak."""
+    is_weak = isinstance(leaf, jax.Array) and not leaf.ndim and jax.typeof(leaf).weak_type
+    return _NUMBER_TYPES.get(leaf.dtype.kind) if is_weak else None
+
+
+def on_host(leaves: Sequence[Any]) -> list[Any]:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        fix = "Do this outside jax.jit and JAX's other transformations."
+        raise TraceError("a JAX tracer has no data to run on", fix=fix)
+    return [
+        leaf.item() if number_type(leaf) else np.asarray(leaf) if _is_jax(leaf) else leaf
+        for leaf in leaves
+    ]
+
+
+def _is_jax(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array)
+
+
+def call(compiled: Compiled, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> Any:
+    program, signature = compiled._program, compiled._signature
+    arguments = [leaves[leaf] for leaf in compiled._passed]
+    if any(parameter.written for parameter in signature.parameters):
+        return program.assemble(_call_writing(compiled, leaves))
+    examples = []
+    for leaf, parameter in zip(compiled._passed, signature.parameters, strict=True):
+        number = parameter.kind == "scalar" and number_type(leaves[leaf])
+        examples.append(number() if number else stand_ins[leaf])
+    checked, sizes = boundary.check(signature, examples)
+    operands = [
+        x if _is_jax(x) else array.astype(parameter.dtype, copy=False)
+        for x, array, parameter in zip(arguments, checked, signature.parameters, strict=True)
+    ]
+    if compiled._staged is None:
+        compiled._staged = Staged(program.module, signature, compiled._backend, compiled._options)
+    try:
+        return program.assemble(compiled._staged(operands, sizes))
+    except UnsupportedError as error:
+        if not error.fix and int in map(number_type, arguments):
+            error.fix = "If an integer decides a shape, name it in jax.jit's static_argnums."
+        raise
+
+
+def _call_writing(compiled: Compiled, leaves: Sequence[Any]) -> list[Any]:
+    """Runs a kernel that assigns into its arguments, which JAX cannot stage."""
+    signature = compiled._signature
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    for leaf, parameter in zip(compiled._passed, signature.parameters, strict=True):
+        if parameter.written and (is_traced or _is_jax(leaves[leaf])):
+            reason = "JAX arrays are immutable" if _is_jax(leaves[leaf]) else "JAX is tracing"
+            fix = "Fill an mb.empty, or a .copy() of it, in the kernel and return that."
+            raise ShapeError(f"{parameter.name} is written, but {reason}", fix=fix)
+    pairs = zip(compiled._results_for(on_host(leaves)), signature.results, strict=True)
+    return [jax.device_put(x) if result.tied is None else x for x, result in pairs]

@@ -1,0 +1,10 @@
+"""Getting into native code from Python, XLA and C.
+
+libraries    loads the runtime, and resolves symbols
+linking      finds the symbols that SciPy ships
+executable   a loaded module
+call_tables  what the launcher checks a call against
+launcher     the call from Python
+ffi          the call from XLA
+export       an object file for C, with its `header`
+"""

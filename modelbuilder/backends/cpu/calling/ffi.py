@@ -1,0 +1,209 @@
+"""The call path from XLA: a native handler that runs an entry point on XLA's own buffers.
+
+Like the launcher, it is generated once and driven by a plan. Each kernel links its own copy against
+its own plan, so a program names a kernel by its target alone and holds no address.
+
+Every buffer may have further leading axes, as many for each. The kernel runs once for each position
+along them, and an argument whose size there is 1 is shared.
+"""
+
+import ctypes
+from collections import deque
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from ....errors import ModelBuilderError
+from ....ir import scf
+from ....ir.dtypes import I8, I32, I64
+from ....ir.registers import Reg
+from ....ir.signature import Signature
+from ...llvm import codegen, unit
+from ...llvm.functions import ERROR_WORDS, count_to, define
+from ...llvm.pointers import Pointer, call, stack, variable
+from ...llvm.target import MAX_THREADS, host
+from ...llvm.unit import ret
+from . import libraries
+from .executable import Code, failure
+
+_HANDLER, _PLAN = "mb_xla_handler", "mb_xla_plan"
+_RECENT_FAILURES = 64  # are kept, since several threads may each be about to raise their own
+_ENVIRONMENT_WORDS = 8  # more than any fenv_t
+_POSITIONS_PER_CORE = 2  # with fewer than these, threads are better spent inside each run
+
+# Word offsets in the structures of XLA's c_api.h, which only ever grow at their ends.
+_EXTENSION, _API, _ARGUMENTS, _RESULTS = 1, 2, 7, 12  # in a call frame; the last two are lists
+_LENGTH, _BUFFERS = 0, 2  # in a list
+_DATA, _RANK, _DIMS = 3, 4, 5  # in a buffer
+_TYPE, _METADATA = 1, 3  # in an extension
+_VERSION, _TRAITS = 3, 4  # in the metadata
+_CREATE_ERROR = 6  # in the API
+_METADATA_TYPE, _INVALID_ARGUMENT, _ERROR_ARGUMENTS_BYTES = 1, 3, 28
+
+Plan = IntEnum(
+    "Plan", "ENTRY SLOTS TABLE RANK ITEMSIZES SIZE_COUNT SIZES THREADS EXPLAIN ENVIRONMENT", start=0
+)
+
+
+class _Frame:
+    """Emits reads of one call's buffers."""
+
+    def __init__(self, frame: Pointer) -> None:
+        self.plan = Pointer.to(_PLAN)
+        self.arguments, self.results = frame + _ARGUMENTS, frame + _RESULTS
+        self.batch_rank = self.argument(0)[_RANK] - self.plan[Plan.RANK]
+        self.extents = stack(I64, self.batch_rank + 1)
+        with count_to(self.batch_rank) as axis:
+            self.extents[axis] = 1
+            with count_to(self.arguments[_LENGTH]) as number:
+                size = self.argument(number).follow(_DIMS)[axis]
+                self.extents[axis] = size.eq(1).select(self.extents[axis], size)
+
+    def argument(self, number: Any) -> Pointer:
+        return self.arguments.follow(_BUFFERS).follow(number)
+
+    def locate(self, buffers: Pointer, itemsizes: Pointer, position: Reg, table: Pointer) -> None:
+        """Fills `table` with where each of a list of buffers has its data for one position."""
+        with count_to(buffers[_LENGTH]) as number:
+            buffer = buffers.follow(_BUFFERS).follow(number)
+            offset, stride, rest = variable(0), variable(itemsizes[number]), variable(position)
+            with count_to(buffer[_RANK]) as step:
+                axis = buffer[_RANK] - 1 - unit.to_i64(step)
+                size = buffer.follow(_DIMS)[axis]
+                with scf.when(axis < self.batch_rank):
+                    offset[0] += (rest[0] % self.extents[axis]).minimum(size - 1) * stride[0]
+                    rest[0] /= self.extents[axis]
+                stride[0] *= size
+            table[number] = buffer.follow(_DATA, I8) + offset[0]
+
+
+def _product(sizes: Pointer, count: Reg) -> Reg:
+    total = variable(1)
+    with count_to(count) as axis:
+        total[0] *= sizes[axis]
+    return total[0]
+
+
+def _emit_task() -> None:
+    """Runs the kernel for a range of positions."""
+    types = [Pointer, Pointer, I64, I64]
+    with define("task", I32, types, internal=True) as (closure, error, start, stop):
+        frame, status, position = _Frame(closure), variable(0, I32), variable(start)
+        plan, itemsizes = frame.plan, frame.plan.follow(Plan.ITEMSIZES)
+        table, results = stack(I64, plan[Plan.SLOTS]), stack(I64, frame.results[_LENGTH] + 1)
+        sizes = stack(I64, plan[Plan.SIZE_COUNT] + 1)
+        with count_to(plan[Plan.SLOTS]) as slot:
+            table[slot] = plan.follow(Plan.TABLE)[slot]
+        with count_to(plan[Plan.SIZE_COUNT]) as number:
+            source = plan.follow(Plan.SIZES) + 2 * number  # an argument, and its axis
+            sizes[number] = frame.argument(source[0]).follow(_DIMS)[frame.batch_rank + source[1]]
+        with scf.while_loop(lambda: (position[0] < stop) & status[0].eq(0)):
+            frame.locate(frame.arguments, itemsizes, position[0], table)
+            frame.locate(frame.results, itemsizes + frame.arguments[_LENGTH], position[0], results)
+            status[0] = call(plan.follow(Plan.ENTRY), [table, sizes, results, error], I32)
+            position[0] += 1
+        ret(status[0])
+
+
+def _run(call_frame: Pointer, answer: Pointer) -> None:
+    frame, error, elements = _Frame(call_frame), stack(I64, ERROR_WORDS), variable(0)
+    plan, count = frame.plan, _product(frame.extents, frame.batch_rank)
+    with count_to(frame.arguments[_LENGTH]) as number:
+        buffer = frame.argument(number)
+        inner = buffer.follow(_DIMS) + frame.batch_rank
+        elements[0] += _product(inner, buffer[_RANK] - frame.batch_rank)
+    is_many = count >= _POSITIONS_PER_CORE * unit.current().target.cores
+    work = is_many.select(count * (elements[0] + 64), 0)
+    # XLA flushes subnormals to zero, and kernels do not.
+    theirs = stack(I64, _ENVIRONMENT_WORDS)
+    call("fegetenv", [theirs], I32)
+    call("fesetenv", [plan.follow(Plan.ENVIRONMENT)], I32)
+    arguments = [Pointer.to("task"), call_frame, error, count, work, plan[Plan.THREADS]]
+    status = call("mb_parallel", arguments, I32)
+    call("fesetenv", [theirs], I32)
+    with scf.when(status.ne(0)):
+        request, message = stack(I64, 4), call(plan.follow(Plan.EXPLAIN), [error], Pointer)
+        for word, value in enumerate([_ERROR_ARGUMENTS_BYTES, 0, message, _INVALID_ARGUMENT]):
+            request[word] = value
+        answer[0] = call(call_frame.follow(_API).follow(_CREATE_ERROR), [request], Pointer)
+        call("free", [message])
+
+
+def _emit_handler() -> None:
+    unit.declare(_PLAN, None, [])  # only its address is used
+    _emit_task()
+    with define(_HANDLER, Pointer, [Pointer]) as (frame,):
+        extension, answer, is_query = frame.follow(_EXTENSION), variable(0), variable(0)
+        with scf.when(extension.address.ne(0)):
+            is_query[0] = (extension + _TYPE).of(I32)[0].eq(_METADATA_TYPE).cast(I64)
+        with scf.when(is_query[0].ne(0)):
+            metadata = extension.follow(_METADATA)
+            version = (metadata + _VERSION).of(I32)
+            version[0], version[1], (metadata + _TRAITS).of(I32)[0] = 0, 1, 0
+        with scf.when(is_query[0].eq(0)):
+            _run(frame, answer)
+        ret(answer.follow())
+
+
+class Handler:
+    """An XLA FFI handler for a function that writes none of its arguments.
+
+    It must outlive every program that calls it. `in_order` keeps the positions of a batch on one
+    thread, for a function that has side effects.
+    """
+
+    def __init__(self, code: Code, signature: Signature, in_order: bool) -> None:
+        self._code, parameters = code, signature.parameters
+        self.failures: deque[ModelBuilderError] = deque(maxlen=_RECENT_FAILURES)
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64))(
+            self._explain
+        )
+        self._arrays: list[np.ndarray[Any, Any]] = []
+        sources = [
+            next((i, p.shape.index(name)) for i, p in enumerate(parameters) if name in p.shape)
+            for name in signature.size_names
+        ]
+        table = [*[0] * len(parameters), *(array.ctypes.data for array in code.constants)]
+        environment = self._words([0] * _ENVIRONMENT_WORDS)
+        ctypes.CDLL(None).fegetenv(ctypes.c_void_p(environment))
+        plan = {
+            Plan.ENTRY: code.address(signature.name),
+            Plan.SLOTS: len(table),
+            Plan.TABLE: self._words(table),
+            Plan.RANK: len(parameters[0].shape),
+            Plan.ITEMSIZES: self._words([x.dtype.itemsize for x in parameters + signature.results]),
+            Plan.SIZE_COUNT: len(sources),
+            Plan.SIZES: self._words(sources),
+            Plan.THREADS: 1 if in_order else MAX_THREADS,
+            Plan.EXPLAIN: ctypes.cast(self._callback, ctypes.c_void_p).value,
+            Plan.ENVIRONMENT: environment,
+        }
+        imports = {
+            _PLAN: self._words([plan[word] for word in Plan]),
+            "mb_parallel": libraries.load("core")["mb_parallel"],
+        }
+        handler = libraries.compiled("xla", host(), lambda _: _emit_handler())[1]
+        self._library = codegen.link(handler, imports, [_HANDLER])
+        self.function = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(self._library[_HANDLER])
+
+    def _words(self, values: Any) -> int:
+        self._arrays.append(np.array(values, np.int64))
+        return int(self._arrays[-1].ctypes.data)
+
+    def _explain(self, record: Any) -> int:
+        """The text for a failure, which the handler frees. Only a failure ever reaches Python."""
+        error = failure(self._code.facts["sites"], record[:ERROR_WORDS])
+        self.failures.append(error)
+        strdup = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("strdup", ctypes.CDLL(None)))
+        return strdup(f"{type(error).__name__}: {error}".encode(errors="replace"))
+
+
+def result_shapes(code: Code, signature: Signature, sizes: list[int]) -> list[tuple[int, ...]]:
+    """The shapes of the results that are not tied, given the values of the dynamic sizes."""
+    ranks = [len(result.shape) for result in signature.results if result.tied is None]
+    given, found = (ctypes.c_int64 * len(sizes))(*sizes), (ctypes.c_int64 * sum(ranks))()
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
+    function(code.address(signature.name, "_shapes"))(None, given, found)
+    values = iter(found)
+    return [tuple(next(values) for _ in range(rank)) for rank in ranks]

@@ -1,0 +1,94 @@
+"""Rules for constants, and for scalar ops outside linalg bodies. Indices stay symbolic."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .....errors import UnsupportedError
+from .....ir import dtypes, mlir, nests, symbolic
+from .....ir.mlir import ir
+from .....ir.registers import Reg
+from .....ir.symbolic import Index, Poly
+from ....llvm.pointers import number
+from ....llvm.scalars import Operation
+from ....llvm.unit import to_i64
+from ..formulas import Constant, Lazy, Storage, apply
+from ..lowering import Lowering, rule
+from .elements import node_of
+
+_SYMBOLIC: dict[str, Callable[[Index, Index], Index]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.maxsi": symbolic.maximum,
+    "arith.minsi": symbolic.minimum,
+    "arith.divui": lambda a, b: a // (b or 1),
+    "arith.remui": lambda a, b: a % (b or 1),
+}
+
+
+def symbolic_result(op: mlir.Operation, operands: Sequence[Index]) -> Index | None:
+    """The result of an op on indices, if it can be kept symbolic."""
+    is_symbolic = op.name in _SYMBOLIC and isinstance(op.result.type, ir.IndexType)
+    return _SYMBOLIC[op.name](*operands) if is_symbolic else None
+
+
+@rule("arith.constant", "complex.constant")
+def _constant(lowering: Lowering, op: mlir.Operation) -> list[Any]:
+    array, type_ = nests.constant_of(op), op.result.type
+    if not isinstance(type_, ir.ShapedType):
+        return [int(array) if isinstance(type_, ir.IndexType) else number(array, array.dtype)]
+    if op.attributes["value"].is_splat or not array.size:
+        return [Lazy(array.shape, Constant(array.dtype, (), array.flat[0] if array.size else None))]
+    storage = Storage(
+        array.dtype, array.shape, mutable=False, is_temporary=False, constant=lowering.constants[op]
+    )
+    return [Lazy.over(storage)]
+
+
+@rule("scalar", "vector.fma")
+def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
+    type_ = op.result.type
+    if isinstance(type_, ir.MemRefType):
+        raise UnsupportedError(f"{op.name} on memrefs is not supported", where=mlir.where(op))
+    if isinstance(type_, ir.ShapedType):
+        nodes = map(node_of, operands, (dtypes.dtype_of(x.type) for x in op.operands))
+        return [Lazy(operands[-1].shape, apply(Operation.of(op), *nodes))]
+    if op.name == "arith.addf" and dtypes.dtype_of(type_).itemsize > 2 and _accumulates(op):
+        return [_reorderable_sum(*operands)]
+    if (index := symbolic_result(op, operands)) is not None:
+        return [index]
+    result: Any = Operation.of(op)(
+        *(to_i64(x) if isinstance(x, int | Poly) else x for x in operands)
+    )
+    return [symbolic.from_reg(result) if isinstance(type_, ir.IndexType) else result]
+
+
+def _accumulates(add: mlir.Operation) -> bool:
+    """Whether `add` is `total += x`, and nothing else reads the total before or after it."""
+    users = [use.owner.operation for use in add.result.uses]
+    if len(users) != 1 or users[0].name != "memref.store":
+        return False
+    sources = [mlir.producer(operand) for operand in add.operands if len(list(operand.uses)) == 1]
+    return any(
+        op and op.name == "memref.load" and op.operands[0] == users[0].operands[1] for op in sources
+    )
+
+
+def _reorderable_sum(*terms: Reg) -> Reg:
+    """An addition that LLVM may split among lanes, and fuse with a product."""
+    for source in map(mlir.producer, (term.value for term in terms)):
+        if source is not None and source.name == "arith.mulf":
+            source.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
+    flags = ir.Attribute.parse("#arith.fastmath<reassoc, contract>")
+    return terms[0].apply("arith.addf", terms[1], fastmath=flags)
+
+
+@rule("affine.apply", "affine.min", "affine.max")
+def _affine(lowering: Lowering, op: mlir.Operation, *operands: Index) -> list[Any]:
+    map_ = mlir.attribute(op, "map")
+    values = [nests.evaluate(x, operands, operands[map_.n_dims :]) for x in map_.results]
+    return [
+        functools.reduce(symbolic.maximum if op.name == "affine.max" else symbolic.minimum, values)
+    ]

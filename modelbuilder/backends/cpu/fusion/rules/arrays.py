@@ -1,0 +1,232 @@
+"""Rules for tensors and memrefs. The lanes of a memref of vectors are its last axes."""
+
+from typing import Any
+
+import numpy as np
+
+from .....ir import dtypes, mlir, nests, scalar_ops, scf, symbolic
+from .....ir.mlir import DYNAMIC, ir
+from .....ir.signature import full_shape
+from .....ir.symbolic import Index, Shape
+from ....llvm import unit
+from ....llvm.lanes import Lanes
+from ....llvm.scalars import Operation, held
+from ....llvm.unit import to_i64
+from ...loops import tasks
+from ..formulas import Constant, Lazy, axes, axis_indices, load
+from ..lowering import Lowering, is_cheap, rule
+from .elements import element, part_of, require_equal, require_inside, store_element
+
+
+@rule("tensor.empty")
+def _empty(lowering: Lowering, op: mlir.Operation, *sizes: Index) -> list[Any]:
+    type_ = op.result.type
+    return [Lazy(nests.merged(type_.shape, iter(sizes)), Constant(dtypes.dtype_of(type_)))]
+
+
+@rule("memref.alloc", "memref.alloca")
+def _allocate(lowering: Lowering, op: mlir.Operation, *sizes: Index) -> list[Any]:
+    type_ = op.result.type
+    return [lowering.new(nests.merged(full_shape(type_), iter(sizes)), dtypes.dtype_of(type_))]
+
+
+@rule("memref.dealloc")
+def _deallocate(lowering: Lowering, op: mlir.Operation, buffer: Lazy) -> list[Any]:
+    return []  # memory is freed after its last use anyway
+
+
+@rule("tensor.dim", "memref.dim")
+def _dim(lowering: Lowering, op: mlir.Operation, array: Lazy, axis: int) -> list[Any]:
+    return [array.shape[axis]]
+
+
+@rule("tensor.cast", "memref.cast", "vector.type_cast")
+def _cast(lowering: Lowering, op: mlir.Operation, array: Lazy) -> list[Any]:
+    pairs = zip(array.shape, full_shape(op.result.type), strict=True)
+    shape = tuple(
+        size if wanted == DYNAMIC else require_equal(op, [size, wanted]) for size, wanted in pairs
+    )
+    return [Lazy(shape, array.node)]
+
+
+@rule("bufferization.to_tensor")
+def _to_tensor(lowering: Lowering, op: mlir.Operation, buffer: Lazy) -> list[Any]:
+    return [Lazy(buffer.shape, buffer.node)]  # it is copied only if the buffer changes first
+
+
+@rule("bufferization.to_buffer")
+def _to_buffer(lowering: Lowering, op: mlir.Operation, tensor: Lazy) -> list[Any]:
+    return [lowering.contiguous(tensor) if "read_only" in op.attributes else lowering.owned(tensor)]
+
+
+@rule("bufferization.materialize_in_destination", "memref.copy")
+def _overwrite(lowering: Lowering, op: mlir.Operation, source: Lazy, target: Lazy) -> list[Any]:
+    if len(op.results):
+        return [source]
+    for sizes in zip(source.shape, target.shape, strict=True):
+        require_equal(op, sizes)
+    lowering.write(target, source)
+    return []
+
+
+@rule("tensor.extract", "memref.load")
+def _load(lowering: Lowering, op: mlir.Operation, array: Lazy, *indices: Index) -> list[Any]:
+    return [element(lowering, array, indices, op.result.type)]
+
+
+@rule("memref.store")
+def _store(
+    lowering: Lowering, op: mlir.Operation, value: Any, buffer: Lazy, *indices: Index
+) -> list[Any]:
+    store_element(lowering, buffer, indices, value)
+    return []
+
+
+@rule("tensor.insert")
+def _insert(
+    lowering: Lowering, op: mlir.Operation, value: Any, tensor: Lazy, *indices: Index
+) -> list[Any]:
+    store_element(lowering, result := lowering.owned(tensor), indices, value)
+    return [result]
+
+
+@rule("tensor.from_elements")
+def _from_elements(lowering: Lowering, op: mlir.Operation, *elements: Any) -> list[Any]:
+    shape, dtype = tuple(op.result.type.shape), dtypes.dtype_of(op.result.type)
+    if all(use.owner.name == "tensor.reshape" and use.operand_number for use in op.result.uses):
+        return [elements]  # a shape, which stays symbolic
+    result = lowering.new(shape, dtype)
+    for index, value in zip(np.ndindex(shape), elements, strict=True):
+        store_element(lowering, result, index, value)
+    return [result]
+
+
+def reshaped(lowering: Lowering, array: Lazy, shape: Shape) -> Lazy:
+    if 0 in shape:
+        return Lazy(shape, Constant(array.dtype))
+    result = array.reshaped(shape) or lowering.copy(array).reshaped(shape)
+    assert result is not None
+    return result
+
+
+@rule("tensor.reshape")
+def _reshape(lowering: Lowering, op: mlir.Operation, array: Lazy, sizes: Any) -> list[Any]:
+    if isinstance(sizes, Lazy):
+        sizes = [
+            element(lowering, sizes, [i], ir.IndexType.get()) for i in range(op.result.type.rank)
+        ]
+    require_equal(op, [symbolic.product(array.shape), symbolic.product(sizes)])
+    return [reshaped(lowering, array, tuple(sizes))]
+
+
+@rule("tensor.expand_shape", "memref.expand_shape", "vector.shape_cast")
+def _expand(lowering: Lowering, op: mlir.Operation, array: Lazy, *sizes: Index) -> list[Any]:
+    shape = nests.merged(op.result.type.shape, iter(sizes))
+    require_equal(op, [symbolic.product(array.shape), symbolic.product(shape)])
+    return [reshaped(lowering, array, shape)]
+
+
+@rule("tensor.collapse_shape", "memref.collapse_shape")
+def _collapse(lowering: Lowering, op: mlir.Operation, array: Lazy) -> list[Any]:
+    groups = mlir.attribute(op, "reassociation")
+    shape = tuple(symbolic.product(array.shape[i] for i in group) for group in groups)
+    return [reshaped(lowering, array, shape)]
+
+
+def _part(
+    lowering: Lowering, op: mlir.Operation, array: Lazy, dynamic: Any, type_: mlir.Type
+) -> Lazy:
+    offsets, sizes, steps = nests.box_of(op, dynamic)
+    lanes = array.shape[len(sizes) :]
+    box = [(*offsets, *[0] * len(lanes)), (*sizes, *lanes), (*steps, *[1] * len(lanes))]
+    kept = nests.kept_axes(mlir.attribute(op, "static_sizes"), type_.shape)
+    return part_of(lowering, array, box, [*kept, *range(len(sizes), len(array.shape))])
+
+
+@rule("tensor.extract_slice", "memref.subview")
+def _slice(lowering: Lowering, op: mlir.Operation, array: Lazy, *dynamic: Index) -> list[Any]:
+    return [_part(lowering, op, array, dynamic, op.result.type)]
+
+
+@rule("tensor.insert_slice")
+def _insert_slice(
+    lowering: Lowering, op: mlir.Operation, source: Lazy, tensor: Lazy, *dynamic: Index
+) -> list[Any]:
+    result = lowering.owned(tensor)
+    lowering.write(_part(lowering, op, result, dynamic, op.operands[0].type), source)
+    return [result]
+
+
+@rule("memref.reinterpret_cast")
+def _reinterpret(
+    lowering: Lowering, op: mlir.Operation, buffer: Lazy, *dynamic: Index
+) -> list[Any]:
+    (offset,), sizes, strides = nests.box_of(op, dynamic)
+    lanes = full_shape(op.result.type.element_type)
+    last = offset + symbolic.dot((size - 1 for size in sizes), strides)
+    room = symbolic.product(buffer.shape[: len(buffer.shape) - len(lanes)])
+    require_inside(lowering, (room,), [offset], [last], count=symbolic.product(sizes))
+    within = symbolic.row_major_strides((1, *lanes))
+    steps = (*(stride * within[0] for stride in strides), *within[1:])
+    place = buffer.offset + offset * within[0] + symbolic.dot(axis_indices(len(steps)), steps)
+    return [Lazy((*sizes, *lanes), load(buffer.load.storage, place))]
+
+
+def _combiner(name: str, dtype: dtypes.DType) -> Any:
+    """A ufunc, by name, on registers that hold `dtype`."""
+    if dtypes.kind(dtype) in "fc":
+        prefix, suffix = ("complex.", "") if dtype.kind == "c" else ("arith.", "f")
+        return Operation(prefix + {"multiply": "mul"}.get(name, name) + suffix, dtype, dtype)
+    return lambda a, b: held(scalar_ops.RULES[name](a.bitcast(dtype), b.bitcast(dtype)))
+
+
+@rule("mb.scatter")
+def _scatter(
+    lowering: Lowering, op: mlir.Operation, array: Lazy, positions: Lazy, updates: Lazy
+) -> list[Any]:
+    target = lowering.owned(array) if len(op.results) else array
+    storage, name = target.load.storage, mlir.attribute(op, "combine")
+    # The loop below is scalar, so anything costly is computed beforehand, in vectors.
+    positions, updates = (
+        lowering.copy(x) if storage in x.node.storages else x for x in (positions, updates)
+    )
+    updates = updates if is_cheap(updates) else lowering.copy(updates)
+    base = lowering.pointer(target, write=True)
+    lowering.prepare(positions, updates)
+    unit.current().has_scalar_loops = True
+    with tasks.nest(positions.shape) as point:
+        place = Lanes(dict(zip(axes(len(point)), point, strict=True)))
+        at, value = place(positions.node), place(updates.node)
+        with scf.when(
+            at.bitcast(dtypes.U64) < to_i64(symbolic.product(target.shape)).bitcast(dtypes.U64)
+        ):
+            if name != "set":
+                value = _combiner(name, np.dtype(mlir.attribute(op, "dtype")))(base[at], value)
+            base[at] = value
+    return [target] * len(op.results)
+
+
+@rule("mb.scan")
+def _scan(lowering: Lowering, op: mlir.Operation, array: Lazy) -> list[Any]:
+    axis, combine = (
+        mlir.attribute(op, "axis"),
+        _combiner(mlir.attribute(op, "combine"), array.dtype),
+    )
+    array = array if is_cheap(array) else lowering.copy(array)
+    result, symbols = lowering.new(array.shape, array.dtype), axes(len(array.shape))
+    lowering.prepare(array, result)
+    unit.current().has_scalar_loops = True
+    outer, length, inner = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+
+    def at(*point: Index) -> Lanes:
+        return Lanes(dict(zip(symbols, point, strict=True)))
+
+    with tasks.grid(outer, 3 * symbolic.product(array.shape)) as row, scf.when(to_i64(length) > 0):
+        with tasks.nest(inner) as rest:
+            at(*row, 0, *rest).store(result.load, at(*row, 0, *rest)(array.node))
+        with scf.loop(1, length) as i, tasks.nest(inner) as rest:
+            place = at(*row, i, *rest)
+            place.store(
+                result.load, combine(at(*row, i - 1, *rest)(result.node), place(array.node))
+            )
+    return [result]

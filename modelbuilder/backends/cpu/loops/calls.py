@@ -1,0 +1,107 @@
+"""Rules for calls: to the module's own functions, to C, and to Python's print."""
+
+from typing import Any
+
+from ....errors import UnsupportedError
+from ....ir import dtypes, effects, mlir, symbolic
+from ....ir.dtypes import I64
+from ....ir.mlir import ir
+from ... import symbols
+from ...llvm import unit
+from ...llvm.pointers import Pointer, call, stack
+from ..fusion.formulas import Lazy
+from ..fusion.lowering import Lowering, rule
+from ..fusion.rules.control import Slots
+from ..fusion.rules.elements import node_of
+from . import tasks
+
+PRINT = "mb_print"
+
+
+def import_name(number: int) -> str:
+    """What native code calls a declared function. Users' names might mean something to LLVM."""
+    return f"mb_import_{number}"
+
+
+@rule("func.call")
+def _call(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
+    callee = effects.callee_of(op)
+    if not effects.has_body(callee):
+        return _call_c(lowering, op, callee, operands)
+    if callee in lowering.callers:
+        raise UnsupportedError("the cpu back end does not support recursion", where=mlir.where(op))
+    lowering.callers.append(callee)
+    attributes = mlir.attribute(callee, "llvm.passthrough")
+    if not attributes or any(mlir.DYNAMIC in getattr(x.type, "shape", ()) for x in op.results):
+        results = lowering.run(mlir.body(callee), operands)
+    else:  # its attributes need a function to stand on
+        slots = Slots(lowering, op, op.results)
+        arguments = list(operands)
+        for number, operand in enumerate(op.operands):
+            if isinstance(operand.type, ir.MemRefType):
+                lowering.protect(operands[number].load.storage)
+            elif isinstance(operands[number], Lazy):
+                arguments[number] = lowering.copy(operands[number])
+        lowering.flush()
+        lowering.prepare(*(x for x in arguments if isinstance(x, Lazy)))
+        with tasks.outlined(attributes), lowering.region():
+            slots.store(lowering.run(mlir.body(callee), arguments))
+        results = slots.load()
+    lowering.callers.pop()
+    return results
+
+
+def _call_c(
+    lowering: Lowering, op: mlir.Operation, callee: mlir.Operation, operands: Any
+) -> list[Any]:
+    symbols.prototype(callee)  # which refuses types that C cannot take
+    imports, name = unit.current().imports, mlir.attribute(callee, "sym_name")
+    if name not in imports:
+        imports.append(name)
+    arguments: list[Any] = []
+    for operand, value in zip(operands, op.operands, strict=True):
+        if not isinstance(operand, Lazy):
+            # C expects its caller to widen what is narrower than an int.
+            is_narrow = not isinstance(operand, int | symbolic.Poly) and operand.dtype.itemsize < 4
+            arguments.append(operand.cast(dtypes.I32) if is_narrow else operand)
+            continue
+        rank, pointer = value.type.rank, lowering.pointer(operand, write=True)
+        lanes = symbolic.product(operand.shape[rank:])
+        words = [
+            pointer,
+            pointer,
+            0,
+            *operand.shape[:rank],
+            *(x // lanes for x in operand.strides[:rank]),
+        ]
+        if symbols.has_c_interface(callee):
+            descriptor = stack(I64, len(words))
+            for slot, word in enumerate(words):
+                descriptor[slot] = word
+            words = [descriptor]
+        arguments += words
+    if not len(op.results):
+        call(import_name(imports.index(name)), arguments)
+        return []
+    result = call(import_name(imports.index(name)), arguments, dtypes.dtype_of(op.result.type))
+    return [symbolic.from_reg(result) if isinstance(op.result.type, ir.IndexType) else result]
+
+
+@rule("mb.print")
+def _print(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
+    """Calls back with a site, and words that hold each value's address, rank and sizes."""
+    words: list[Any] = []
+    for operand, value in zip(operands, op.operands, strict=True):
+        array = (
+            operand
+            if isinstance(operand, Lazy)
+            else Lazy((), node_of(operand, dtypes.dtype_of(value.type)))
+        )
+        words += [lowering.pointer(lowering.contiguous(array)), len(array.shape), *array.shape]
+    record: Pointer = stack(I64, len(words) + 1)
+    for slot, word in enumerate(words):
+        record[slot] = word
+    sites = unit.current().sites
+    sites.append({name: mlir.attribute(op, name) for name in ("format", "dtypes")})
+    call(PRINT, [len(sites) - 1, record])
+    return []

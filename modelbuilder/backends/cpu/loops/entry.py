@@ -1,0 +1,155 @@
+"""Entry points. Each function of a module becomes two C functions:
+
+    void    SYMBOL_shapes(void **arguments, const int64_t *sizes, int64_t *shapes);
+    int32_t SYMBOL(void **arguments, const int64_t *sizes, void **results, int64_t *error);
+
+`arguments` points to the row-major data of each parameter, scalars too, and then of each hidden
+constant. `sizes` holds the dynamic sizes, in the order of `Signature.size_names`. The first
+function writes the sizes of all results that are not tied, one after another; the caller allocates
+those. `results` has a place for every result, and ignores the tied ones, updated in place.
+
+The second returns 0, or else fills `error` with a site's number plus one, and that site's values.
+No written argument may overlap another argument, and no result may.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ....errors import UnsupportedError
+from ....ir import dtypes, mlir, symbolic
+from ....ir.dtypes import I32
+from ....ir.mlir import ir
+from ....ir.registers import Reg
+from ....ir.signature import Signature, defined_functions
+from ....ir.symbolic import Index, Shape, Symbol
+from ... import symbols
+from ...llvm import unit
+from ...llvm.functions import define
+from ...llvm.pointers import Pointer, variable
+from ..fusion import rules  # noqa: F401  (`rules` fills the table)
+from ..fusion.formulas import Lazy, Storage
+from ..fusion.lowering import Lowering
+from ..fusion.rules.elements import element, node_of
+from . import tasks
+
+
+def emit_module(module: mlir.Module) -> dict[str, str]:
+    """Lowers every function into the current unit, and returns the symbol for each name."""
+    made = {}
+    for number, (name, function) in enumerate(defined_functions(module).items()):
+        prefix = "_mlir_ciface_" if symbols.has_c_interface(function) else "mb_"
+        made[name] = f"{prefix}{re.sub(r'[^A-Za-z0-9]', '_', name)[:64]}_{number}"
+        emit_function(module, function, made[name])
+    return made
+
+
+def emit_function(module: mlir.Module, function: mlir.Operation, symbol: str) -> None:
+    state, signature = unit.current(), Signature.of(function)
+    state.passthrough = mlir.attribute(function, "llvm.passthrough", [])
+    with define(symbol, I32, [Pointer] * 4) as (arguments, sizes, results, error):
+        frame, lowering = unit.frame(), Lowering(module)
+        frame.error, frame.allocations = error, variable(0)
+        frame.parameter_count = len(signature.parameters)
+        unknowns = _unknowns(function, signature, arguments, sizes)
+        known = {
+            key: Symbol(value, 0 if isinstance(key, str) else None)
+            for key, value in unknowns.items()
+        }
+        inputs = []
+        for number, parameter in enumerate(signature.parameters):
+            shape = tuple(
+                known[size].poly if isinstance(size, str) else size for size in parameter.shape
+            )
+            inputs.append(_external(arguments, number, parameter.dtype, shape, parameter.written))
+        places = [
+            _base(results, number, result.dtype) for number, result in enumerate(signature.results)
+        ]
+        with tasks.outlined():  # whose arguments can be marked as not overlapping
+            lowering.callers.append(function)
+            lowering.hold(*inputs)
+            block = mlir.body(function)
+            values = [
+                known[i].poly
+                if i in known
+                else x
+                if isinstance(a.type, ir.ShapedType)
+                else element(lowering, x, (), a.type)
+                for i, (x, a) in enumerate(zip(inputs, block.arguments, strict=True))
+            ]
+            shapes = _return(lowering, signature, lowering.run(block, values), inputs, places)
+        unit.ret(Reg.of(0, I32))
+    if any(symbolic.leaves(size) - set(known.values()) for size in shapes):
+        raise UnsupportedError(
+            "the shape of a result cannot depend on the data", where=mlir.where(function)
+        )
+    with define(f"{symbol}_shapes", None, [Pointer] * 3) as (arguments, sizes, out):
+        for key, value in _unknowns(function, signature, arguments, sizes).items():
+            known[key].value = value
+        for number, size in enumerate(shapes):
+            out[number] = unit.to_i64(size).maximum(0)  # if it is negative, a check will fail
+
+
+def _unknowns(
+    function: mlir.Operation, signature: Signature, arguments: Pointer, sizes: Pointer
+) -> dict[Any, mlir.Value]:
+    """What shapes may depend on: dynamic sizes by name, and `index` arguments by number."""
+    found: dict[Any, Reg] = {name: sizes[i] for i, name in enumerate(signature.size_names)}
+    for number, argument in enumerate(mlir.body(function).arguments):
+        if isinstance(argument.type, ir.IndexType):
+            found[number] = arguments.follow(number)[0]
+    return {key: reg.as_index() for key, reg in found.items()}
+
+
+def _base(table: Pointer, number: int, dtype: dtypes.DType) -> Pointer:
+    pointer = table.follow(number, dtypes.signless(dtype))
+    unit.current().bases.add(pointer.value)
+    return pointer
+
+
+def _external(
+    table: Pointer, number: int, dtype: dtypes.DType, shape: Shape, mutable: bool
+) -> Lazy:
+    pointer = _base(table, number, dtype)
+    return Lazy.over(
+        Storage(pointer.dtype, shape, pointer=pointer, mutable=mutable, is_temporary=False)
+    )
+
+
+def _return(
+    lowering: Lowering,
+    signature: Signature,
+    values: Sequence[Any],
+    inputs: Sequence[Lazy],
+    places: Sequence[Pointer],
+) -> list[Index]:
+    """Stores the results, and returns the sizes of those that the caller allocates."""
+    shapes: list[Index] = []
+    for number, (value, place) in enumerate(zip(values, places, strict=True)):
+        # Until it is stored, each counts as live, so that storing another does not disturb it.
+        lowering.tensors[number] = (
+            value if isinstance(value, Lazy) else Lazy((), node_of(value, place.dtype))
+        )
+    for number, result in enumerate(signature.results):
+        if result.tied is None:
+            array = lowering.tensors.pop(number)
+            shapes += array.shape
+            if _is_whole_temporary(array):
+                lowering.adopt(array.load.storage, places[number])
+            else:
+                storage = Storage(
+                    array.dtype, array.shape, pointer=places[number], is_temporary=False
+                )
+                lowering.write(Lazy.over(storage), array)
+    for number, result in enumerate(signature.results):
+        if result.tied is not None:
+            lowering.write(inputs[result.tied], lowering.tensors.pop(number))
+    lowering.finish()
+    return shapes
+
+
+def _is_whole_temporary(array: Lazy) -> bool:
+    if not array.is_contiguous:
+        return False
+    storage = array.load.storage
+    return storage.is_temporary and symbolic.product(storage.shape) == symbolic.product(array.shape)

@@ -1,0 +1,196 @@
+"""Loops for a stage that reduces.
+
+Vectors run along the innermost reduced loop, or across the innermost kept one. Floats are summed
+in blocks, and a long reduction with few results is split into parts whose number depends only on
+its size, so that the thread count never changes a result.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ....ir import dtypes, nests, scf, symbolic
+from ....ir.registers import Reg
+from ....ir.symbolic import Index, ceildiv, minimum
+from ...llvm import unit
+from ...llvm.lanes import Lanes, strips, width_for
+from ...llvm.pointers import Number, each, first_lanes, joined, lane, number, parts, shuffle
+from ...llvm.scalars import Operation, multiply_add
+from ..fusion.formulas import (
+    Apply,
+    Constant,
+    Lazy,
+    Node,
+    Storage,
+    axes_in,
+    axis_indices,
+    cost,
+    substituted,
+)
+from ..fusion.stages import Stage
+from . import pointwise, tasks
+
+_BLOCK_STEPS = 128  # additions to one accumulator before it is emptied into the next
+_MOST_PARTS = 32
+_FEW_RESULTS = 8
+
+
+def identity(combine: Operation) -> Any:
+    ufunc, dtype = nests.COMBINERS[combine.name], combine.result
+    if ufunc in (np.fmax, np.fmin):
+        return math.nan
+    if ufunc not in (np.maximum, np.minimum):
+        return np.asarray(ufunc.identity).astype(dtype)
+    if dtypes.kind(dtype) == "f":
+        return -math.inf if ufunc is np.maximum else math.inf
+    read_as = dtypes.unsigned(dtype) if combine.name.endswith("ui") else dtype
+    limits = np.iinfo(read_as)
+    return np.asarray(limits.min if ufunc is np.maximum else limits.max, read_as).view(dtype)
+
+
+def runs_across(stage: Stage) -> bool:
+    """Whether vectors should hold neighbouring results rather than neighbouring terms."""
+    choice = unit.current().options.contraction_lowering
+    if not stage.kept or not stage.reduced:
+        return bool(stage.kept)
+    if any(stage.axes[stage.kept - 1] in axes_in(size) for size in stage.loops):
+        return False  # the parts of a split reduction differ in length
+    if choice != "auto" and isinstance(stage.value, Apply) and "mul" in stage.value.operation.name:
+        return choice == "outerproduct"
+    lanes = width_for(stage.roots, 1)
+    results, terms = (
+        symbolic.upper_bound(stage.loops[i]) or math.inf for i in (stage.kept - 1, -1)
+    )
+    if min(results, terms) < lanes and max(results, terms) >= 2 * min(results, terms):
+        return terms < results
+    return stage.gathers_along(stage.kept - 1) < stage.gathers_along(-1)
+
+
+def split(stage: Stage) -> list[Stage]:
+    """A stage for partial results and one to combine them, if threads would otherwise be idle."""
+    stage = stage.merged()
+    if not stage.reduced or not tasks.is_worth_threads(stage.work):
+        return []
+    kept, across = stage.kept, runs_across(stage)
+    results, length = symbolic.product(stage.loops[: kept - across]), stage.loops[kept]
+    if not isinstance(results, int) or results >= _FEW_RESULTS:
+        return []
+    least = 2048 if stage.reduced == 1 and not across else 32 if stage.reduced == 1 else 1
+    count = minimum(length // (2 * least) * 2, _MOST_PARTS)
+    if isinstance(count, int) and count < 2:
+        return []
+    count = symbolic.maximum(count, 1)
+    each_part = ceildiv(length, count) if least < 2048 else ceildiv(length, 64 * count) * 64
+    part, *rest = axis_indices(len(stage.loops) + 1)
+    rest[kept] += part * each_part
+    partial = Lazy.over(
+        Storage(stage.target.dtype, (count, *stage.loops[:kept]), stage.target.storage.depth)
+    )
+    assert stage.combine is not None
+    loops = (
+        *partial.shape,
+        minimum(each_part, symbolic.relu(length - part * each_part)),
+        *stage.loops[kept + 1 :],
+    )
+    value = substituted(stage.value, dict(zip(stage.axes, rest, strict=True)))
+    start = Constant(stage.target.dtype, (), identity(stage.combine))
+    first = Stage(loops, partial.load, value, stage.reduced, stage.combine, start)
+    gathered = partial.permuted([*range(1, kept + 1), 0])
+    return [first, replace(stage, loops=gathered.shape, value=gathered.node, reduced=1)]
+
+
+def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
+    """Emits the loops of `stage` that `outer` is not already inside."""
+    first = len(outer.point)
+    stage = stage if is_merged else stage.merged(first)
+    combine, start, kept = stage.combine, stage.start, stage.loops[first : stage.kept]
+    assert combine is not None
+    assert start is not None
+
+    def finish(place: Lanes, total: Number) -> None:
+        place.store(stage.target, combine(place(start), total))
+
+    def strip(place: Lanes) -> None:
+        finish(place, _fold(stage, place, stage.kept, place.count))
+
+    width = width_for(stage.roots, 4)
+    if kept and runs_across(stage):
+        # Each step jumps to another row, so it should take several cache lines of that one.
+        width = width_for(stage.roots, 8 if cost(stage.value) < 8 else 4)
+        block = width if stage.kept == 1 else 64 * width
+        with pointwise.rows(stage, outer, kept, block) as (place, begin, count):
+            strips(place, stage.axes[stage.kept - 1], begin, count, width, strip)
+        return
+    while width > 1 and symbolic.is_nonnegative(width // 2 - stage.loops[-1]):
+        width //= 2
+    with tasks.grid(kept, stage.work) as indices:
+        place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
+        finish(place, _across_lanes(combine, _fold(stage, place, stage.kept, width), width))
+
+
+def _across_lanes(combine: Operation, vector: Number, width: int) -> Number:
+    if width == 1:
+        return joined([lane(part, 0) for part in parts(vector)])
+    low, high = (
+        joined([shuffle(part, part, range(first, first + width // 2)) for part in parts(vector)])
+        for first in (0, width // 2)
+    )
+    return _across_lanes(combine, combine(low, high), width // 2)
+
+
+def _absorb(combine: Operation, total: Number, place: Lanes, term: Node) -> Number:
+    is_sum = combine.name == "arith.addf" and term.dtype.itemsize > 2
+    if is_sum and isinstance(term, Apply) and term.operation.name == "arith.mulf":
+        assert isinstance(total, Reg)
+        return multiply_add(place(term.inputs[0]), place(term.inputs[1]), total)
+    return combine(total, place(term))
+
+
+def _loop(
+    start: Index, stop: Index, step: int, first: Number, body: Callable[[Index, Number], Number]
+) -> Number:
+    """`scf.fold` for one number, and with no loop around a single step."""
+    if isinstance(span := stop - start, int) and span <= step:
+        return body(start, first) if span > 0 else first
+    state = scf.fold(start, stop, step, parts(first), lambda i, x: parts(body(i, joined(x))))
+    return joined(state)
+
+
+def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
+    """Reduces over `loop` and those inside it, into `width` lanes."""
+    combine, axis = stage.combine, stage.axes[loop]
+    assert combine is not None
+    length = symbolic.substitute(stage.loops[loop], place.point)
+    empty = each(lambda x: x.broadcast((width,)), number(identity(combine), combine.result))
+    is_last = loop == len(stage.loops) - 1
+    in_lanes = is_last and place.axis is None
+    step = width if in_lanes else 1
+    whole, block, rest = length // step * step, _BLOCK_STEPS * step, length % step
+
+    def absorb(index: Index, total: Number, mask: Reg | None = None) -> Number:
+        lanes = {"axis": axis, "count": width, "mask": mask} if in_lanes else {}
+        inner = place.moved({axis: index}, **lanes)
+        if not is_last:
+            return combine(total, _fold(stage, inner, loop + 1, width))
+        inner.prefetch(stage.prefetched)
+        return _absorb(combine, total, inner, stage.value)
+
+    def absorb_block(start: Index, total: Number) -> Number:
+        return combine(total, _loop(start, minimum(start + block, whole), step, empty, absorb))
+
+    def with_rest() -> list[Reg]:
+        mask = first_lanes(rest, width)
+        return parts(each(mask.select, absorb(whole, total, mask), total))
+
+    place.hoist(stage.value)
+    rounds = combine.name in ("arith.addf", "complex.add")
+    if rounds and not symbolic.is_nonnegative(2 * block - length):
+        total = _loop(0, whole, block, empty, absorb_block)
+    else:
+        total = _loop(0, whole, step, empty, absorb)
+    if isinstance(rest, int):
+        return joined(with_rest()) if rest else total
+    return joined(scf.choose(unit.to_i64(rest) > 0, with_rest, lambda: parts(total), parts(total)))

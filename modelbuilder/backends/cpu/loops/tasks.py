@@ -1,0 +1,240 @@
+"""What generated code asks of the runtime: parallel loops, heap memory, and failing.
+
+A function that can fail returns an i32, which is 0 on success. On failure it has freed what it
+allocated, and the error record holds the number of a site and that site's values.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ....errors import Where
+from ....ir import dtypes, mlir, scf, symbolic
+from ....ir.dtypes import F64, I32, I64, DType
+from ....ir.mlir import ir
+from ....ir.registers import Reg
+from ....ir.routines import MAX_CHECK_VALUES
+from ....ir.symbolic import Index, Shape, Symbol
+from ....ir.trace import create, emit
+from ...llvm import unit
+from ...llvm.codegen import FAIL
+from ...llvm.pointers import Pointer, call, stack, variable
+from ...llvm.target import MAX_THREADS
+from ...llvm.unit import pointer_type, to_i64
+from ..runtime.pool import MIN_PARALLEL_WORK
+
+_STACK_ARRAY_BYTES, _STACK_FRAME_BYTES = 8192, 65536
+_ALREADY_RECORDED = -1
+
+
+def _fail(site: int, values: Sequence[Any] = ()) -> None:
+    frame, padding = unit.frame(), [0] * (MAX_CHECK_VALUES - len(values))
+    call(FAIL, [frame.error, frame.allocations, site, *values, *padding])
+
+
+def check(
+    ok: Reg, error: str, message: str, values: Sequence[Any] = (), where: Where | None = None
+) -> None:
+    """Fails unless `ok`. `error` names a class in `dsl.errors`, and `values` fill `message`."""
+    sites = unit.current().sites
+    sites.append({"error": error, "message": message, "where": where})
+    with scf.when(~ok):
+        _fail(len(sites) - 1, values)
+
+
+def _pass_on(status: Reg) -> None:
+    with scf.when(status.ne(0)):
+        _fail(_ALREADY_RECORDED)
+
+
+def end_basic_block() -> None:
+    """A branch that is never taken, though LLVM cannot know: no allocation is at address 1."""
+    _pass_on(unit.frame().allocations.atomic_load().eq(1).cast(I32))
+
+
+def byte_count(dtype: DType, shape: Shape) -> Reg:
+    """The size of an array, or 2**62 if that is less. Its true size might overflow."""
+    estimate = Reg.of(dtype.itemsize, F64)
+    for size in shape:
+        estimate *= to_i64(size).cast(F64)
+    return (estimate < 2.0**62).select(to_i64(symbolic.product(shape) * dtype.itemsize), 2**62)
+
+
+def allocate(dtype: DType, shape: Shape) -> tuple[Pointer, bool]:
+    """Uninitialised memory, and whether it is on the heap, so that it has to be freed."""
+    frame, count = unit.frame(), symbolic.upper_bound(symbolic.product(shape))
+    if count is not None:
+        size = count * dtype.itemsize
+        if size <= _STACK_ARRAY_BYTES and (size <= 64 or frame.stack_bytes < _STACK_FRAME_BYTES):
+            return stack(dtype, max(count, 1)), False
+    size_reg = byte_count(dtype, shape)
+    pointer = call("mb_allocate", [frame.allocations, size_reg], Pointer)
+    check(pointer.address.ne(0), "AllocationError", "cannot allocate {} bytes", [size_reg])
+    unit.current().bases.add(pointer.value)
+    return pointer.of(dtype), True
+
+
+def free(pointer: Pointer) -> None:
+    call("mb_free", [pointer])
+
+
+@contextmanager
+def scratch(dtype: DType, *shape: Index) -> Iterator[Pointer]:
+    pointer, on_heap = allocate(dtype, shape)
+    yield pointer
+    if on_heap:
+        free(pointer)
+
+
+def _capture(function: mlir.Operation) -> list[mlir.Value]:
+    """Turns the outer values that `function` uses into further arguments, and returns them."""
+    block, captured, replacements = mlir.body(function), [], {}
+    for value in mlir.free_values(function):
+        source = mlir.producer(value)
+        if source is not None and source.name == "arith.constant":
+            replacements[value] = source.clone(ir.InsertionPoint.at_block_begin(block)).result
+        elif isinstance(value.type, ir.IndexType):
+            captured.append(Reg(value).cast(I64).value)
+            argument = block.add_argument(captured[-1].type, function.location)
+            with ir.InsertionPoint.at_block_begin(block):
+                replacements[value] = Reg(argument).as_index()
+        else:
+            captured.append(value)
+            replacements[value] = block.add_argument(value.type, function.location)
+    for value, replacement in replacements.items():
+        for user, position in [(use.owner.operation, use.operand_number) for use in value.uses]:
+            holder = user
+            while holder.name != "llvm.func":
+                holder = holder.parent
+            if holder == function:
+                user.operands[position] = replacement
+    types, bases = [argument.type for argument in block.arguments], unit.current().bases
+    unit.set_attribute(
+        function, "function_type", unit.function_type(dtypes.element_type(I32), types)
+    )
+    # Telling LLVM that arrays are distinct lets it vectorise users' loops without checks.
+    if all(value in bases for value in captured if value.type == pointer_type()):
+        distinct = {"llvm.noalias": ir.UnitAttr.get()}
+        facts = [distinct if value in bases else {} for value in captured]
+        unit.set_attribute(function, "arg_attrs", [*[{}] * (len(types) - len(facts)), *facts])
+    return captured
+
+
+@contextmanager
+def _body(
+    name: str, count: int, serial: bool, attributes: Sequence[Any]
+) -> Iterator[list[mlir.Value]]:
+    """A function that can fail. It takes the error record, then `count` integers."""
+    types = [pointer_type(), *[dtypes.element_type(I64)] * count]
+    with unit.function(
+        name, dtypes.element_type(I32), types, internal=True, attributes=attributes
+    ) as arguments:
+        frame = unit.frame()
+        frame.serial, frame.error, frame.allocations = serial, Pointer(arguments[0]), variable(0)
+        yield arguments[1:]
+        unit.ret(Reg.of(0, I32))
+
+
+@contextmanager
+def outlined(attributes: Sequence[Any] = ()) -> Iterator[None]:
+    """Emits the block as a function of its own, and calls that. No value may leave it."""
+    name, caller = f"part_{len(unit.current().names)}", unit.frame()
+    with _body(name, 0, caller.serial, attributes):
+        function = unit.frame().op
+        yield
+    _pass_on(call(name, [caller.error, *map(Pointer, _capture(function))], I32))
+
+
+def thread_count() -> Reg:
+    """How many threads a parallel loop here may use."""
+    if unit.frame().serial:
+        return to_i64(1)
+    return call("mb_get_threads", [], I64).minimum(unit.current().schedule.threads or MAX_THREADS)
+
+
+def is_worth_threads(work: Index) -> bool:
+    """Whether a loop of about `work` cycles here might be worth sharing out."""
+    most = symbolic.upper_bound(work)
+    alone = unit.frame().serial or unit.current().schedule.threads == 1
+    return not alone and (most is None or most >= MIN_PARALLEL_WORK)
+
+
+@contextmanager
+def parallel(count: Index, work: Index) -> Iterator[tuple[Index, Index]]:
+    """Shares `range(count)` among threads, and yields the start and stop of one share.
+
+    `work` estimates the cycles that all of it takes. Small work stays on the calling thread.
+    """
+    if count == 1 or not is_worth_threads(work):
+        yield 0, count
+        return
+    state, caller = unit.current(), unit.frame()
+    name = f"share_{len(state.names)}"
+    with _body(name, 2, True, ()) as (start, stop):
+        function = unit.frame().op
+        yield (
+            Symbol(Reg(start).as_index(), 0, count).poly,
+            Symbol(Reg(stop).as_index(), 0, count).poly,
+        )
+    captured = _capture(function)
+    closure = stack(I64, max(len(captured), 1))
+    for slot, value in enumerate(captured):
+        create("llvm.store", [value, (closure + slot).value])
+    types = [pointer_type(), pointer_type(), *[dtypes.element_type(I64)] * 2]
+    with unit.function(f"{name}_task", dtypes.element_type(I32), types, internal=True) as (
+        slots,
+        *passed,
+    ):
+        loaded = [
+            emit("llvm.load", [(Pointer(slots) + i).value], x.type) for i, x in enumerate(captured)
+        ]
+        unit.ret(call(name, list(map(Pointer, [*passed, *loaded])), I32))
+    threads = state.schedule.threads or MAX_THREADS
+    work = min(work, 2**62) if isinstance(work, int) else work
+    _pass_on(
+        call(
+            "mb_parallel",
+            [Pointer.to(f"{name}_task"), closure, caller.error, count, work, threads],
+            I32,
+        )
+    )
+
+
+def unravel(position: Index, extents: Shape) -> list[Index]:
+    """The indices of a row-major position."""
+    indices: list[Index] = []
+    for extent in reversed(extents[1:]):
+        indices.insert(0, position % extent)
+        position //= extent
+    return [position, *indices][: len(extents)]
+
+
+def shared_loops(extents: Shape) -> int:
+    """How many outer loops to merge, so that there is enough to share out."""
+    for count in range(1, len(extents)):
+        total = symbolic.product(extents[:count])
+        if isinstance(total, int) and total >= 16 * unit.current().threads:
+            return count
+    return len(extents)
+
+
+@contextmanager
+def nest(extents: Shape) -> Iterator[list[Index]]:
+    """Serial loops, outermost first. Yields their counters."""
+    with ExitStack() as stack_:
+        yield [
+            0 if extent == 1 else stack_.enter_context(scf.loop(0, extent)) for extent in extents
+        ]
+
+
+@contextmanager
+def grid(extents: Shape, work: Index) -> Iterator[list[Index]]:
+    """`nest`, with the outer loops shared among threads if `work` cycles make that worthwhile."""
+    count = shared_loops(extents) if is_worth_threads(work) else 0
+    total = symbolic.product(extents[:count])
+    if total == 1:
+        with nest(extents) as indices:
+            yield indices
+        return
+    with parallel(total, work) as span, scf.loop(*span) as position, nest(extents[count:]) as inner:
+        yield [*unravel(position, extents[:count]), *inner]

@@ -1,0 +1,99 @@
+"""From a unit's loops to LLVM, to an object file, and into the process."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ...errors import BackendError
+from ...ir import mlir
+from ...ir.dtypes import I32
+from ...ir.mlir import ir
+from ...ir.registers import Reg
+from . import literals, unit
+from .target import Target
+from .unit import Unit
+
+FAIL = "mb_fail"  # after lowering to branches, a call to this is made to return
+
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def machine(target: Target, level: int) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
+    )
+
+
+def _return_after_failures(module: mlir.Module) -> None:
+    """Structured loops cannot be left early, but the branches that they have become can."""
+    for op in mlir.walk(module.operation):
+        if op.name == "llvm.call" and mlir.attribute(op, "callee") == FAIL:
+            block = op.block
+            block.operations[-1].erase()
+            with ir.InsertionPoint(block):
+                one = ir.IntegerAttr.get(unit.native_type(I32), 1)
+                unit.ret(
+                    Reg(
+                        ir.Operation.create(
+                            "llvm.mlir.constant", [one.type], attributes={"value": one}
+                        ).result
+                    )
+                )
+
+
+def to_llvm(state: Unit) -> Any:
+    """The unit as an optimised LLVM module."""
+    if state.options.pipeline:
+        mlir.run_passes(state.module, state.options.pipeline)
+    conversion = f"iree-convert-to-llvm{{target-triple={state.target.triple}}}"
+    mlir.run_passes(state.module, f"convert-scf-to-cf,{conversion},reconcile-unrealized-casts")
+    _return_after_failures(state.module)
+    module = llvm.parse_assembly(
+        literals.downgrade(mlir.to_llvm_text(state.module)), llvm.create_context()
+    )
+    target_machine = machine(state.target, state.options.llc_opt_level)
+    module.data_layout = str(target_machine.target_data)
+    level = state.options.llvm_opt_level
+    tuning = llvm.create_pipeline_tuning_options(level)
+    tuning.slp_vectorization = True
+    builder = llvm.create_pass_builder(target_machine, tuning)
+    if state.has_scalar_loops or not level:
+        passes = builder.getModulePassManager()
+    else:  # our own loops are already vectorised and hoisted, so they need only tidying
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+    passes.run(module, builder)
+    return module
+
+
+def to_object(state: Unit) -> bytes:
+    return bytes(machine(state.target, state.options.llc_opt_level).emit_object(to_llvm(state)))
+
+
+@functools.cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
+    """Loads an object file. The result maps `exports` to addresses, and unloads it when dropped."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    try:
+        return builder.link(_jit(), f"library{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise BackendError(f"cannot link the compiled code: {error}") from None

@@ -1,0 +1,233 @@
+"""The arith, math and complex ops, on registers of any width."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ... import elementary
+from ...errors import UnsupportedError
+from ...ir import dtypes, mlir, scf
+from ...ir.dtypes import BF16, BOOL, F16, F32, F64, I16, I32, U32, DType
+from ...ir.mlir import ir
+from ...ir.registers import Reg
+from ...ir.trace import emit
+from . import unit
+from .pointers import Number, Pair, any_lane, call, each, from_lanes, held_as, joined, lane, parts
+
+
+def _ops(dialect: str, names: str) -> set[str]:
+    return {f"{dialect}.{name}" for name in names.split()}
+
+
+# Ops that LLVM's conversion takes as they are.
+_UNCHANGED = (
+    _ops("arith", "addf subf mulf divf remf negf maxnumf minnumf addi subi muli andi ori xori")
+    | _ops("arith", "shli shrsi shrui maxsi maxui minsi minui")
+    | _ops("math", "absf absi sqrt floor ceil trunc round roundeven copysign fma ctlz")
+)
+_CASTS = _ops("arith", "extsi extui trunci sitofp uitofp fptosi fptoui bitcast")
+_OTHERS = _ops("arith", "select extf truncf cmpi cmpf index_cast index_castui")
+_ELEMENTARY = (
+    _ops("math", "exp exp2 expm1 log log2 log10 log1p cbrt erf erfc sin cos tan sinh cosh tanh")
+    | _ops("math", "asin acos atan atan2 asinh acosh atanh")
+)  # fmt: skip
+_LIBM = {op: op.removeprefix("math.") for op in _ELEMENTARY} | {"math.powf": "pow"}
+_COMPLEX_LIBM = {
+    op: op.replace("complex.", "c") for op in _ops("complex", "sqrt exp log sin cos tan tanh pow")
+}
+
+
+class Operation(NamedTuple):
+    """A scalar op, apart from its operands."""
+
+    name: str
+    source: DType  # of the last operand
+    result: DType
+    predicate: int | None = None
+
+    @staticmethod
+    def of(op: mlir.Operation) -> "Operation":
+        name = "math.fma" if op.name == "vector.fma" else op.name
+        if not is_known(name):
+            raise UnsupportedError(f"the cpu back end has no rule for {name}", where=mlir.where(op))
+        source, result = dtypes.dtype_of(op.operands[-1].type), dtypes.dtype_of(op.result.type)
+        return Operation(name, source, result, mlir.attribute(op, "predicate"))
+
+    @property
+    def cost(self) -> int:
+        """Roughly the cycles that one vector takes."""
+        if self.name in _LIBM or self.name in _COMPLEX_LIBM or self.name == "arith.remf":
+            return 12 if (self.name, self.result) in elementary.APPROXIMATIONS else 150
+        return (
+            5 if any(word in self.name for word in ("div", "rem", "sqrt", "pow", "complex.")) else 1
+        )
+
+    def __call__(self, *operands: Any) -> Number:
+        name, source, result, predicate = self
+        if name == "arith.select":
+            return each(operands[0].select, *operands[1:])
+        if name in ("arith.extf", "arith.truncf"):
+            return _from_float(_to_float(operands[0], source), result)
+        if name != "arith.bitcast" and (source in (F16, BF16) or result in (F16, BF16)):
+            wide = self._replace(source=dtypes.widened(source), result=dtypes.widened(result))
+            value: Any = wide(*(_to_float(x, source) for x in operands))
+            return _from_float(value, result) if wide.result != result else value
+        first, *others = operands
+        if name in _RULES:
+            return _RULES[name](*operands)
+        if name in _UNCHANGED:
+            return first.apply(name, *others)
+        if predicate is not None:
+            values = [x.value for x in operands]
+            return Reg(emit(name, values, first.type_for(BOOL), predicate=predicate), BOOL)
+        if name in _CASTS:
+            return first if first.dtype == held_as(result) else first.convert(name, held_as(result))
+        if name in _LIBM:
+            return real_function(name, *operands)
+        if name in _COMPLEX_LIBM:
+            return _by_lane(functools.partial(_complex_libm, _COMPLEX_LIBM[name]), *operands)
+        is_unsigned = name == "arith.index_castui"
+        return held(
+            (Reg(first.value, dtypes.unsigned(source)) if is_unsigned else first).cast(result)
+        )
+
+
+def is_known(name: str) -> bool:
+    tables = (_RULES, _UNCHANGED, _CASTS, _OTHERS, _LIBM, _COMPLEX_LIBM)
+    return any(name in table for table in tables)
+
+
+def held(x: Reg) -> Reg:
+    return Reg(x.value, dtypes.signless(x.dtype))
+
+
+def multiply_add(a: Reg, b: Reg, c: Reg) -> Reg:
+    return a.fma(b, c) if unit.current().target.has_fma else a * b + c
+
+
+def _to_float(x: Reg, dtype: DType) -> Reg:
+    """Widens a 16-bit float."""
+    return (x.cast(I32) << 16).bitcast(F32) if dtype == BF16 else x.cast(F32) if dtype == F16 else x
+
+
+def _from_float(x: Reg, dtype: DType) -> Reg:
+    if dtype.itemsize == 2 and x.dtype == F64:
+        # Rounding to odd on the way keeps two roundings from differing from one.
+        near = x.cast(F32)
+        back, bits = near.cast(F64), near.bitcast(I32)
+        toward_zero = (abs(back) > abs(x)).select(bits - 1, bits)
+        x = back.eq(x).select(near, (toward_zero | 1).bitcast(F32))
+    if dtype != BF16:
+        return x.cast(dtype)
+    bits = x.bitcast(U32)
+    rounded = x.is_nan().select(bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
+    return (rounded >> 16).cast(I16)
+
+
+def _by_lane(function: Callable[..., Number], *operands: Number) -> Number:
+    if not (shape := parts(operands[0])[0].shape):
+        return function(*operands)
+    picks = [functools.partial(lane, position=i) for i in range(shape[0])]
+    results = [parts(function(*(each(pick, x) for x in operands))) for pick in picks]
+    return joined([from_lanes(column) for column in zip(*results, strict=True)])
+
+
+def real_function(name: str, *operands: Reg) -> Any:
+    """An elementary function: our own vector code where there is some, and otherwise libm."""
+    dtype = operands[0].dtype
+    symbol = _LIBM[name] + ("f" if dtype == F32 else "")
+
+    def exact() -> Any:
+        return _by_lane(lambda *xs: call(symbol, xs, dtype), *operands)
+
+    if (name, dtype) not in elementary.APPROXIMATIONS or not unit.current().target.has_fma:
+        return exact()
+    result = elementary.APPROXIMATIONS[name, dtype](*operands)
+    if guard := elementary.GUARDS.get((name, dtype)):
+        beyond = guard(*operands)
+        (result,) = scf.choose(
+            any_lane(beyond), lambda: [beyond.select(exact(), result)], lambda: [result], [result]
+        )
+    return result
+
+
+def _complex_libm(symbol: str, *operands: Pair) -> Pair:
+    # A double complex travels as two doubles on x86-64 and on AArch64. A float complex does not.
+    dtype, double = operands[0].real.dtype, dtypes.element_type(F64)
+    arguments = [part.cast(F64).value for x in operands for part in x]
+    both = unit.call_values(symbol, arguments, ir.Type.parse("!llvm.struct<(f64, f64)>"))
+    halves = (
+        emit("llvm.extractvalue", [both], double, position=ir.DenseI64ArrayAttr.get([i]))
+        for i in (0, 1)
+    )
+    return Pair(*(Reg(half).cast(dtype) for half in halves))
+
+
+def _divide(a: Reg, b: Reg, op: str) -> Reg:
+    """Integer division that cannot trap, since lanes past the end of an array hold anything."""
+    flips = b.eq(-1) if op.endswith("si") else b.ne(b)
+    result = a.apply(op, (b.eq(0) | flips).select(1, b))
+    return flips.select(-a, result) if op == "arith.divsi" else result
+
+
+def _floor_divide(a: Reg, b: Reg) -> Reg:
+    quotient, rest = _divide(a, b, "arith.divsi"), _divide(a, b, "arith.remsi")
+    return (rest.ne(0) & ((rest ^ b) < 0)).select(quotient - 1, quotient)
+
+
+def _integer_power(base: Reg, exponent: Reg) -> Reg:
+    def square(_: Any, state: list[Reg]) -> list[Reg]:
+        total, factor, rest = state
+        return [(rest & 1).eq(0).select(total, total * factor), factor * factor, rest >> 1]
+
+    power = scf.fold(0, 8 * base.dtype.itemsize - 1, 1, [base.like(1), base, exponent], square)[0]
+    return ((exponent < 0) & abs(base).ne(1)).select(0, power)
+
+
+def _complex_multiply(a: Pair, b: Pair) -> Pair:
+    return Pair(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+def complex_divide(a: Pair, b: Pair) -> Pair:
+    """Smith's method, which avoids squaring the divisor."""
+    upright = abs(b.real) >= abs(b.imag)
+    large, small = upright.select(b.real, b.imag), upright.select(b.imag, b.real)
+    ratio = small / large
+    scale = 1 / (large + small * ratio)
+    real = upright.select(a.real + a.imag * ratio, a.real * ratio + a.imag) * scale
+    imag = upright.select(a.imag - a.real * ratio, a.imag * ratio - a.real) * scale
+    by_zero = large.eq(0) & small.eq(0)
+    return Pair(by_zero.select(a.real / 0.0, real), by_zero.select(a.imag / 0.0, imag))
+
+
+def _complex_expm1(z: Pair) -> Pair:
+    half = real_function("math.sin", z.imag * 0.5)
+    real = real_function("math.expm1", z.real) * real_function("math.cos", z.imag) - 2 * half * half
+    return Pair(real, real_function("math.exp", z.real) * real_function("math.sin", z.imag))
+
+
+def _complex_log1p(z: Pair) -> Number:
+    return _by_lane(functools.partial(_complex_libm, "clog"), Pair(z.real + 1, z.imag))
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    # LLVM's own versions also order the two zeros, which NumPy does not, at twice the cost.
+    "arith.maximumf": lambda a, b: a.is_nan().select(a, (a > b).select(a, b)),
+    "arith.minimumf": lambda a, b: a.is_nan().select(a, (a < b).select(a, b)),
+    "arith.floordivsi": _floor_divide,
+    "arith.ceildivsi": lambda a, b: -_floor_divide(-a, b),
+    "math.rsqrt": lambda x: 1 / x.apply("math.sqrt"),
+    "math.ipowi": _integer_power,
+    "complex.create": Pair,
+    "complex.re": lambda z: z.real,
+    "complex.im": lambda z: z.imag,
+    "complex.add": functools.partial(each, operator.add),
+    "complex.sub": functools.partial(each, operator.sub),
+    "complex.mul": _complex_multiply,
+    "complex.div": complex_divide,
+    "complex.expm1": _complex_expm1,
+    "complex.log1p": _complex_log1p,
+}
+for _op in ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"):
+    _RULES[_op] = functools.partial(_divide, op=_op)

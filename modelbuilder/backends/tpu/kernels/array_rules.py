@@ -1,0 +1,201 @@
+"""Rules for scalars, tensors and memrefs in a kernel with no grid."""
+
+import math
+from typing import Any
+
+from ....errors import UnsupportedError
+from ....ir import dtypes, mlir, nests
+from ..registers import arithmetic, blocks, gathers
+from ..registers.arithmetic import both, compare, compute, number
+from ..registers.blocks import Lanes
+from . import control_rules, terms
+from .buffers import Buffer
+from .resident import Reshaped, Resident, rule
+from .terms import Access, Block, Nest, shape_of
+
+
+@rule(*arithmetic.RULES)
+def _arithmetic(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    return [arithmetic.RULES[op.name](op, *resident.operands(op))]
+
+
+def _run_nest(resident: Resident, nest: Nest) -> list[Lanes]:
+    def read(access: Access) -> Lanes:
+        return terms.picked(resident[access.tensor], access, access.lines, nest.extents)
+
+    block = Block(nest.extents, [None] * len(nest.extents), read, resident.host, resident.precision)
+    return [nest.by_axis(x, i) for i, x in enumerate(nest.step(block))]
+
+
+@rule("linalg.*", "mb.scan")
+def _nest(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    nest = terms.nest_of(op)
+    if nest is None:
+        raise UnsupportedError(f"{op.name} is not supported on a TPU", where=mlir.where(op))
+    results = _run_nest(resident, nest)
+    if len(op.results):
+        return results
+    for target, x in zip(list(op.operands)[-len(results) :], results, strict=True):
+        resident.store(resident.memory(target), x)
+    return []
+
+
+@rule(*terms.RESHAPES, "vector.shape_cast")
+def _reshape(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    source = op.operands[0]
+    return [blocks.reshaped(resident[source], shape_of(source), shape_of(op.result))]
+
+
+@rule("tensor.dim", "memref.dim")
+def _dim(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    result = number(0)
+    for axis, size in enumerate(shape_of(op.operands[0])):
+        result = arithmetic.select(
+            compare("eq", resident[op.operands[1]], axis), number(size), result
+        )
+    return [result]
+
+
+@rule("tensor.from_elements")
+def _from_elements(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    elements = resident.operands(op)
+    flat = blocks.concatenated(elements, [[1]] * len(elements), 0)
+    return [blocks.reshaped(flat, [len(elements)], shape_of(op.result))]
+
+
+@rule("memref.alloc", "memref.alloca")
+def _allocate(resident: Resident, op: mlir.Operation) -> list[Buffer]:
+    return [resident.allocate(shape_of(op.result), dtypes.dtype_of(op.result.type))]
+
+
+@rule("memref.dealloc")
+def _deallocate(resident: Resident, op: mlir.Operation) -> list[Any]:
+    return []
+
+
+@rule("memref.cast")
+def _cast(resident: Resident, op: mlir.Operation) -> list[Any]:
+    return [resident.memory(op.operands[0])]
+
+
+@rule("bufferization.to_buffer")
+def _to_buffer(resident: Resident, op: mlir.Operation) -> list[Any]:
+    return [(resident.memory if "read_only" in op.attributes else resident.copy_of)(op.operands[0])]
+
+
+@rule("bufferization.to_tensor")
+def _to_tensor(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    return resident.operands(op)
+
+
+@rule("bufferization.materialize_in_destination", "memref.copy")
+def _overwrite(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    source, target = op.operands
+    if len(op.results):
+        return [resident[source]]
+    resident.store(resident.memory(target), resident[source])
+    return []
+
+
+def _sliced(resident: Resident, op: mlir.Operation, whole: Any, of: int, like: mlir.Value) -> Any:
+    """The view that a slicing op takes of `whole`, which is its operand number `of`."""
+    box = nests.box_of(op, resident.operands(op, of + 1))
+    if any(isinstance(x, Lanes) for x in (*box[1], *box[2])):
+        raise UnsupportedError("a TPU cannot slice by a dynamic step", where=mlir.where(op))
+    kept = nests.kept_axes(box[1], like.type.shape)
+    return resident.part(whole, shape_of(op.operands[of]), box, kept)
+
+
+@rule("memref.subview")
+def _subview(resident: Resident, op: mlir.Operation) -> list[Any]:
+    return [_sliced(resident, op, resident.memory(op.operands[0]), 0, op.result)]
+
+
+@rule("memref.reinterpret_cast")
+def _reinterpret(resident: Resident, op: mlir.Operation) -> list[Any]:
+    source, shape = resident.memory(op.operands[0]), shape_of(op.result)
+    (start,), _, strides = nests.box_of(op, resident.operands(op, 1))
+    is_dense = list(strides) == [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if not (isinstance(source, Buffer) and isinstance(start, int) and is_dense):
+        raise UnsupportedError(
+            "a TPU cannot reshape a view that starts at a dynamic position",
+            fix="Call .copy() on the view before reshaping it.",
+            where=mlir.where(op),
+        )
+    return [Reshaped(source, shape, start)]
+
+
+@rule("tensor.extract_slice")
+def _extract_slice(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    if nest := terms.nest_of(op):
+        return _run_nest(resident, nest)
+    return [resident.load(_sliced(resident, op, resident.memory(op.operands[0]), 0, op.result))]
+
+
+@rule("tensor.insert_slice")
+def _insert_slice(resident: Resident, op: mlir.Operation) -> list[Any]:
+    if nest := terms.nest_of(op):
+        return _run_nest(resident, nest)
+    source, result = op.operands[0], resident.copy_of(op.operands[1])
+    resident.store(_sliced(resident, op, result, 1, source), resident[source])
+    return [result]
+
+
+def _element(resident: Resident, whole: Any, shape: Any, at: list[Lanes]) -> Any:
+    """The view of one element, which has axes if it is a vector."""
+    lane_axes = range(len(at), len(shape))
+    box = [*at, *[0] * len(lane_axes)], [1] * len(at) + [*shape[len(at) :]], [1] * len(shape)
+    return resident.part(whole, shape, box, lane_axes)
+
+
+@rule("tensor.extract", "memref.load")
+def _load(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+    array, at = op.operands[0], resident.operands(op, 1)
+    if isinstance(x := resident.held(array), Lanes):
+        return [gathers.element(x, at)]
+    return [resident.load(_element(resident, x, shape_of(array), at))]
+
+
+@rule("tensor.insert", "memref.store")
+def _store(resident: Resident, op: mlir.Operation) -> list[Any]:
+    element, array, at = resident[op.operands[0]], op.operands[1], resident.operands(op, 2)
+    if len(op.results):
+        return [gathers.replaced(resident[array], shape_of(array), at, element)]
+    resident.store(_element(resident, resident.memory(array), shape_of(array), at), element)
+    return []
+
+
+@rule("mb.scatter")
+def _scatter(resident: Resident, op: mlir.Operation) -> list[Any]:
+    """One update at a time, since they are ordered and a TPU's vector unit has no scatter."""
+    array, *sources = op.operands
+    target = resident.copy_of(array) if len(op.results) else resident.memory(array)
+    shape, counts = shape_of(array), shape_of(sources[0])
+    positions, updates = map(resident.memory, sources)
+    combine = mlir.attribute(op, "combine")
+
+    def update(at: list[Lanes]) -> None:
+        if len(at) < len(counts):
+            with control_rules.loop(number(0), number(counts[len(at)]), number(1)) as counter:
+                return update([*at, counter])
+        flat, new = (resident.load(_element(resident, x, counts, at)) for x in (positions, updates))
+        total = math.prod(shape)
+        with resident.when(both(compare("sge", flat, 0), compare("slt", flat, total))):
+            flat = arithmetic.bounded(flat, 0, total - 1)
+            place = [
+                compute(
+                    "arith.remsi", compute("arith.divsi", flat, math.prod(shape[axis + 1 :])), size
+                )
+                for axis, size in enumerate(shape)
+            ]
+            element = _element(resident, target, shape, place)
+            if combine != "set":
+                combiner = terms.combiner_for(
+                    combine, dtypes.canonical(mlir.attribute(op, "dtype"))
+                )
+                new = compute(combiner, resident.load(element), new)
+            resident.store(element, new)
+        return None
+
+    update([])
+    return [target] * len(op.results)

@@ -1,0 +1,218 @@
+"""Kernels with no grid, whose arrays are all in VMEM: the rule table and the loop that walks it."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from ....errors import UnsupportedError
+from ....ir import dtypes, mlir, routines, scf
+from ....ir.dtypes import DType
+from ....ir.mlir import ir
+from ....ir.walking import RuleTable
+from ..registers import arithmetic, blocks
+from ..registers.arithmetic import compare, number
+from ..registers.blocks import Lanes
+from ..registers.reductions import Precision
+from . import buffers, gridded, kernel
+from .buffers import Buffer
+from .host import Host
+from .kernel import STATUS, Array, Builder, Failure, Kernel
+from .terms import shape_of
+
+RULES = RuleTable()  # (resident, op) -> results
+rule = RULES.register
+VIEWS = ("memref.subview", "memref.reinterpret_cast", "memref.cast")
+
+
+def rule_for(op: mlir.Operation) -> Callable[..., Sequence[Any]] | None:
+    name = routines.rule_name(op)
+    return RULES.get(name) or RULES.get(name.partition(".")[0] + ".*")
+
+
+@dataclass(frozen=True)
+class Reshaped:
+    """A view that Mosaic cannot address: part of a buffer, under another shape."""
+
+    source: Buffer
+    shape: tuple[int, ...]
+    start: int
+    views: tuple[Callable[[Buffer], Buffer], ...] = ()
+
+
+class Resident:
+    """The state of one kernel's lowering.
+
+    A scalar, vector or tensor is `Lanes`, labelled by its axes, and a memref is a `Buffer`. A
+    tensor that is an input stays in its buffer until it is used, since only part may be read.
+    """
+
+    def __init__(self, builder: Builder, host: Host, precision: Precision, checks: bool) -> None:
+        self.builder, self.host, self.precision = builder, host, precision
+        self.values: dict[mlir.Value, Any] = {}
+        self._checks = checks  # whether the program goes on with positions that failed a check
+        self._status: Buffer | None = None
+
+    def run(self, ops: Sequence[mlir.Operation]) -> None:
+        for op in ops:
+            if len(op.results) == 1 and self.host.has(op.result):
+                continue
+            found = rule_for(op)
+            assert found is not None
+            try:
+                with op.location:
+                    self.values.update(zip(op.results, found(self, op), strict=True))
+            except buffers.UnalignedError as error:
+                raise UnsupportedError(error.args[0], fix=error.fix, where=mlir.where(op)) from None
+
+    def run_block(self, block: mlir.Block, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Lowers a block, and returns the operands of its terminator."""
+        *ops, end = mlir.operations(block)
+        self.values.update(zip(block.arguments, arguments, strict=True))
+        self.run(ops)
+        return list(map(self.held, end.operands))
+
+    def held(self, value: mlir.Value) -> Any:
+        """A value as it is held. One from outside the kernel becomes an input."""
+        if value in self.values:
+            return self.values[value]
+        op = mlir.producer(value)
+        if op is not None and op.name in VIEWS:
+            return RULES[op.name](self, op)[0]
+        if constant := gridded.inline(self.host, value):
+            return constant
+        array = Array.of(value)
+        refs = self.builder.input(array)
+        if array.dtype == dtypes.BF16 or not isinstance(value.type, ir.RankedTensorType):
+            return kernel.load(refs, array.dtype, len(array.shape))
+        return Buffer.whole(refs, len(array.shape), array.dtype)
+
+    def __getitem__(self, value: mlir.Value) -> Lanes:
+        """A value in registers; of a memref, what it holds now."""
+        return self.load(self.held(value))
+
+    def operands(self, op: mlir.Operation, first: int = 0) -> list[Lanes]:
+        return [self[operand] for operand in list(op.operands)[first:]]
+
+    def allocate(self, shape: Sequence[int], dtype: DType, contents: Lanes | None = None) -> Buffer:
+        buffer = Buffer.whole(self.builder.scratch(shape, dtype), len(shape), dtype)
+        if contents:
+            buffer.store(contents)
+        return buffer
+
+    def copy_of(self, value: mlir.Value) -> Buffer:
+        return self.allocate(shape_of(value), dtypes.dtype_of(value.type), self[value])
+
+    def memory(self, value: mlir.Value) -> Buffer | Reshaped:
+        """A memref, or a tensor put where it can be read at dynamic positions."""
+        held = self.held(value)
+        return self.copy_of(value) if isinstance(held, Lanes) else held
+
+    def part(
+        self,
+        whole: Buffer | Reshaped,
+        shape: Sequence[int],
+        box: Sequence[Sequence[Any]],
+        kept: Sequence[int],
+    ) -> Buffer | Reshaped:
+        """A view, by offsets, sizes and strides, of an array of `shape`."""
+        offsets, sizes, strides = box
+        starts = [x if isinstance(x, Lanes) else number(x) for x in offsets]
+        spans = zip(starts, sizes, strides, shape, strict=True)
+        starts = [self.safe(at, size - 1 - (n - 1) * step) for at, n, step, size in spans]
+        view = functools.partial(
+            Buffer.view, offsets=starts, sizes=sizes, strides=strides, kept=kept
+        )
+        if isinstance(whole, Buffer):
+            return view(whole)
+        return Reshaped(whole.source, whole.shape, whole.start, (*whole.views, view))
+
+    def safe(self, position: Lanes, last: int) -> Lanes:
+        return buffers.clamped(position, max(last, 0)) if self._checks else position
+
+    def load(self, held: Lanes | Buffer | Reshaped) -> Lanes:
+        if isinstance(held, Reshaped):
+            return self._unfolded(held)[1].load()
+        return held if isinstance(held, Lanes) else held.load()
+
+    def store(self, target: Buffer | Reshaped, x: Lanes) -> None:
+        if isinstance(target, Buffer):
+            return target.store(x)
+        copy, part = self._unfolded(target)
+        part.store(x)
+        flat, run = self._flattened(target)
+        run.store(blocks.reshaped(copy.load(), target.shape, run.shape))
+        return target.source.store(blocks.reshaped(flat.load(), flat.shape, target.source.shape))
+
+    def _flattened(self, view: Reshaped) -> tuple[Buffer, Buffer]:
+        """A flat copy of the view's source, and the run of it that has been reshaped."""
+        source = view.source
+        total, count = (math.prod(shape) for shape in (source.shape, view.shape))
+        flat = self.allocate(
+            [total], source.dtype, blocks.reshaped(source.load(), source.shape, [total])
+        )
+        return flat, flat.view([number(view.start)], [count], [1], [0])
+
+    def _unfolded(self, view: Reshaped) -> tuple[Buffer, Buffer]:
+        """A copy that has the view's own shape, and the part of it that is meant."""
+        run = self._flattened(view)[1]
+        copy = self.allocate(
+            view.shape, run.dtype, blocks.reshaped(run.load(), run.shape, view.shape)
+        )
+        return copy, functools.reduce(lambda part, step: step(part), view.views, copy)
+
+    @contextmanager
+    def when(self, condition: Lanes) -> Iterator[None]:
+        is_certain = condition.known == 1
+        with nullcontext() if is_certain else scf.when(arithmetic.mask(blocks.scalar(condition))):
+            yield
+
+    def is_healthy(self) -> Lanes:
+        """Whether no check has failed yet."""
+        return (
+            compare("eq", self._status_of(0).load(), 0) if self._checks else number(1, dtypes.BOOL)
+        )
+
+    def check(self, ok: Lanes, values: Sequence[Lanes], failure: Failure) -> None:
+        """A kernel cannot stop, so it records its first failure and goes on."""
+        if ok.known == 1:
+            return
+        failures = self.builder.kernel.failures
+        failures.append(failure)
+        with (
+            self.when(compare("eq", ok, 0)),
+            self.when(compare("eq", self._status_of(0).load(), 0)),
+        ):
+            for slot, value in enumerate([number(len(failures)), *values]):
+                self._status_of(slot).store(value)
+
+    def _status_of(self, slot: int) -> Buffer:
+        if self._status is None:
+            self._status = Buffer.whole(self.builder.output(STATUS), 1, STATUS.dtype)
+            with self.builder.at_entry():
+                self._status.store(number(0))
+        return self._status.view([number(slot)], [1], [1], [])
+
+
+def lower(
+    name: str,
+    ops: Sequence[mlir.Operation],
+    inputs: Sequence[mlir.Value],
+    outputs: Sequence[mlir.Value],
+    host: Host,
+    precision: Precision,
+    checks: bool,
+) -> Kernel:
+    """A kernel that runs `ops`. A memref among the inputs or outputs stands for its contents."""
+    builder = Builder(name, ops[-1], [], 0)
+    resident = Resident(builder, host, precision, checks)
+    with ops[-1].location, builder.body():
+        for value in inputs:
+            if isinstance(value.type, ir.MemRefType):
+                resident.values[value] = resident.copy_of(value)
+        resident.run(ops)
+        for value in outputs:
+            kernel.store(builder.output(Array.of(value)), resident[value], shape_of(value))
+    return builder.kernel

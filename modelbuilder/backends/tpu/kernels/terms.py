@@ -1,0 +1,334 @@
+"""Array ops in one form: a nest of loops that reads tensors along lines, a block at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from ....errors import UnsupportedError
+from ....ir import dtypes, mlir, nests, routines
+from ....ir.mlir import ir
+from ....ir.signature import full_shape
+from ..registers import arithmetic, blocks, gathers, reductions
+from ..registers.arithmetic import both, compare, compute, select
+from ..registers.blocks import Lanes, Layout
+from ..registers.gathers import SOURCE, Line
+from ..registers.reductions import Precision
+from .host import Host
+
+RESHAPES = ("tensor.reshape", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast")
+
+
+class Access(NamedTuple):
+    """How a nest reads a tensor. An axis with no line is gathered from, so all of it is needed."""
+
+    tensor: mlir.Value
+    lines: tuple[Line | None, ...]
+
+    @property
+    def labels(self) -> list[int | None]:
+        """What each axis is called inside the nest."""
+        return [SOURCE + i if line is None else line.loop for i, line in enumerate(self.lines)]
+
+
+@dataclass(frozen=True)
+class Block:
+    """The part of a nest that is computed at once, and the values that it reads."""
+
+    sizes: Sequence[int]  # for each loop
+    origins: Sequence[Lanes | None]  # None where the block is the whole loop
+    read: Callable[[Access], Lanes]  # labelled as the access says
+    host: Host
+    precision: Precision
+
+    def position(self, loop: int, layout: Layout = ()) -> Lanes:
+        """The loop's counter, laid out to meet a value with this layout."""
+        origin, size = self.origins[loop], self.sizes[loop]
+        if loop not in layout:
+            layout = blocks.in_order([i for i, n in enumerate(self.sizes) if n > 1])
+        steps = blocks.positions(loop, layout, size) if size > 1 else arithmetic.number(0)
+        return steps if origin is None else arithmetic.add(steps, origin)
+
+
+class Step(Protocol):
+    def __call__(self, block: Block, so_far: Lanes | None = None) -> list[Lanes]:
+        """The results, labelled by loops. A reduction goes on from `so_far`, if that is given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    op: mlir.Operation
+    extents: Sequence[int]
+    accesses: Sequence[Access]
+    results: Sequence[Sequence[int | None]]  # the loop behind each axis of each result
+    step: Step
+    reduced: Sequence[int] = ()
+    start: Access | None = None  # what a reduction starts from
+    unsplit: Sequence[int] = ()  # loops that a block must cover
+    factors: Sequence[Access] = ()  # of a product that the matrix unit computes
+
+    def by_axis(self, x: Lanes, result: int = 0) -> Lanes:
+        return x.relabelled(
+            {loop: axis for axis, loop in enumerate(self.results[result]) if loop is not None}
+        )
+
+    def scratch_bytes(self, sizes: Sequence[int]) -> int:
+        """The size of the largest value in a block of these sizes."""
+        groups: list[Sequence[int | None]] = [range(len(sizes))]
+        if self.factors:
+            groups = [self.results[0], *(access.labels for access in self.factors)]
+        shapes = [[sizes[i] for i in group if i is not None and sizes[i] > 1] for group in groups]
+        return max(blocks.footprint(shape, dtypes.F32) for shape in shapes)
+
+
+def shape_of(value: mlir.Value) -> tuple[int, ...]:
+    return full_shape(value.type)
+
+
+def nest_of(op: mlir.Operation) -> Nest | None:
+    """`op` as a nest, unless it is not an array op or its positions are dynamic."""
+    name = routines.rule_name(op)
+    if name.startswith("linalg.") and len(op.regions):
+        return _Body(op).nest()
+    if name == "tensor.extract_slice" and len(op.operands) == 1:
+        return _slice(op)
+    if name == "tensor.insert_slice" and len(op.operands) == 2:
+        return _insert(op, *nests.box_of(op, []))
+    if name == "tensor.extract" and (at := _constants(op.operands[1:])) is not None:
+        return _copy(op, [Line(None, offset=position) for position in at])
+    if name == "tensor.insert" and (at := _constants(op.operands[2:])) is not None:
+        return _insert(op, at, [1] * len(at), [1] * len(at))
+    if name in RESHAPES:
+        return _with_unit_axes(op)
+    return _scan(op) if name == "mb.scan" else None
+
+
+def _constants(indices: Sequence[mlir.Value]) -> list[int] | None:
+    found = [terms[None] for terms in map(_affine, indices) if terms and set(terms) == {None}]
+    return found if len(found) == len(indices) else None
+
+
+def _whole(tensor: mlir.Value) -> Access:
+    return Access(tensor, tuple(map(Line, range(len(shape_of(tensor))))))
+
+
+def _copy(op: mlir.Operation, lines: Sequence[Line]) -> Nest:
+    shape, access = shape_of(op.result), Access(op.operands[0], tuple(lines))
+    return Nest(
+        op, shape, [access], [range(len(shape))], lambda block, so_far=None: [block.read(access)]
+    )
+
+
+def _slice(op: mlir.Operation) -> Nest:
+    offsets, sizes, strides = nests.box_of(op, [])
+    kept = nests.kept_axes(sizes, shape_of(op.result))
+    loops = [kept.index(axis) if axis in kept else None for axis in range(len(sizes))]
+    return _copy(op, list(map(Line, loops, strides, offsets)))
+
+
+def _with_unit_axes(op: mlir.Operation) -> Nest | None:
+    old, new = shape_of(op.operands[0]), shape_of(op.result)
+    if [size for size in old if size != 1] != [size for size in new if size != 1]:
+        return None
+    loops = (loop for loop, size in enumerate(new) if size != 1)
+    return _copy(op, [Line(None if size == 1 else next(loops)) for size in old])
+
+
+def _insert(
+    op: mlir.Operation, offsets: Sequence[int], sizes: Sequence[int], strides: Sequence[int]
+) -> Nest:
+    lines = [
+        Line(None) if sizes[axis] == 1 else Line(axis, 1, -offsets[axis], strides[axis])
+        for axis in nests.kept_axes(sizes, shape_of(op.operands[0]))
+    ]
+    source, target = Access(op.operands[0], tuple(lines)), _whole(op.operands[1])
+
+    def step(block: Block, so_far: Lanes | None = None) -> list[Lanes]:
+        inside, old = arithmetic.number(1, dtypes.BOOL), block.read(target)
+        for axis, span in enumerate(zip(offsets, sizes, strides, strict=True)):
+            inside = both(inside, gathers.in_slice(block.position(axis, old.layout), *span))
+        return [select(inside, block.read(source), old)]
+
+    return Nest(op, shape_of(op.result), [source, target], [range(len(sizes))], step)
+
+
+def combiner_for(ufunc: str, dtype: dtypes.DType) -> str:
+    """The op behind the `combine` attribute of a routine."""
+    names = {
+        "add": ("addf", "addi", "addi", "ori"),
+        "multiply": ("mulf", "muli", "muli", "andi"),
+        "maximum": ("maximumf", "maxsi", "maxui", "ori"),
+        "minimum": ("minimumf", "minsi", "minui", "andi"),
+    }
+    return "arith." + names[ufunc]["fiub".index(dtypes.kind(dtype))]
+
+
+def _scan(op: mlir.Operation) -> Nest:
+    access, axis, shape = _whole(op.operands[0]), mlir.attribute(op, "axis"), shape_of(op.result)
+    combiner = combiner_for(mlir.attribute(op, "combine"), dtypes.dtype_of(op.result.type))
+
+    def step(block: Block, so_far: Lanes | None = None) -> list[Lanes]:
+        return [reductions.scan(combiner, block.read(access), axis, shape[axis])]
+
+    return Nest(op, shape, [access], [range(len(shape))], step, unsplit=[axis])
+
+
+def _affine(index: mlir.Value) -> dict[int | None, int] | None:
+    """An index as a factor for each loop, and under None a constant; if it is such a sum."""
+    op = mlir.producer(index)
+    name = "" if op is None else op.name
+    if name in ("arith.constant", "linalg.index"):
+        is_constant = name == "arith.constant"
+        return (
+            {None: mlir.attribute(op, "value")} if is_constant else {mlir.attribute(op, "dim"): 1}
+        )
+    if op is None or name not in ("arith.addi", "arith.muli"):
+        return None
+    a, b = map(_affine, op.operands)
+    if a is None or b is None:
+        return None
+    if name == "arith.addi":
+        return {loop: a.get(loop, 0) + b.get(loop, 0) for loop in a | b}
+    return {loop: factor * b[None] for loop, factor in a.items()} if set(b) == {None} else None
+
+
+def _access(tensor: mlir.Value, sums: Sequence[dict[int | None, int] | None]) -> Access:
+    lines: list[Line | None] = []
+    for terms in sums:
+        loops = [loop for loop in terms or () if loop is not None]
+        taken = [line.loop for line in lines if line]
+        if (
+            terms is None
+            or len(loops) > 1
+            or (loops and (loops[0] in taken or not terms[loops[0]]))
+        ):
+            lines.append(None)
+        else:
+            scale = terms[loops[0]] if loops else 1
+            lines.append(Line(loops[0] if loops else None, scale, terms.get(None, 0)))
+    return Access(tensor, tuple(lines))
+
+
+class _Body:
+    """A linalg op, whose body is run once on whole blocks."""
+
+    def __init__(self, op: mlir.Operation) -> None:
+        self.op, self.loops = op, nests.Structured(op)
+        loops = self.loops
+        self.combiner = loops.combiner() if loops.reduced else None
+        is_plain = all(
+            d is not None or (isinstance(index, ir.AffineConstantExpr) and not index.value)
+            for indices, dims in zip(loops.indices, loops.dims, strict=True)
+            for index, d in zip(indices, dims, strict=True)
+        )
+        repeats = any(
+            len({*dims} - {None}) < len(dims) - dims.count(None)
+            for dims in loops.dims[loops.input_count :]
+        )
+        if not loops.is_pure or not is_plain or repeats or (loops.reduced and not self.combiner):
+            raise UnsupportedError(
+                "a TPU runs a loop nest only if its body is arithmetic on its own operands, and "
+                "any reduction is a sum, a product, a minimum or a maximum",
+                fix="Write it with mb.range.",
+                where=mlir.where(op),
+            )
+        self.extents = [sizes[0] for sizes in loops.extents(list(map(shape_of, op.operands)))]
+        # What each argument of the body reads, and each tensor.extract in it.
+        self.reads = {
+            argument: _access(operand, [{d: int(d is not None)} for d in dims])
+            for argument, operand, dims in zip(
+                loops.block.arguments, op.operands, loops.dims, strict=True
+            )
+            if list(argument.uses)
+        }
+        for inner in loops.body:
+            if inner.name == "tensor.extract":
+                tensor, *indices = inner.operands
+                self.reads[inner.result] = _access(tensor, list(map(_affine, indices)))
+        self.factors = self._factors()
+
+    def _factors(self) -> list[mlir.Value]:
+        """The two values whose product is summed, before any widening from bfloat16."""
+        if not self.combiner or self.combiner[0] != "arith.addf":
+            return []
+        product = mlir.producer(self.combiner[1])
+        if product is None or product.name != "arith.mulf" or product not in self.loops.body:
+            return []
+        widened = {op.result: op.operands[0] for op in self.loops.body if op.name == "arith.extf"}
+        return [widened.get(x, x) for x in product.operands]
+
+    def nest(self) -> Nest:
+        loops = self.loops
+        matrices = [self.reads[x] for x in self.factors if x in self.reads]
+        spans = [
+            {i for i in x.labels if i is not None and (i >= SOURCE or self.extents[i] > 1)}
+            for x in matrices
+        ]
+        is_matmul = (
+            len(spans) == 2
+            and max(spans[0] | spans[1], default=0) < SOURCE
+            and all(a - b - {*loops.reduced} for a, b in (spans, spans[::-1]))
+        )
+        return Nest(
+            self.op,
+            self.extents,
+            list(self.reads.values()),
+            loops.dims[loops.input_count :],
+            self._step,
+            loops.reduced,
+            start=self.reads[loops.block.arguments[loops.input_count]] if self.combiner else None,
+            factors=matrices if is_matmul else (),
+        )
+
+    def _step(self, block: Block, so_far: Lanes | None = None) -> list[Lanes]:
+        values: dict[mlir.Value, Lanes] = {}
+
+        def value_of(value: mlir.Value) -> Lanes:
+            if value not in values:
+                values[value] = self._evaluate(value, block, value_of)
+            return values[value]
+
+        if not self.combiner:
+            return list(map(value_of, self.loops.yielded))
+        name, term = self.combiner
+        start = so_far or value_of(self.loops.block.arguments[self.loops.input_count])
+        reduced = {loop: block.sizes[loop] for loop in self.loops.reduced}
+
+        def masked(x: Lanes) -> Lanes:
+            """What lies past the end of a loop may be anything, so it must not count."""
+            for loop, size in reduced.items():
+                if self.extents[loop] % size:
+                    inside = compare("slt", block.position(loop, x.layout), self.extents[loop])
+                    x = select(inside, x, reductions.identity(name, x.dtype))
+            return x
+
+        if self.factors:
+            a, b = (masked(value_of(factor)) for factor in self.factors)
+            return [reductions.contract(a, b, start, reduced, block.precision)]
+        return [compute(name, start, reductions.reduce(name, masked(value_of(term)), reduced))]
+
+    def _evaluate(
+        self, value: mlir.Value, block: Block, value_of: Callable[[mlir.Value], Lanes]
+    ) -> Lanes:
+        op = mlir.producer(value)
+        if access := self.reads.get(value):
+            x = block.read(access)
+            for axis in (axis for axis, line in enumerate(access.lines) if line is None):
+                if op is None:
+                    index = block.position(self.loops.dims[value.arg_number][axis] or 0)
+                else:
+                    index = value_of(op.operands[1 + axis])
+                x = gathers.gather(x, SOURCE + axis, index)
+            return x
+        if op is None or op.parent != self.op or block.host.has(value):
+            return block.read(Access(value, ()))
+        if op.name == "linalg.index":
+            return block.position(mlir.attribute(op, "dim"))
+        return arithmetic.RULES[op.name](op, *map(value_of, op.operands))
+
+
+def picked(x: Lanes, access: Access, lines: Sequence[Line | None], sizes: Sequence[int]) -> Lanes:
+    """What `access` reads in a block of `sizes`, given the part `x` of its tensor."""
+    for axis, line in enumerate(lines):
+        if line is not None:
+            x = gathers.along(x, axis, line, 1 if line.loop is None else sizes[line.loop])
+    return x.relabelled(access.labels)

@@ -1,0 +1,8 @@
+"""Dense and sparse linear algebra.
+
+lapack           the routines, as LAPACK defines them
+linalg           factorizations and solvers, as NumPy and SciPy define them
+linalg_derived   what is computed from those: norms, least squares, pseudo-inverses
+sparse_routines  the sparse routines, and the checks that make them safe
+sparse           CSR and COO matrices, with SciPy's operators
+"""

@@ -1,0 +1,32 @@
+"""NumPy's functions. Importing this package fills the dispatch table.
+
+python_numbers  operators between Python's own numbers
+elementwise     operators: promotion, broadcasting, and the loop over the elements
+ufuncs          their options and methods, and the other pointwise functions
+creation        new arrays
+shapes          reshapes, transposes and other views
+indexing        reading with an index; `assignment` writes with one
+joining         concatenating, splitting, padding and repeating; `diagonals` too
+reductions      sums, extremes and running totals; `statistics` builds on them
+searching       `searchsorted`, `histogram` and their kin
+contractions    products
+numerics        differences, convolutions and polynomials
+fallback        lets NumPy run any other function, if its arguments are known
+"""
+
+from . import (  # noqa: F401
+    assignment,
+    contractions,
+    creation,
+    diagonals,
+    elementwise,
+    fallback,
+    indexing,
+    joining,
+    numerics,
+    reductions,
+    searching,
+    shapes,
+    statistics,
+    ufuncs,
+)

@@ -1,0 +1,257 @@
+"""Reductions and running totals."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...errors import ShapeError, TraceError, UnsupportedError
+from ...ir import dtypes, routines, scalar_ops, structured, symbolic
+from ...ir.dtypes import BOOL, I64, DType
+from ...ir.mlir import ir
+from ...ir.registers import Reg
+from ...ir.trace import emit
+from ..core import hooks, operands
+from ..core.dispatch import implements
+from ..core.operands import as_array, as_axes, as_axis
+from ..core.values import Tensor, Vector, describe, from_reg
+from . import creation, elementwise, shapes
+
+# MLIR's name for each way of combining, by dtype kind.
+_VECTOR_KINDS = {
+    "add": {"b": "or", "i": "add", "u": "add", "f": "add"},
+    "multiply": {"b": "and", "i": "mul", "u": "mul", "f": "mul"},
+    "maximum": {"b": "or", "i": "maxsi", "u": "maxui", "f": "maximumf"},
+    "minimum": {"b": "and", "i": "minsi", "u": "minui", "f": "minimumf"},
+    "bitwise_and": dict.fromkeys("biu", "and"),
+    "bitwise_or": dict.fromkeys("biu", "or"),
+    "bitwise_xor": dict.fromkeys("biu", "xor"),
+}
+_EXTREMES = ("maximum", "minimum", "fmax", "fmin")
+# The ufuncs whose reduce and accumulate may take the elements in any grouping.
+_ASSOCIATIVE = (*_VECTOR_KINDS, "fmax", "fmin", "logaddexp")
+_ON_BOOL = {"logical_and": "minimum", "logical_or": "maximum", "logical_xor": "bitwise_xor"}
+
+
+def _identity(combine: str, dtype: DType) -> Any:
+    if combine in ("fmax", "fmin") and dtypes.kind(dtype) == "f":
+        return math.nan
+    if combine not in _EXTREMES:
+        return getattr(np, combine).reduce(np.zeros(0, dtype), dtype=dtype)
+    if dtype.kind == "c":
+        raise UnsupportedError(f"the {combine} of complex numbers is not supported")
+    low, high = (-math.inf, math.inf) if dtype != BOOL else (False, True)
+    if dtypes.is_integer(dtype):
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return low if "max" in combine else high
+
+
+def values_of(a: Any) -> Any:
+    return a if isinstance(a, Vector) else as_array(a)
+
+
+def _axes(a: Any, axis: Any) -> list[int]:
+    return [] if not a.ndim and axis in (0, -1) else as_axes(axis, a.ndim)
+
+
+def count(a: Any, axis: Any) -> symbolic.Index:
+    return symbolic.product(a._shape[i] for i in _axes(a, axis))
+
+
+def reduce(
+    a: Any, combine: str, axis: Any, keepdims: bool, dtype: DType, initial: Any = None,
+    where: Any = True,
+) -> Any:  # fmt: skip
+    """Combines the elements of `a`, as `dtype`, along the axes."""
+    axes, work = _axes(a, axis), dtypes.widened(dtype)
+    if where is not True:
+        neutral = dtype.type(_identity(combine, work))
+        a = values_of(np.where(shapes.broadcast_to(where, a.shape), a.astype(dtype), neutral))
+    kept = [i for i in range(a.ndim) if i not in axes]
+    shape = tuple(a._shape[i] for i in kept)
+    first = _identity(combine, work) if initial is None else initial
+    start = operands.to_reg(first, dtype).cast(work)
+    rule = scalar_ops.RULES[combine]
+    if isinstance(a, Vector):
+        if combine not in _VECTOR_KINDS:
+            raise UnsupportedError(f"np.{combine}.reduce is not supported on vectors")
+        total = start.broadcast(shape)
+        kind = ir.Attribute.parse(f"#vector.kind<{_VECTOR_KINDS[combine][dtypes.kind(work)]}>")
+        sources = [a._reg.cast(dtype).cast(work).value, total.value]
+        dims = ir.DenseI64ArrayAttr.get(sorted(axes))
+        value = emit(
+            "vector.multi_reduction", sources, total.value.type, kind=kind, reduction_dims=dims
+        )
+        result: Any = from_reg(Reg(value, work))
+    else:
+        value = structured.accumulate(
+            a._shape,
+            [a._operand()],
+            kept,
+            start,
+            lambda x, total: rule(total, x.cast(dtype).cast(work)),
+        )
+        result = Tensor._of(value, shape, work)
+        result = result._laid_out_like(a) if len(shape) > 1 else result
+    if work != dtype:
+        result = result.astype(dtype)
+    return (
+        shapes.expand_dims(result, axes)
+        if keepdims and axes
+        else operands.scalar_if_no_axes(result)
+    )
+
+
+def _total_dtype(a: Any, dtype: Any) -> DType:
+    if dtype is not None:
+        return dtypes.canonical(dtype)
+    return {"b": I64, "i": I64, "u": dtypes.U64}.get(a.dtype.kind, a.dtype)
+
+
+def _total(function: Any, combine: str) -> None:
+    @implements(function)
+    def total(
+        a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None,
+        where: Any = True,
+    ) -> Any:  # fmt: skip
+        a = values_of(a)
+        return reduce(a, combine, axis, keepdims, _total_dtype(a, dtype), initial, where)
+
+
+def require_elements(a: Any, axis: Any, what: str) -> None:
+    message = f"the {what} of no elements is undefined: {routines.literal(describe(a))}"
+    routines.require([a._shape[i] - 1 for i in _axes(a, axis)], ShapeError, message)
+
+
+def _extreme(functions: list[Any], arg_function: Any, combine: str) -> None:
+    @implements(*functions)
+    def extreme(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        options = {"keepdims": keepdims, "initial": initial, "where": where}
+        return _ufunc_reduce(getattr(np, combine), a, axis, **options)
+
+    @implements(arg_function)
+    def arg_extreme(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        # The first position that holds the extreme. If that is NaN, only NaNs match.
+        a = values_of(a)
+        axis = None if axis is None or not a.ndim else as_axis(axis, a.ndim)
+        strides = symbolic.row_major_strides(a._shape)
+        if axis is not None:
+            strides = tuple(int(i == axis) for i in range(a.ndim))
+        positions = creation.from_function(
+            a._shape, I64, lambda *at: symbolic.to_reg(symbolic.dot(at, strides))
+        )
+        matches = (a == extreme(a, axis, keepdims=True)) | (a != a)
+        candidates = values_of(elementwise.where(matches, positions, np.iinfo(I64).max))
+        return reduce(candidates, "minimum", axis, keepdims, I64)
+
+
+def _truth(function: Any, combine: str) -> None:
+    @implements(function)
+    def truth(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+        return reduce(values_of(a), combine, axis, keepdims, BOOL, where=where)
+
+
+def _scan(function: Any, combine: str) -> None:
+    @implements(function)
+    def scan(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+        a = as_array(a) if axis is not None and a.ndim else as_array(a).reshape(-1)
+        dtype = _total_dtype(a, dtype)
+        work = dtypes.widened(dtype)
+        source = a.astype(dtype, copy=False).astype(work, copy=False).value
+        options = {"axis": as_axis(axis or 0, a.ndim), "combine": combine}
+        (value,) = routines.call_routine("scan", [source], [source.type], **options)
+        return Tensor._of(value, a._shape, work).astype(dtype, copy=False)
+
+
+_total(np.sum, "add")
+_total(np.prod, "multiply")
+_extreme([np.max, np.amax], np.argmax, "maximum")
+_extreme([np.min, np.amin], np.argmin, "minimum")
+_truth(np.any, "maximum")
+_truth(np.all, "minimum")
+_scan(np.cumsum, "add")
+_scan(np.cumprod, "multiply")
+
+
+@implements(np.cumulative_sum)
+def _cumulative_sum(
+    x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    if axis is None and x.ndim > 1:
+        raise ShapeError(f"np.cumulative_sum needs an axis for {describe(x)}")
+    totals = np.cumsum(x, axis, dtype)
+    along = as_axis(axis or 0, totals.ndim)
+    return (
+        np.pad(totals, [(int(i == along), 0) for i in range(totals.ndim)])
+        if include_initial
+        else totals
+    )
+
+
+def _associative(ufunc: np.ufunc, method: str, a: Any, dtype: Any) -> tuple[str, DType]:
+    """The way of combining that `ufunc` stands for, and the dtype of its result."""
+    name = ufunc.__name__
+    if name in _ON_BOOL:
+        return _ON_BOOL[name], BOOL
+    if name not in _ASSOCIATIVE:
+        raise UnsupportedError(f"np.{name}.{method} is not supported in a kernel")
+    try:
+        return name, dtypes.canonical(ufunc.reduce(np.zeros(1, a.dtype), dtype=dtype).dtype)
+    except TypeError as error:
+        raise TraceError(f"np.{name} does not take {describe(a)}", fix=str(error)) from None
+
+
+@hooks.ufunc_reduce.define
+def _ufunc_reduce(
+    ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False,
+    initial: Any = None, where: Any = True,
+) -> Any:  # fmt: skip
+    a = values_of(a)
+    combine, dtype = _associative(ufunc, "reduce", a, dtype)
+    if ufunc.identity is None and initial is None:
+        if where is not True:
+            raise ShapeError(f"the {combine} with where= needs initial= as well")
+        require_elements(a, axis, combine)
+    return reduce(a, combine, axis, keepdims, dtype, initial, where)
+
+
+@hooks.ufunc_accumulate.define
+def _ufunc_accumulate(ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    a = as_array(a)
+    axis = as_axis(axis, a.ndim)
+    if ufunc in (np.add, np.multiply):
+        return (np.cumsum if ufunc is np.add else np.cumprod)(a, axis, dtype)
+    totals = np.moveaxis(a.astype(_associative(ufunc, "accumulate", a, dtype)[1]), axis, 0)
+    if not isinstance(size := a._shape[axis], int):
+        raise UnsupportedError(f"np.{ufunc.__name__}.accumulate needs an axis of static size")
+    for step in range(max(size - 1, 0).bit_length()):  # each pass doubles what a total covers
+        totals[2**step :] = ufunc(totals[: -(2**step)], totals[2**step :])
+    return np.moveaxis(totals, 0, axis)
+
+
+@implements(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.astype(BOOL).sum(axis, keepdims=keepdims)
+
+
+@implements(np.trace)
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+
+
+@implements(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return np.all(np.isclose(a, b, rtol, atol, equal_nan)).item()
+
+
+@implements(np.array_equal)
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    return a.shape == b.shape and np.all((a == b) | (a != a) & (b != b) & equal_nan).item()

@@ -1,0 +1,145 @@
+"""Binary search, and the functions that put values into bins."""
+
+from typing import Any
+
+import numpy as np
+
+from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
+from ...ir import dtypes, routines, structured, symbolic
+from ...ir.dtypes import BOOL, F64, I64
+from ...ir.registers import Reg
+from ..core import operands
+from ..core.dispatch import implements
+from ..core.operands import as_array
+from ..core.values import Array, as_index, as_size, describe, from_index
+from . import creation, elementwise
+
+_LONGEST_SEARCH = 40  # steps, where the size is dynamic: enough for any array that fits in memory
+
+
+def _line(x: Any, name: str) -> Array:
+    array = as_array(x)
+    if array.ndim != 1 or array.dtype.kind == "c":
+        raise ShapeError(f"{name} needs real numbers along one axis, not {describe(array)}")
+    return array
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+    if side not in ("left", "right"):
+        raise DomainError(f"np.searchsorted has no side {side!r}")
+    table, keys = _line(a, "np.searchsorted"), as_array(v)
+    dtype, (size,) = dtypes.widened(operands.result_type(table, keys)), table._shape
+    if dtype.kind == "c":
+        raise UnsupportedError("np.searchsorted is not supported on complex numbers")
+    if not isinstance(size, int):  # so that there is always an element to read
+        table = as_array(np.append(table, creation.zeros(1, table.dtype)))
+    source = table._tensor()
+
+    def precedes(x: Reg, y: Reg) -> Reg:
+        return (x < y) | (y.is_nan() & ~x.is_nan())  # NaN sorts last
+
+    def position(key: Reg) -> Reg:
+        count, found = symbolic.to_reg(size).cast(I64), Reg.of(0, I64)
+        for step in reversed(
+            range(size.bit_length() if isinstance(size, int) else _LONGEST_SEARCH)
+        ):
+            further = (found + 2**step).minimum(count)
+            at = symbolic.from_reg((further - 1).maximum(0))
+            entry = structured.extract(source, [at], table.dtype).cast(dtype)
+            passed = precedes(entry, key) if side == "left" else ~precedes(key, entry)
+            found = passed.select(further, found)
+        return found
+
+    return elementwise.pointwise(position, [keys], [dtype], I64)
+
+
+def _require(condition: Any, message: str) -> None:
+    routines.check(operands.to_reg(np.all(condition), BOOL), DomainError, message)
+
+
+@implements(np.digitize)
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    edges = _line(bins, "np.digitize")
+    _require(edges[1:] >= edges[:-1], "np.digitize is supported only for rising bins")
+    return searchsorted(edges, x, "left" if right else "right")
+
+
+@implements(np.interp)
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x = as_array(x).astype(F64)
+    knots, heights = (_line(line, "np.interp").astype(F64) for line in (xp, fp))
+    message = "np.interp got {} points and {} values"
+    size = routines.require_equal(knots._shape[0], heights._shape[0], ShapeError, message)
+    routines.require([size - 1], ShapeError, "np.interp needs at least one point")
+    low = np.maximum(searchsorted(knots, x, "right") - 1, 0)
+    high = np.minimum(low + 1, from_index(size - 1))
+    slope = (heights[high] - heights[low]) / (knots[high] - knots[low])
+    y = slope * (x - knots[low]) + heights[low]
+    # Where an end is infinite, the other may still give a number.
+    y = np.where(y == y, y, slope * (x - knots[high]) + heights[high])
+    y = np.where((y != y) & (heights[low] == heights[high]) & (x == x), heights[low], y)
+    y = np.where(x == knots[low], heights[low], y)
+    y = np.where(x < knots[0], heights[0] if left is None else left, y)
+    return np.where(x > knots[-1], heights[-1] if right is None else right, y)
+
+
+@implements(np.bincount)
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    values, size = _line(x, "np.bincount"), as_size(minlength)
+    if values.dtype.kind not in "biu":
+        raise TraceError(f"np.bincount needs integers, not {describe(values)}")
+    if size == 0:
+        fix = "Pass a minlength that every value is below."
+        raise UnsupportedError("the shape of np.bincount would depend on the data", fix=fix)
+    values = values.astype(I64)
+    _require(values >= 0, "np.bincount cannot count negative values")
+    largest = as_index(values.max(initial=0))
+    message = "np.bincount in a kernel needs values below minlength, but got {} with {}"
+    routines.require([size - 1 - largest], ShapeError, message, largest, size)
+    counts = creation.zeros(from_index(size), I64 if weights is None else F64)
+    np.add.at(counts, values, 1 if weights is None else weights)
+    return counts
+
+
+def _even_edges(a: Any, count: int, limits: Any) -> Any:
+    if count < 1:
+        raise DomainError(f"np.histogram cannot have {count} bins")
+    if limits is None and 0 not in a._shape:
+        limits = a.min(), a.max()
+    first, last = (0, 1) if limits is None else limits
+    dtype = operands.result_type(first, last, a)
+    dtype = dtype if dtypes.kind(dtype) == "f" else F64
+    is_sound = as_array(np.isfinite(first) & np.isfinite(last) & (first <= last))
+    _require(is_sound, "the range of np.histogram must be finite and rising")
+    margin: Any = 0.5 * (first == last)
+    if not operands.is_weak(margin):
+        margin = margin.astype(operands.result_type(first, last, 0.5))
+    return creation.linspace(first - margin, last + margin, count + 1, dtype=dtype)
+
+
+@implements(np.histogram)
+def _histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Any, Any]:
+    values = _line(as_array(a).reshape(-1), "np.histogram")
+    if isinstance(bins, str):
+        raise UnsupportedError(f"np.histogram with bins={bins!r} is not supported")
+    if np.ndim(bins):
+        edges = _line(bins, "np.histogram")
+        _require(edges[1:] >= edges[:-1], "the bins of np.histogram must rise")
+    else:
+        edges = _even_edges(values, int(bins), range)
+    # The first and last slots collect what falls outside. The last bin includes its upper edge.
+    slots = searchsorted(edges, values, "right") - (values == edges[-1])
+    amounts = np.int64(1) if weights is None else as_array(weights).reshape(-1)
+    counts = creation.zeros(edges.size + 1, amounts.dtype)
+    np.add.at(counts, slots, amounts)
+    counts = counts[1:-1]
+    return counts / np.diff(edges).astype(F64) / counts.sum() if density else counts.copy(), edges
+
+
+@implements(np.isin)
+def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
+    found = (as_array(element)[..., None] == as_array(test_elements).reshape(-1)).any(-1)
+    return ~found if invert else found

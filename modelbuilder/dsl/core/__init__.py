@@ -1,0 +1,11 @@
+"""Traced values, and mutation.
+
+functions  opens a function, wraps its arguments, and returns its results
+values     the scalars, vectors and arrays that users handle
+dispatch   leads from NumPy's functions to an implementation, and `hooks` from operators
+operands   constants, promotion and broadcasting
+views      every chain of slices, transposes and reshapes, in one normal form
+cells      the storage behind an array and its views
+layouts    whether NumPy would have made a view or a copy
+races      writes that the threads of `mb.prange` are certain to share
+"""

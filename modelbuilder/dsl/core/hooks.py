@@ -1,0 +1,34 @@
+"""What traced values can do that is no NumPy function, and is defined in the layers above them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Hook:
+    """A function that is declared here, and defined once with `@hook.define`."""
+
+    definition: Callable[..., Any]
+
+    def define(self, definition: Function) -> Function:
+        self.definition = definition
+        return definition
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.definition(*args, **kwargs)
+
+
+operator = Hook()  # (ufunc, *operands): as Python's operator for that ufunc
+store = Hook()  # (out, result): as a function's `out=`
+ufunc = Hook()  # (ufunc, method, args, kwargs): as `__array_ufunc__`
+ufunc_at = Hook()  # (ufunc, array, index, *values)
+ufunc_reduce = Hook()  # (ufunc, array, **options)
+ufunc_accumulate = Hook()  # (ufunc, array, **options)
+fold = Hook()  # (function, name, args, kwargs): lets NumPy run it, if the arguments are known
+view = Hook()  # (value, dtype)
+item = Hook()  # (value)
+vector_index = Hook()  # (vector, key)
+vector_matmul = Hook()  # (a, b)
+vector_transpose = Hook()  # (vector, order)
+vector_reshape = Hook()  # (vector, sizes)

@@ -1,0 +1,68 @@
+"""Sharing that depends on memory layout.
+
+Whether `x.reshape(-1)` is a view or a copy depends on the strides of `x`, which a trace may not
+know. It makes no difference until one of the two is written and the other is then used, so only
+that is refused. Where the strides are an argument's, the trace assumes C order and the call checks.
+"""
+
+from typing import NamedTuple
+
+from ...errors import TraceError
+from ...ir import mlir, trace
+
+Arguments = frozenset[int]
+
+
+class Layout(NamedTuple):
+    """How NumPy would have laid out a cell."""
+
+    row_major: bool = True  # False where it would, or might, have chosen another order
+    assumes: Arguments = frozenset()  # that these arguments are in C order
+
+
+class Alias:
+    """Stands for arrays that certainly share memory with each other."""
+
+    def __init__(self, argument: int | None = None) -> None:
+        self.argument = argument
+        self._home = trace.current().region
+        self._loop: trace.Region | None = None  # used in here, which may run again after a write
+        # A doubt is the arguments whose order would settle it, or None if nothing would.
+        self._links: list[tuple[Alias, Arguments | None]] = []
+        self._doubts: set[Arguments | None] = set()
+
+    def link(self, other: "Alias", doubt: Arguments | None) -> None:
+        """Notes that NumPy may share memory between the two where the trace does not, or not."""
+        self.use(write=False)
+        self._links.append((other, doubt))
+        other._links.append((self, doubt))
+
+    def use(self, write: bool) -> None:
+        while self._doubts:
+            _settle(self._doubts.pop())
+        path = trace.current().region.inside(self._home)
+        self._loop = next((region for region in path if region.kind != "mb.if_"), self._loop)
+        if write:
+            self._spoil_others(frozenset(), {self})
+            self._links.clear()
+
+    def _spoil_others(self, so_far: Arguments | None, seen: "set[Alias]") -> None:
+        for other, step in self._links:
+            if other not in seen:
+                seen.add(other)
+                doubt = None if so_far is None or step is None else so_far | step
+                if other.argument is not None or (other._loop and other._loop.open):
+                    _settle(doubt)
+                other._doubts.add(doubt)
+                other._spoil_others(doubt, seen)
+
+
+def _settle(doubt: Arguments | None) -> None:
+    if doubt is None:
+        raise TraceError(
+            "this array may share memory with another under NumPy, and one of the two is written",
+            fix="Call .copy() on the strided reshape, diagonal, window, .real or .imag.",
+        )
+    function = trace.current().function
+    known = mlir.attribute(function, "mb.row_major", [])
+    function.attributes["mb.row_major"] = trace.to_attribute(sorted({*known, *doubt}))

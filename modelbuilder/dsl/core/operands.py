@@ -1,0 +1,201 @@
+"""Turning what users pass into operands: constants, promotion and broadcasting."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import (
+    AllocationError,
+    AxisError,
+    RangeError,
+    ShapeError,
+    TraceError,
+    UnsupportedError,
+)
+from ...ir import dtypes, routines, structured, symbolic
+from ...ir.dtypes import DType
+from ...ir.registers import Reg
+from ...ir.structured import Operand
+from ...ir.symbolic import Shape
+from . import dispatch
+from .layouts import Layout
+from .values import Array, Scalar, Tensor, Value, Vector, as_index, as_size, describe
+
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+
+
+def is_python_number(x: Any) -> bool:
+    return isinstance(x, int | float | complex) and not isinstance(x, np.generic)
+
+
+def is_weak(x: Any) -> bool:
+    return x._weak if isinstance(x, Scalar) else is_python_number(x)
+
+
+def python_type(x: Any) -> type:
+    """The type of Python number that the weak `x` is, or stands for."""
+    if isinstance(x, Scalar):
+        return _PYTHON_TYPES[x.dtype.kind]
+    return next(type_ for type_ in _PYTHON_TYPES.values() if isinstance(x, type_))
+
+
+def has_traced(x: Any) -> bool:
+    """Whether `x` is a traced value, or lists and tuples with one inside."""
+    return isinstance(x, Value) or (isinstance(x, list | tuple) and any(map(has_traced, x)))
+
+
+def as_operand(x: Any) -> Any:
+    """`x` as a traced value or a number, which may be a Python one."""
+    if isinstance(x, Value) or is_python_number(x):
+        return x
+    if has_traced(x):
+        return dispatch.call(np.stack, list(x))
+    array = to_numpy(x)
+    return constant(array) if array.ndim else array[()]
+
+
+def refuse_exotic(x: Any) -> None:
+    """Refuses the subclasses of ndarray whose operators mean something else."""
+    if type(x) is not np.ndarray and isinstance(x, np.ma.MaskedArray | np.matrix):
+        raise UnsupportedError(f"{type(x).__name__} is not supported", fix="Use a plain array.")
+
+
+def to_numpy(x: Any) -> np.ndarray[Any, Any]:
+    refuse_exotic(x)
+    array = np.asarray(x)
+    if array.dtype.kind in "OSU" and not array.ndim:
+        raise TraceError(f"expected numbers, but got {describe(x)}")
+    return array.astype(dtypes.canonical(array.dtype), copy=False)
+
+
+def as_array(x: Any) -> Array:
+    """`x` as an array, with no axes if it is a number. An array is returned as it is."""
+    x = as_operand(x)
+    if isinstance(x, Array):
+        return x
+    if isinstance(x, Vector):
+        fix = "Move between them with mb.vector.load and mb.vector.store."
+        raise UnsupportedError(f"this needs an array, not the vector {describe(x)}", fix=fix)
+    dtype = dtypes.canonical(x.dtype if hasattr(x, "dtype") else np.result_type(x))
+    return Tensor._of(structured.fill((), to_reg(x, dtype)), (), dtype)
+
+
+def constant(array: np.ndarray[Any, Any]) -> Tensor:
+    shape, dtype = array.shape, array.dtype
+    if not array.size:
+        return Tensor._of(structured.empty(shape, dtype), shape, dtype)
+    stored = dtypes.F32 if dtype == dtypes.BF16 else dtypes.real_part(dtype)
+    parts = [array.real, array.imag] if dtype.kind == "c" else [array.astype(stored, copy=False)]
+    type_, dims = structured.tensor_type(shape, stored), tuple(range(array.ndim))
+    inputs = [Operand(structured.dense(part, type_), dims, stored) for part in parts]
+    value = inputs[0].value
+    if stored != dtype:
+        element = Reg.complex if dtype.kind == "c" else lambda x: x.cast(dtype)
+        value = structured.tabulate(shape, dtype, inputs, element)
+    tensor = Tensor._of(value, shape, dtype)
+    tensor._cell.layout = Layout(array.flags.c_contiguous)
+    return tensor
+
+
+def to_number(x: Any, dtype: DType) -> Any:
+    """The static number `x` as a NumPy scalar of `dtype`."""
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(x, dtype)[()]
+    except OverflowError:
+        raise RangeError(f"Python integer {x} is out of bounds for {dtype}") from None
+
+
+def to_reg(x: Any, dtype: DType) -> Reg:
+    """A number, scalar or vector, converted to `dtype`. A weak integer must fit in it."""
+    if not isinstance(x, Value):
+        return Reg.of(to_number(x, dtype), dtype)
+    assert isinstance(x, Scalar | Vector)
+    if is_weak(x) and x.dtype.kind == "i" and dtypes.is_integer(dtype) and dtype != x.dtype:
+        index, limits = as_index(x), np.iinfo(dtype)
+        margins = [index] if dtype == dtypes.U64 else [index - limits.min, limits.max - index]
+        message = f"Python integer {{}} is out of bounds for {dtype}"
+        routines.require(margins, RangeError, message, index)
+    return x._reg.cast(dtype)
+
+
+def result_type(*operands: Any) -> DType:
+    """NumPy's promotion, in which Python numbers are weak."""
+    stand_ins = [
+        python_type(x)() if is_weak(x) else x.dtype if isinstance(x, Value) else x for x in operands
+    ]
+    try:
+        return dtypes.canonical(np.result_type(*stand_ins))
+    except TypeError:
+        listed = " and ".join(map(describe, operands))
+        raise TraceError(f"{listed} have no common dtype", fix="Convert with .astype.") from None
+
+
+def broadcast_shapes(operands: Sequence[Value]) -> Shape:
+    """The common shape. A dynamic size is never taken for a 1."""
+    sizes: list[symbolic.Index] = [1] * max((x.ndim for x in operands), default=0)
+    for x in operands:
+        for axis, size in enumerate(x._shape, len(sizes) - x.ndim):
+            if sizes[axis] == 1:
+                sizes[axis] = size
+            elif size not in (1, sizes[axis]):
+                listed = routines.literal(" with ".join(map(describe, operands)))
+                message = f"cannot broadcast {listed}: the sizes {{}} and {{}} differ"
+                sizes[axis] = routines.require_equal(sizes[axis], size, ShapeError, message)
+    return tuple(sizes)
+
+
+def require_broadcasts(x: Value, shape: Shape) -> None:
+    """Makes sure that `x` broadcasts to exactly `shape`, apart from leading axes of size 1."""
+    extra = max(x.ndim - len(shape), 0)
+    problem = f"cannot broadcast {describe(x)} to the shape {list(shape)}"
+    if any(size != 1 for size in x._shape[:extra]):
+        raise ShapeError(problem)
+    for size, wanted in zip(reversed(x._shape), reversed(shape), strict=False):
+        if size not in (1, wanted):
+            message = routines.literal(problem) + ": the sizes {} and {} differ"
+            routines.require_equal(size, wanted, ShapeError, message)
+
+
+def aligned(array: Array, rank: int) -> Operand:
+    """`array` as an operand of `rank` loops, lined up with the last of them."""
+    return array._operand().through(range(rank - array.ndim, rank))
+
+
+def as_shape(shape: Any) -> Shape:
+    """A shape as users write it. The sizes are not checked."""
+    is_sequence = isinstance(shape, list | tuple) or (hasattr(shape, "ndim") and shape.ndim > 0)
+    return tuple(as_size(size) for size in (shape if is_sequence else [shape]))
+
+
+def require_addressable(sizes: Shape) -> None:
+    """Makes sure that sizes taken from the data cannot overflow when they are multiplied."""
+    if any(symbol.role == "data" for size in sizes for symbol in symbolic.leaves(size)):
+        count = Reg.of(1, dtypes.F64)
+        for size in sizes:
+            count *= symbolic.to_reg(size).cast(dtypes.F64).maximum(1)
+        routines.check(count < 2.0**58, AllocationError, "an array is too big for 64-bit addresses")
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    position = operator.index(axis)
+    if not -rank <= position < rank:
+        raise AxisError(f"axis {position} is out of bounds for an array with {rank} axes")
+    return position % rank
+
+
+def as_axes(axes: Any, rank: int) -> list[int]:
+    """One axis, several, or with None all of them."""
+    if axes is None:
+        return list(range(rank))
+    found = [as_axis(axis, rank) for axis in (axes if np.iterable(axes) else [axes])]
+    if len(set(found)) != len(found):
+        raise ShapeError(f"an axis is repeated in {tuple(found)}")
+    return found
+
+
+def scalar_if_no_axes(x: Any) -> Any:
+    """NumPy gives a scalar where a result has no axes."""
+    return Scalar(x._cell.load(x._view)) if isinstance(x, Array) and not x.ndim else x

@@ -1,0 +1,56 @@
+"""Elementary functions as branch-free arithmetic, which vectorises where a call to libm cannot.
+
+Each is within 5 ulp over its whole range, and has NumPy's values at NaN, infinities and signed
+zeros. Subnormal results may be flushed to zero. They rely on IEEE rounding, so no fast-math flag
+may be put on their ops.
+
+The coefficients minimise the largest relative error of the finished function. Each was rounded to
+its dtype, lowest power first, and the rest were then fitted again to absorb the rounding.
+"""
+
+from collections.abc import Callable
+
+from ..ir.dtypes import F32, F64, DType
+from ..ir.registers import Reg
+from . import circular, exponential, logarithmic, sigmoids
+
+Table = dict[tuple[str, DType], Callable[..., Reg]]
+
+_IN_BOTH_WIDTHS: dict[str, Callable[..., Reg]] = {
+    "math.exp": exponential.exp,
+    "math.exp2": exponential.exp2,
+    "math.expm1": exponential.expm1,
+    "math.sinh": exponential.sinh,
+    "math.cosh": exponential.cosh,
+    "math.log": logarithmic.log,
+    "math.log2": logarithmic.log2,
+    "math.log10": logarithmic.log10,
+    "math.log1p": logarithmic.log1p,
+    "math.asinh": logarithmic.asinh,
+    "math.acosh": logarithmic.acosh,
+    "math.atanh": logarithmic.atanh,
+    "math.sin": circular.sin,
+    "math.cos": circular.cos,
+    "math.tan": circular.tan,
+    "math.asin": circular.asin,
+    "math.acos": circular.acos,
+    "math.atan": circular.atan,
+    "math.atan2": circular.atan2,
+}
+
+# Each takes the op's operands, scalars or vectors alike. An op that is not here goes to libm.
+APPROXIMATIONS: Table = {
+    **{(op, dtype): rule for op, rule in _IN_BOTH_WIDTHS.items() for dtype in (F32, F64)},
+    ("math.tanh", F32): sigmoids.tanh_f32,
+    ("math.tanh", F64): sigmoids.tanh_f64,
+    ("math.erf", F32): sigmoids.erf_f32,
+    ("math.erf", F64): sigmoids.erf_f64,
+    ("math.powf", F32): logarithmic.power_f32,
+}
+
+# Each is true in the lanes that the approximation does not cover, which must go to libm instead.
+GUARDS: Table = {
+    (op, dtype): circular.is_too_large
+    for op in ("math.sin", "math.cos", "math.tan")
+    for dtype in (F32, F64)
+}

@@ -1,0 +1,106 @@
+"""log and its relatives, from `x = 2**e * (1 + f)` with `1 + f` between sqrt(1/2) and sqrt(2)."""
+
+import math
+
+import numpy as np
+
+from ..ir import dtypes
+from ..ir.dtypes import F32, F64
+from ..ir.registers import Reg
+from .exponential import LN2, exp
+from .floats import bits, exponent_bias, fraction_bits, polynomial
+
+# With s = f / (2 + f), log(1 + f) is 2 * s + s**3 * P(s**2).
+_LOG = {
+    F32: (0.66666776, 0.39977583, 0.29870808),
+    F64: (
+        0.6666666666666734, 0.3999999999941658, 0.2857142874205305, 0.2222219860159159,
+        0.18183563070355901, 0.15314078366065723, 0.14795706033583816,
+    ),
+}  # fmt: skip
+_LOG10_2_PARTS = {F32: (0.30103, -1.4320989e-08), F64: (math.log10(2), -2.8037281277851704e-18)}
+_HUGE = 2.0**30  # adding 1 to the square of a larger number changes nothing
+
+
+def _split(x: Reg) -> tuple[Reg, Reg]:
+    """`e` and `log(1 + f)`, for positive finite `x`."""
+    width = fraction_bits(x)
+    one, lowest, whole = (
+        int(np.array(number, x.dtype).view(dtypes.unsigned(x.dtype)))
+        for number in (1, math.sqrt(0.5), 2.0**width)
+    )
+    subnormal = x < float(np.finfo(x.dtype).smallest_normal)
+    shifted = bits(subnormal.select(x * 2.0**width, x)) + (one - lowest)
+    f = ((shifted & (1 << width) - 1) + lowest).bitcast(x.dtype) - 1
+    # The exponent field becomes the low bits of a float: AVX2 cannot convert 64-bit integers.
+    offset = 2.0**width + exponent_bias(x)
+    e = (shifted >> width | whole).bitcast(x.dtype)
+    e -= subnormal.select(x.like(offset + width), offset)
+    s = f / (f + 2)
+    square = s * s
+    return e, polynomial(square, _LOG[x.dtype]).fma(square, -f).fma(s, f)  # 2 * s is f - s * f
+
+
+def _with_limits(x: Reg, logarithm: Reg) -> Reg:
+    outside = x.eq(0).select(x.like(-math.inf), math.nan)
+    return (x > 0).select(x.eq(math.inf).select(x, logarithm), outside)
+
+
+def log(x: Reg) -> Reg:
+    e, rest = _split(x)
+    return _with_limits(x, e.fma(LN2, rest))
+
+
+def log2(x: Reg) -> Reg:
+    e, rest = _split(x)
+    return _with_limits(x, rest.fma(1 / LN2, e))
+
+
+def log10(x: Reg) -> Reg:
+    e, rest = _split(x)
+    high, low = _LOG10_2_PARTS[x.dtype]  # in two parts, so that powers of ten come out exact
+    return _with_limits(x, e.fma(high, rest.fma(math.log10(math.e), e * low)))
+
+
+def log1p(x: Reg) -> Reg:
+    total = x + 1
+    e, rest = _split(total)
+    lost = (x - (total - 1)) / total
+    return _with_limits(total, e.fma(LN2, rest + lost)).copysign(x)
+
+
+def _log1p_or_doubled(x: Reg, ordinary: Reg) -> Reg:
+    """`log1p(ordinary)`, or `log(2 * x)` where `x` is so large that its square might overflow."""
+    huge = x > _HUGE
+    return log1p(huge.select(x - 1, ordinary)) + huge.select(x.like(LN2), 0)
+
+
+def asinh(x: Reg) -> Reg:
+    size = abs(x)
+    root = size.fma(size, 1).apply("math.sqrt")
+    return _log1p_or_doubled(size, (size / (root + 1)).fma(size, size)).copysign(x)
+
+
+def acosh(x: Reg) -> Reg:
+    excess = x - 1
+    root = excess.fma(excess, excess + excess).apply("math.sqrt")
+    return (x < 1).select(math.nan, _log1p_or_doubled(x, excess + root))
+
+
+def atanh(x: Reg) -> Reg:
+    size = abs(x)
+    return (log1p((size + size) / (1 - size)) * 0.5).copysign(x)
+
+
+def power_f32(x: Reg, y: Reg) -> Reg:
+    """In float64, since exp magnifies the error of the logarithm by up to 88."""
+    size = abs(x)
+    power = exp(log(size.cast(F64)) * y.cast(F64)).cast(F32)
+    power = (y.eq(0) | x.eq(1) | (size.eq(1) & ~y.is_nan())).select(1, power)
+    is_whole = _is_whole(y)
+    power = (is_whole & ~_is_whole(y * 0.5)).select(power.copysign(x), power)
+    return ((x < 0) & (x > -math.inf) & ~is_whole).select(math.nan, power)
+
+
+def _is_whole(x: Reg) -> Reg:
+    return x.apply("math.roundeven").eq(x)

@@ -1,0 +1,20 @@
+"""The module: writing it, and reading it. The language and the back ends share only this.
+
+Writing
+    mlir          the only importer of MLIR
+    dtypes        NumPy's dtypes as MLIR's types
+    trace         the function being built, and `create`, which appends an op to it
+    registers     machine arithmetic on a scalar or a vector
+    scalar_ops    each ufunc, on one element
+    symbolic      sizes and indices as polynomials with bounds
+    scf           loops and conditions
+    structured    linalg ops, slices and reshapes
+    routines      calls that back ends implement; `lapack_table` and `sparse_routines` list most
+    gpu           `gpu.func`, and what its threads know
+
+Reading
+    signature     a function's arguments and results
+    walking       rule tables
+    nests         a linalg op as loops around a body
+    effects       what an op may write
+"""

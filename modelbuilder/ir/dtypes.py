@@ -1,0 +1,101 @@
+"""NumPy dtypes and the MLIR element types that hold them."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..errors import UnsupportedError
+from . import mlir
+from .mlir import ir
+
+DType = np.dtype[Any]
+NDArray = np.ndarray[Any, Any]
+
+BOOL, I8, I16, I32, I64 = (np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8"))
+U8, U16, U32, U64 = (np.dtype(code) for code in ("u1", "u2", "u4", "u8"))
+F16, F32, F64, C64, C128 = (np.dtype(code) for code in ("f2", "f4", "f8", "c8", "c16"))
+BF16: DType = np.dtype(ml_dtypes.bfloat16)
+ALL = (F32, F64, F16, BF16, I32, I64, I8, I16, U8, U16, U32, U64, BOOL, C64, C128)
+
+# MLIR's integers are signless: read back without more information, they are signed.
+_FROM_MLIR: dict[str, DType] = {
+    "i1": BOOL, "i8": I8, "i16": I16, "i32": I32, "i64": I64, "f16": F16, "bf16": BF16,
+    "f32": F32, "f64": F64, "complex<f32>": C64, "complex<f64>": C128,
+}  # fmt: skip
+_TO_MLIR = {dtype: name for name, dtype in _FROM_MLIR.items()}
+_TO_MLIR |= {U8: "i8", U16: "i16", U32: "i32", U64: "i64"}
+_CANONICAL = {dtype: dtype for dtype in _TO_MLIR}
+_FROM_MLIR["index"] = I64
+
+
+def canonical(like: Any) -> DType:
+    """The supported dtype that `like` names, in native byte order."""
+    dtype = dtype_of(like) if isinstance(like, ir.Type) else np.dtype(like)
+    if (found := _CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))) is None:
+        raise UnsupportedError(
+            f"the dtype {dtype} is not supported",
+            fix="Use bool, an integer, float16, bfloat16, float32, float64 or a complex type.",
+        )
+    return found
+
+
+def kind(dtype: DType) -> str:
+    """One of "b", "i", "u", "f" and "c". NumPy's own kind for bfloat16 is "V"."""
+    return "f" if dtype.kind == "V" else dtype.kind
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def widened(dtype: DType) -> DType:
+    """The dtype in which arithmetic on `dtype` is done: 16-bit floats use float32."""
+    return F32 if dtype in (F16, BF16) else dtype
+
+
+def real_part(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def float_limits(dtype: DType) -> Any:
+    """`np.finfo`, for bfloat16 too."""
+    return ml_dtypes.finfo(real_part(dtype))  # type: ignore[no-untyped-call]
+
+
+def signed(dtype: DType) -> DType:
+    """The signed integer of the same width."""
+    return np.dtype(f"i{dtype.itemsize}")
+
+
+def unsigned(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def signless(dtype: DType) -> DType:
+    """What `dtype` becomes on a round trip through MLIR."""
+    return signed(dtype) if dtype.kind == "u" else dtype
+
+
+def element_type(dtype: DType) -> mlir.Type:
+    return ir.Type.parse(_TO_MLIR[dtype])
+
+
+def dtype_of(type_: mlir.Type) -> DType:
+    """The dtype of a scalar type, or of the scalars inside a shaped type."""
+    while isinstance(type_, ir.ShapedType):
+        type_ = type_.element_type
+    if (dtype := _FROM_MLIR.get(str(type_))) is None:
+        raise UnsupportedError(f"the type {type_} is not supported")
+    return dtype
+
+
+def short_name(dtype: DType) -> str:
+    if dtype in (BOOL, BF16):
+        return "bool" if dtype == BOOL else "bf16"
+    return f"{dtype.kind}{dtype.itemsize * 8}"
+
+
+def describe(dtype: DType, shape: tuple[object, ...]) -> str:
+    """An array's type as errors show it: f32[64, 784]."""
+    return f"{short_name(dtype)}[{', '.join(map(str, shape))}]"

@@ -1,0 +1,105 @@
+"""Calls to declared symbols: routines that back ends implement, and users' own functions.
+
+A routine is a call to a bodiless function `@mb.NAME.N`, where N tells signatures apart. Its
+options are attributes of the call, and back ends find its rule under "mb.NAME".
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import ModelBuilderError, TraceError, error_class
+from . import mlir, symbolic, trace
+from .dtypes import BOOL
+from .mlir import ir
+from .registers import Reg
+from .symbolic import Index
+
+MAX_CHECK_VALUES = 4
+
+
+def call_symbol(
+    name: str, operands: Sequence[mlir.Value], results: Sequence[mlir.Type], **options: Any
+) -> list[mlir.Value]:
+    """Calls the function `name`, which is declared first if the module does not have it."""
+    symbols = trace.current().symbols
+    type_ = ir.FunctionType.get([operand.type for operand in operands], list(results))
+    if name not in symbols:
+        with ir.InsertionPoint.at_block_begin(_module_body()):
+            private = {"sym_name": name, "function_type": type_, "sym_visibility": "private"}
+            symbols.insert(trace.create("func.func", [], [], 1, **private))
+    elif (declared := mlir.attribute(symbols[name], "function_type")) != type_:
+        raise TraceError(f"'{name}' is declared as {declared}, but is called as {type_}")
+    callee = ir.FlatSymbolRefAttr.get(name)
+    return list(trace.create("func.call", operands, results, callee=callee, **options).results)
+
+
+def call_routine(
+    name: str, operands: Sequence[mlir.Value], results: Sequence[mlir.Type], **options: Any
+) -> list[mlir.Value]:
+    """Calls the routine "mb.NAME"."""
+    symbols = trace.current().symbols
+    type_ = ir.FunctionType.get([operand.type for operand in operands], list(results))
+    number = 0
+    while (symbol := f"mb.{name}.{number}") in symbols:
+        if mlir.attribute(symbols[symbol], "function_type") == type_:
+            break
+        number += 1
+    return call_symbol(symbol, operands, results, **options)
+
+
+def rule_name(op: mlir.Operation) -> str:
+    """The key of `op` in a back end's rule table."""
+    name = mlir.name_of(op)
+    if name == "func.call" and (callee := mlir.attribute(op, "callee")).startswith("mb."):
+        return str(callee.rpartition(".")[0])
+    return name
+
+
+def _module_body() -> mlir.Block:
+    return mlir.body(trace.current().function.parent)
+
+
+def check(ok: Reg, error: type[ModelBuilderError], message: str, *values: Index) -> None:
+    """Raises `error` at run time unless `ok`. `values` fill the `{}` fields of `message`."""
+    assert len(values) <= MAX_CHECK_VALUES
+    operands = [ok.value, *map(symbolic.to_value, values)]
+    call_routine("check", operands, [], error=error.__name__, message=message)
+
+
+def require(
+    nonnegative: Sequence[Index], error: type[ModelBuilderError], message: str, *values: Index
+) -> None:
+    """Makes sure that no entry of `nonnegative` is below zero, as early as that can be known."""
+    doubtful = [index for index in nonnegative if not symbolic.is_nonnegative(index)]
+    if any(isinstance(index, int) for index in doubtful):
+        raise error(message.format(*values))
+    if doubtful:
+        ok = Reg.of(True, BOOL)
+        for index in doubtful:
+            ok &= symbolic.to_reg(index) >= 0
+        check(ok, error, message, *values)
+
+
+def require_equal(a: Index, b: Index, error: type[ModelBuilderError], message: str) -> Index:
+    """Makes sure that two sizes are equal, and returns the better known of them."""
+    require([a - b, b - a], error, message, a, b)
+    return b if isinstance(b, int) else a
+
+
+def literal(text: object) -> str:
+    """`text` as part of a check's message."""
+    return str(text).replace("{", "{{").replace("}", "}}")
+
+
+def check_failure(op: mlir.Operation, values: Sequence[int]) -> ModelBuilderError:
+    """The error that the "mb.check" call `op` raises for these values."""
+    error = error_class(mlir.attribute(op, "error"))
+    return error(mlir.attribute(op, "message").format(*map(int, values)), where=mlir.where(op))
+
+
+def printed_line(format: str, dtypes: Sequence[str], values: Sequence[Any]) -> str:
+    """The line that an "mb.print" call with these options prints."""
+    arrays = (np.asarray(x).view(dtype) for x, dtype in zip(values, dtypes, strict=True))
+    return format.format(*(str(array[()]) for array in arrays)) + "\n"
