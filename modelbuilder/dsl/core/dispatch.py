@@ -1,7 +1,8 @@
-"""The table from NumPy's functions to their traced implementations."""
+"""The tables from NumPy's and SciPy's functions to their traced implementations."""
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +12,9 @@ from . import hooks
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+# These are keyed by name, since their modules may not have been imported.
+_FUNCTIONS: dict[str, dict[str, Callable[..., Any]]] = {}  # by function, then by module
+_METHODS: dict[tuple[str, str], Callable[..., Any]] = {}  # by module and class
 
 
 def implements(*functions: Any) -> Callable[[Function], Function]:
@@ -19,6 +23,42 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
         return implementation
 
     return register
+
+
+def stands_in_for(*paths: str) -> Callable[[Function], Function]:
+    """Registers a stand-in for functions that never dispatch, such as "scipy.linalg.expm"."""
+
+    def register(implementation: Function) -> Function:
+        for module, _, name in (path.rpartition(".") for path in paths):
+            _FUNCTIONS.setdefault(name, {})[module] = implementation
+        return implementation
+
+    return register
+
+
+def stands_in_for_methods(*classes: str) -> Callable[[Function], Function]:
+    """Registers a function from a bound method of these classes to its stand-in, or to None."""
+
+    def register(finder: Function) -> Function:
+        for module, _, name in (path.rpartition(".") for path in classes):
+            _METHODS[module, name] = finder
+        return finder
+
+    return register
+
+
+def stand_in_for(function: Any) -> Callable[..., Any] | None:
+    """What a kernel calls in place of a function or bound method that never dispatches."""
+    if not isinstance(name := getattr(function, "__name__", None), str):
+        return None
+    for module, implementation in _FUNCTIONS.get(name, {}).items():
+        if getattr(sys.modules.get(module), name, None) is function:
+            return functools.partial(checked, implementation, f"{module}.{name}")
+    owner = getattr(function, "__self__", None)
+    for (module, class_), finder in _METHODS.items():
+        if isinstance(owner, getattr(sys.modules.get(module), class_, ())):
+            return finder(function)
+    return None
 
 
 def display_name(function: Any) -> str:
