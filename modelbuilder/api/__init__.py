@@ -3,7 +3,8 @@
 kernel       finds or makes the variant that serves a call
 trees        flattens arguments and results
 program      traces a function into a module
-compiled     one variant: checks a call, and runs it on a back end
+variant      a program with its back end: what runs a call
+compiled     one variant, as `kernel.compile` hands it to users
 boundary     checks what users pass, and hands on only clean arrays
 autotune     searches for the CPU's best schedule
 interop/     JAX's and PyTorch's arrays

@@ -13,9 +13,10 @@ from ..dsl.core.functions import Spec
 from ..errors import TraceError
 from ..ir import trace
 from . import autotune, boundary, trees
-from .compiled import Compiled, is_flat, no_shortcut
+from .compiled import Compiled, is_flat
 from .interop import frameworks
 from .program import Alias, Program, call_traced, trace_function
+from .variant import Variant, no_shortcut
 
 Kinds = tuple[Hashable, ...]
 
@@ -36,8 +37,8 @@ class Kernel:
             function._function if isinstance(function, Kernel) else function
         )
         self._options = {"backend": backend, **options}
-        self._variants: dict[Hashable, list[Compiled]] = {}
-        self._recent: dict[trees.Structure, list[Compiled]] = {}
+        self._variants: dict[Hashable, list[Variant]] = {}
+        self._recent: dict[trees.Structure, list[Variant]] = {}
         self._shortcuts: dict[trees.Structure, Callable[..., Any]] = {}
         self._flat: Callable[..., Any] = no_shortcut
         self._lock = threading.RLock()
@@ -61,50 +62,50 @@ class Kernel:
             return result
         framework = frameworks.among(leaves)
         stand_ins, kinds = frameworks.describe(framework, structure, leaves)
-        compiled = self._select(structure, stand_ins, kinds)
+        variant = self._select(structure, stand_ins, kinds)
         if framework:
-            return framework.call(compiled, leaves, stand_ins)
-        self._promote(structure, compiled)
-        return compiled._call_checked(leaves)
+            return variant.program.assemble(framework.run(variant, leaves, stand_ins))
+        self._promote(structure, variant)
+        return variant.program.assemble(variant.run(leaves))
 
-    def _select(self, structure: trees.Structure, leaves: Sequence[Any], kinds: Kinds) -> Compiled:
+    def _select(self, structure: trees.Structure, leaves: Sequence[Any], kinds: Kinds) -> Variant:
         """The variant that serves a call, which is traced if it is new."""
         if any(isinstance(leaf, Spec) for leaf in leaves):
             raise TraceError("an mb.spec has no data to run on", fix="Pass it to .compile instead.")
-        compiled = self._variant(structure, leaves, kinds)
-        if (aliased := _with_aliases(compiled, leaves, kinds)) != kinds:
-            compiled = self._variant(structure, leaves, aliased)
-        return compiled
+        variant = self._variant(structure, leaves, kinds)
+        if (aliased := _with_aliases(variant, leaves, kinds)) != kinds:
+            variant = self._variant(structure, leaves, aliased)
+        return variant
 
-    def _variant(self, structure: trees.Structure, leaves: Sequence[Any], kinds: Kinds) -> Compiled:
+    def _variant(self, structure: trees.Structure, leaves: Sequence[Any], kinds: Kinds) -> Variant:
         # A trace can ask a Python number for its value, but not a JAX tracer that stands for one.
         key = structure, kinds, tuple(isinstance(leaf, int | float | complex) for leaf in leaves)
         with self._lock:
             variants = self._variants.setdefault(key, [])
-            compiled = next((c for c in variants if c._program.accepts(leaves)), None)
-            if compiled is None:
-                compiled = Compiled(*self._traced(structure, leaves, kinds, {}))
-                variants.append(compiled)
+            variant = next((c for c in variants if c.program.accepts(leaves)), None)
+            if variant is None:
+                variant = Variant(*self._traced(structure, leaves, kinds, {}))
+                variants.append(variant)
                 self._count += 1
                 if self._count == _WARN_AFTER:
                     warnings.warn(
-                        f"'{compiled._program.name}' has been compiled {_WARN_AFTER} times, once "
+                        f"'{variant.program.name}' has been compiled {_WARN_AFTER} times, once "
                         "for each shape or constant. Use .compile(mb.spec(...)) to leave sizes "
                         "dynamic.",
                         stacklevel=4,
                     )
-            return compiled
+            return variant
 
-    def _promote(self, structure: trees.Structure, compiled: Compiled) -> None:
-        """Puts `compiled` among the variants that a call tries without any lookup."""
+    def _promote(self, structure: trees.Structure, variant: Variant) -> None:
+        """Puts `variant` among the variants that a call tries without any lookup."""
         with self._lock:
             recent = self._recent.setdefault(structure, [])
-            if compiled not in recent:
+            if variant not in recent:
                 chain = self._shortcuts.get(structure, no_shortcut)
                 if len(recent) == _SHORTCUTS:
                     recent[:], chain = [], no_shortcut
-                self._shortcuts[structure] = compiled._shortcut(chain)
-                recent.append(compiled)
+                self._shortcuts[structure] = variant.shortcut(chain)
+                recent.append(variant)
             if is_flat(structure):
                 self._flat = self._shortcuts[structure]
 
@@ -154,9 +155,7 @@ class Kernel:
         >>> double(np.ones(3, np.float32))
         array([2., 2., 2.], dtype=float32)
         """
-        compiled = Compiled(*self._prepared(args, options))
-        compiled._load()
-        return compiled
+        return Compiled(Variant(*self._prepared(args, options)))
 
     def autotune(
         self, *args: Any, budget: float = 10.0, progress: bool = True, **kwargs: Any
@@ -173,18 +172,18 @@ class Kernel:
         leaves: list[Any] = []
         structure = trees.flatten((args, kwargs), leaves)
         framework = frameworks.among(leaves)
-        compiled = self._select(structure, *frameworks.describe(framework, structure, leaves))
-        compiled._require_cpu("tuned")
-        program, options = compiled._program, compiled._given_options
-        arguments = [leaves[leaf] for leaf in program.passed]
+        variant = self._select(structure, *frameworks.describe(framework, structure, leaves))
+        variant.require_cpu("tuned")
+        program, options = variant.program, variant.given_options
+        arguments = variant.arguments(leaves)
         arguments = framework.on_host(arguments) if framework else arguments
         winner = autotune.search(
-            program.module, compiled._signature, options, arguments, budget, progress
+            program.module, variant.signature, options, arguments, budget, progress
         )
         with self._lock:
-            retuned = Compiled(program, "cpu", options)
+            retuned = Variant(program, "cpu", options)
             for variants in self._variants.values():
-                variants[:] = [retuned if variant is compiled else variant for variant in variants]
+                variants[:] = [retuned if other is variant else other for other in variants]
             self._recent, self._shortcuts, self._flat = {}, {}, no_shortcut
         return winner
 
@@ -199,9 +198,9 @@ class Kernel:
         return protocol.lower(backend, program.module, options)
 
 
-def _with_aliases(compiled: Compiled, leaves: Sequence[Any], kinds: Kinds) -> Kinds:
+def _with_aliases(variant: Variant, leaves: Sequence[Any], kinds: Kinds) -> Kinds:
     """`kinds`, with arguments that are the same written array marked, so that they trace as one."""
-    pairs = list(zip(compiled._passed, compiled._signature.parameters, strict=True))
+    pairs = list(zip(variant.program.passed, variant.signature.parameters, strict=True))
     if not any(parameter.written for _, parameter in pairs):
         return kinds
     groups: dict[Hashable, list[int]] = {}

@@ -117,7 +117,7 @@ class ModelRunner:
             fix = f"The functions are: {', '.join(signatures) or 'none'}."
             raise BackendError(f"no function {name!r} was compiled", fix=fix)
         launch = _launch_options(name, name in kernels, workgroups)
-        if launch and not hasattr(executable, "launch"):
+        if launch and not isinstance(executable, protocol.HasLaunch):
             fix = 'Use backend="vulkan" or "interpreter".'
             raise UnsupportedError(f"the {self._backend} back end has no GPU kernels", fix=fix)
         run = functools.partial(executable.launch if launch else executable.run, name, **launch)
@@ -126,7 +126,7 @@ class ModelRunner:
     def save_spirv(self, name: str, path: PathLike) -> None:
         """Writes the SPIR-V binary of a GPU kernel to a file. This needs no device."""
         executable, _, kernels, _ = self._ready()
-        if not hasattr(executable, "spirv"):
+        if not isinstance(executable, protocol.HasSpirv):
             fix = 'Use backend="vulkan".'
             raise UnsupportedError(f"the {self._backend} back end makes no SPIR-V", fix=fix)
         if name not in kernels:

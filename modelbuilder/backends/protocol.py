@@ -1,4 +1,4 @@
-"""What a back end must provide, and how it is found."""
+"""What a back end must provide, what it may provide, and how it is found."""
 
 import functools
 import importlib
@@ -6,7 +6,7 @@ import importlib.metadata
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -108,8 +108,8 @@ def verify(op: mlir.Operation) -> None:
 class Shortcut:
     """Asks an executable for a native function that calls it with no Python in between.
 
-    An executable may offer `shortcut(name, request)`. The function it returns takes `count`
-    arguments, and passes the call on to `otherwise` unless they need no conversion at all.
+    The function takes `count` arguments, and passes the call on to `otherwise` unless they need
+    no conversion at all.
     """
 
     count: int
@@ -117,3 +117,39 @@ class Shortcut:
     fixed: dict[int, Any]  # arguments that must have this type and value
     result: int | Callable[..., Any] | None  # one of the results, None, or a function of them all
     otherwise: Callable[..., Any]
+
+
+# What follows is optional. Callers ask with `isinstance`, which only looks for the methods' names.
+
+
+@runtime_checkable
+class HasShortcut(Executable, Protocol):
+    def shortcut(self, name: str, request: Shortcut) -> Callable[..., Any]: ...
+
+
+@runtime_checkable
+class HasLaunch(Executable, Protocol):
+    def launch(
+        self, name: str, arguments: Sequence[np.ndarray[Any, Any]], workgroups: tuple[int, int, int]
+    ) -> Sequence[Any]:
+        """Like `run`, for a GPU kernel."""
+
+
+@runtime_checkable
+class HasSpirv(Executable, Protocol):
+    def spirv(self, name: str) -> bytes:
+        """A GPU kernel's binary. This needs no device."""
+
+
+@runtime_checkable
+class HasJaxCall(Executable, Protocol):
+    def jax_call(self, name: str, *arrays: Any) -> list[Any]:
+        """Like `run`, on JAX's tracers. Without it, `jax.jit` calls back to `run`."""
+
+
+@runtime_checkable
+class HasForJax(Backend, Protocol):
+    """A back end that is named after one of JAX's platforms."""
+
+    def for_jax(self, module: mlir.Module) -> HasJaxCall:
+        """What a CPU kernel becomes in a JAX program for that platform. This needs no device."""

@@ -3,13 +3,11 @@
 import importlib
 import sys
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from .. import trees
 from ..program import classify, kinds_of
-
-if TYPE_CHECKING:
-    from ..compiled import Compiled
+from ..variant import Variant
 
 _ARRAY_CLASSES = {"jax": "Array", "torch": "Tensor"}
 
@@ -26,8 +24,8 @@ class Framework(Protocol):
     def on_host(self, leaves: Sequence[Any]) -> list[Any]:
         """Like `stand_ins`, but the arrays are sure to hold the data."""
 
-    def call(self, compiled: "Compiled", leaves: Sequence[Any], stand_ins: Sequence[Any]) -> Any:
-        """Runs a kernel, and returns the library's arrays."""
+    def run(self, variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
+        """Like `variant.run`, but the results are the library's arrays."""
 
 
 def among(leaves: Sequence[Any]) -> Framework | None:

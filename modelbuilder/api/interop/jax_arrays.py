@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 
 from ...errors import ShapeError, TraceError, UnsupportedError
 from .. import boundary
-from ..compiled import Compiled
+from ..variant import Variant
 from .jax_primitive import Staged
 
 _NUMBER_TYPES = {"i": int, "f": float, "c": complex}
+_staged: WeakKeyDictionary[Variant, Staged] = WeakKeyDictionary()
 
 
 def _stand_in(array: Any) -> np.ndarray[Any, Any]:
@@ -45,13 +47,13 @@ def _is_jax(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array)
 
 
-def call(compiled: Compiled, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> Any:
-    program, signature = compiled._program, compiled._signature
-    arguments = [leaves[leaf] for leaf in compiled._passed]
+def run(variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
+    program, signature = variant.program, variant.signature
+    arguments = variant.arguments(leaves)
     if any(parameter.written for parameter in signature.parameters):
-        return program.assemble(_call_writing(compiled, leaves))
+        return _run_writing(variant, leaves)
     examples = []
-    for leaf, parameter in zip(compiled._passed, signature.parameters, strict=True):
+    for leaf, parameter in zip(variant.program.passed, signature.parameters, strict=True):
         number = parameter.kind == "scalar" and number_type(leaves[leaf])
         examples.append(number() if number else stand_ins[leaf])
     checked, sizes = boundary.check(signature, examples)
@@ -59,24 +61,24 @@ def call(compiled: Compiled, leaves: Sequence[Any], stand_ins: Sequence[Any]) ->
         x if _is_jax(x) else array.astype(parameter.dtype, copy=False)
         for x, array, parameter in zip(arguments, checked, signature.parameters, strict=True)
     ]
-    if compiled._staged is None:
-        compiled._staged = Staged(program.module, signature, compiled._backend, compiled._options)
+    if variant not in _staged:
+        _staged[variant] = Staged(program.module, signature, variant.backend, variant.options)
     try:
-        return program.assemble(compiled._staged(operands, sizes))
+        return _staged[variant](operands, sizes)
     except UnsupportedError as error:
         if not error.fix and int in map(number_type, arguments):
             error.fix = "If an integer decides a shape, name it in jax.jit's static_argnums."
         raise
 
 
-def _call_writing(compiled: Compiled, leaves: Sequence[Any]) -> list[Any]:
+def _run_writing(variant: Variant, leaves: Sequence[Any]) -> list[Any]:
     """Runs a kernel that assigns into its arguments, which JAX cannot stage."""
-    signature = compiled._signature
+    signature = variant.signature
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-    for leaf, parameter in zip(compiled._passed, signature.parameters, strict=True):
+    for leaf, parameter in zip(variant.program.passed, signature.parameters, strict=True):
         if parameter.written and (is_traced or _is_jax(leaves[leaf])):
             reason = "JAX arrays are immutable" if _is_jax(leaves[leaf]) else "JAX is tracing"
             fix = "Fill an mb.empty, or a .copy() of it, in the kernel and return that."
             raise ShapeError(f"{parameter.name} is written, but {reason}", fix=fix)
-    pairs = zip(compiled._results_for(on_host(leaves)), signature.results, strict=True)
+    pairs = zip(variant.run(on_host(leaves)), signature.results, strict=True)
     return [jax.device_put(x) if result.tied is None else x for x, result in pairs]

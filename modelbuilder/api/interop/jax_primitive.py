@@ -67,8 +67,9 @@ class Staged:
         silent = _without(self._module, lambda op: routines.rule_name(op) == "mb.print")
         return protocol.compile("xla", silent, {})
 
-    def for_platform(self, platform: str) -> Any:
-        backend: Any = protocol.find(platform)
+    def for_platform(self, platform: str) -> protocol.HasJaxCall:
+        backend = protocol.find(platform)
+        assert isinstance(backend, protocol.HasForJax)
         with trace.activated(None), self._module.context, ir.Location.unknown():
             return backend.for_jax(self._module)
 
@@ -287,7 +288,7 @@ def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> An
     staged = call.staged
     function: Callable[..., Any]
     if staged.backend != "cpu":
-        is_traceable = hasattr(staged.executable, "jax_call")
+        is_traceable = isinstance(staged.executable, protocol.HasJaxCall)
         function = (
             functools.partial(call.traced, staged.executable) if is_traceable else call.on_host
         )

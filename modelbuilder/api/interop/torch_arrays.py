@@ -8,7 +8,7 @@ import torch
 
 from ...errors import TraceError
 from ...ir.dtypes import BF16
-from ..compiled import Compiled
+from ..variant import Variant
 
 
 def _view(tensor: Any) -> np.ndarray[Any, Any]:
@@ -50,13 +50,11 @@ def number_type(leaf: Any) -> None:
     return None
 
 
-def call(compiled: Compiled, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> Any:
-    signature, arguments = compiled._signature, [leaves[leaf] for leaf in compiled._passed]
+def run(variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
+    signature, arguments = variant.signature, variant.arguments(leaves)
     for argument, parameter in zip(arguments, signature.parameters, strict=True):
         if parameter.written and isinstance(argument, torch.Tensor):
             # So that autograd refuses to use a value that it saved before the write.
             torch.autograd.graph.increment_version(argument)
-    pairs = zip(compiled._results_for(stand_ins), signature.results, strict=True)
-    return compiled._program.assemble(
-        [_tensor(x) if result.tied is None else arguments[result.tied] for x, result in pairs]
-    )
+    pairs = zip(variant.run(stand_ins), signature.results, strict=True)
+    return [_tensor(x) if result.tied is None else arguments[result.tied] for x, result in pairs]

@@ -24,14 +24,14 @@ def test_tensors_in_and_out(name):
 def test_nothing_is_copied(monkeypatch):
     x, seen = torch.ones(4), []
     compiled = mb.kernel(lambda x, y: x + y).compile(x, np.ones(4, np.float32))
-    run = compiled._executable.run
+    run = compiled._variant.executable.run
 
     def watched(name, arrays):
         results = run(name, arrays)
         seen.extend([arrays[0].ctypes.data, results[0].ctypes.data])
         return results
 
-    monkeypatch.setattr(compiled._executable, "run", watched)
+    monkeypatch.setattr(compiled._variant.executable, "run", watched)
     result = compiled(x, np.ones(4, np.float32))
     assert seen == [x.data_ptr(), result.data_ptr()]
 

@@ -10,7 +10,7 @@ jnp = jax.numpy
 
 
 def replayed(function, *args):
-    executable = mb.kernel(function).compile(*args, backend="xla")._executable
+    executable = mb.kernel(function).compile(*args, backend="xla")._variant.executable
     return lambda *arrays: executable.jax_call(function.__name__.strip("<>"), *arrays)[0]
 
 
