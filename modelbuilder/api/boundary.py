@@ -12,7 +12,7 @@ from ..ir import dtypes
 from ..ir.dtypes import NDArray
 from ..ir.signature import Parameter, Signature
 
-_OVERLAP_EFFORT = 100_000  # past this, arrays are taken to overlap
+_OVERLAP_EFFORT: Any = 100_000  # past this, arrays are taken to overlap
 
 
 def view_of(value: Any) -> NDArray | None:

@@ -92,7 +92,7 @@ class Staged:
     def __call__(self, operands: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
         """The results for checked operands. `sizes` are the values of the dynamic sizes."""
         known = self._known(operands)
-        narrow = not jax.config.jax_enable_x64
+        narrow = not jax.enable_x64.value
         try:
             # Inside, types are NumPy's, whatever JAX has been set to.
             with jax.enable_x64(True):

@@ -31,14 +31,17 @@ def _bitwise_on_bool(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any]
     return lambda a, b: lax.bitwise_xor(a, b) if a.dtype == bool else function(a, b)
 
 
+def _keeping_nan(extreme: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    # On a CPU, XLA hands large reductions and what feeds them to a library whose max drops NaN.
+    return lambda a, b: jnp.where(jnp.isnan(a) | jnp.isnan(b), a + b, extreme(a, b))
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("arith.addf", "complex.add"), lax.add),
     **dict.fromkeys(("arith.subf", "complex.sub"), lax.sub),
     **dict.fromkeys(("arith.mulf", "complex.mul"), lax.mul),
     **dict.fromkeys(("arith.divsi", "complex.div"), lax.div),
     **dict.fromkeys(("arith.remf", "arith.remsi"), lax.rem),
-    **dict.fromkeys(("arith.maximumf", "arith.maxsi"), lax.max),
-    **dict.fromkeys(("arith.minimumf", "arith.minsi"), lax.min),
     **dict.fromkeys(("math.absf", "math.absi"), lax.abs),
     **dict.fromkeys(("math.powf", "complex.pow"), lax.pow),
     **dict.fromkeys(("math.fma", "vector.fma"), lambda a, b, c: lax.add(lax.mul(a, b), c)),
@@ -46,6 +49,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "arith.subi": _bitwise_on_bool(lax.sub),
     "arith.muli": jnp.multiply,
     "arith.negf": lax.neg,
+    "arith.maximumf": _keeping_nan(lax.max),
+    "arith.minimumf": _keeping_nan(lax.min),
+    "arith.maxsi": lax.max,
+    "arith.minsi": lax.min,
     "arith.maxnumf": jnp.fmax,
     "arith.minnumf": jnp.fmin,
     "arith.andi": lax.bitwise_and,

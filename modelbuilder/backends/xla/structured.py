@@ -151,6 +151,8 @@ def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
     ufunc = nests.COMBINERS[name]
     ufunc = _ON_BOOLEANS.get(ufunc, ufunc) if terms.dtype == bool else ufunc
     total = _REDUCERS[ufunc](as_unsigned(terms) if name.endswith("ui") else terms, tuple(axes))
+    if name in ("arith.maximumf", "arith.minimumf"):  # see `scalars._keeping_nan`
+        total = jnp.where(jnp.isnan(terms).any(tuple(axes)), np.nan, total)
     return FUNCTIONS[name](start, total.astype(terms.dtype).reshape(start.shape))
 
 

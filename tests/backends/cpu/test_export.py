@@ -103,6 +103,10 @@ def test_a_shared_library(tmp_path):
 
 
 def test_lapack_comes_from_the_system(tmp_path):
+    probe = ["cc", "-shared", "-xc", "/dev/null", "-llapack", "-lblas", "-o", tmp_path / "probe"]
+    if subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("needs the system's LAPACK (Debian: liblapack-dev)")
+
     def spectrum(a):
         return np.linalg.eigvalsh(np.linalg.solve(a, a @ a)) + np.linalg.cholesky(a)[0, 0]
 

@@ -68,8 +68,16 @@ def test_narrow_floats_are_rounded_where_the_program_says():
     agree(lambda x: x.astype(np.float16).astype(np.float32) - x, random(9), rtol=0, atol=0)
 
 
-def test_nan_in_reductions():
-    agree(lambda x: (x.max(1), x.min(0), x.argmax(1)), np.where(np.eye(70), np.nan, random(70, 70)))
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_nan_in_reductions(dtype):
+    def extremes(x):
+        plain = x.max(1), x.min(0), x.argmax(1), np.nanmax(x, 1), np.maximum.accumulate(x, 1)
+        fused = np.maximum(x, 0).sum(1), np.minimum(0, x).sum(0), np.clip(x, -1, 1).sum(1)
+        return plain, fused, np.fmax(x, 0).sum(1), np.fmin(0, x).sum(0)
+
+    x = random(200, 200, dtype=dtype)
+    x[range(0, 200, 2), range(0, 200, 2)] = np.nan
+    agree(extremes, x)
 
 
 def test_contractions():

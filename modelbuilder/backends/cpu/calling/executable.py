@@ -33,7 +33,7 @@ def _print(sites: Sequence[dict[str, Any]], number: int, words: Any) -> None:
         address, rank = words[at : at + 2]
         shape, at = words[at + 2 : at + 2 + rank], at + 2 + rank
         data = (ctypes.c_char * (int(np.prod(shape)) * dtype.itemsize)).from_address(address)
-        values.append(np.frombuffer(data, dtype).reshape(shape))
+        values.append(np.frombuffer(memoryview(data), dtype).reshape(shape))
     sys.stdout.write(routines.printed_line(site["format"], site["dtypes"], values))
 
 
