@@ -37,7 +37,7 @@ def layer(name):
     return [*name.split("."), ""][1]
 
 
-@pytest.mark.parametrize("importer", sorted(MAY_IMPORT.keys() - {"fusion"}))
+@pytest.mark.parametrize("importer", sorted(MAY_IMPORT))
 def test_no_module_imports_from_a_layer_above_it(importer):
     names = {name for module, name in imports() if layer(module) == importer}
     assert names

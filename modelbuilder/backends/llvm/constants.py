@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...fusion.formulas import Load
+from ...fusion.lowering import array_constants
 from ...ir import mlir, nests, symbolic
 from ...ir.dtypes import DType
 from ...ir.mlir import ir
 from ...ir.symbolic import Index, Shape
-from ..cpu.fusion.formulas import Load
 from . import unit
 from .pointers import ALIGNMENT, Pointer
 
@@ -22,12 +23,6 @@ class Hidden(NamedTuple):
     number: int
     # For weights that are packed: the offset, depth, columns, their strides, and a panel's width.
     packing: tuple[int, ...] = ()
-
-
-def array_constants(module: mlir.Module) -> list[mlir.Operation]:
-    """The constants that `Hidden.number` counts."""
-    ops = (op for op in mlir.walk(module.operation) if op.name == "arith.constant")
-    return [op for op in ops if isinstance(op.result.type, ir.ShapedType)]
 
 
 def pointer_to(hidden: Hidden, dtype: DType) -> Pointer:

@@ -4,10 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...ir import scf, symbolic
-from ...ir.registers import Reg
-from ...ir.symbolic import Index, Symbol
-from ..cpu.fusion.formulas import (
+from ...fusion.formulas import (
     Apply,
     Constant,
     Given,
@@ -18,8 +15,12 @@ from ..cpu.fusion.formulas import (
     in_order,
     stride_of,
 )
+from ...ir import scf, symbolic
+from ...ir.registers import Reg
+from ...ir.symbolic import Index, Symbol
 from . import constants, unit
 from .pointers import ALIGNMENT, Number, Pointer, each, first_lanes, iota, number
+from .scalars import compute
 from .unit import to_i64
 
 
@@ -64,7 +65,7 @@ class Lanes:
             assert node.value is not None
             return node.value
         if isinstance(node, Apply):
-            return node.operation(*(map(self._spread, inputs) if varies else inputs))
+            return compute(node.operation, *(map(self._spread, inputs) if varies else inputs))
         if isinstance(node, Position):
             first = to_i64(symbolic.substitute(node.index, self.point))
             return first.broadcast((self.count,)) + self._steps(node.index) if varies else first

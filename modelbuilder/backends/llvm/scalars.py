@@ -3,11 +3,11 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from ... import elementary
-from ...errors import UnsupportedError
-from ...ir import dtypes, mlir, scf
+from ...fusion.operations import COMPLEX_ELEMENTARY, ELEMENTARY, Operation, ops_of
+from ...ir import dtypes, scf
 from ...ir.dtypes import BF16, BOOL, F16, F32, F64, I16, I32, U32, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
@@ -15,87 +15,44 @@ from ...ir.trace import emit
 from . import unit
 from .pointers import Number, Pair, any_lane, call, each, from_lanes, held_as, joined, lane, parts
 
-
-def _ops(dialect: str, names: str) -> set[str]:
-    return {f"{dialect}.{name}" for name in names.split()}
-
-
 # Ops that LLVM's conversion takes as they are.
 _UNCHANGED = (
-    _ops("arith", "addf subf mulf divf remf negf maxnumf minnumf addi subi muli andi ori xori")
-    | _ops("arith", "shli shrsi shrui maxsi maxui minsi minui")
-    | _ops("math", "absf absi sqrt floor ceil trunc round roundeven copysign fma ctlz")
+    ops_of("arith", "addf subf mulf divf remf negf maxnumf minnumf addi subi muli andi ori xori")
+    | ops_of("arith", "shli shrsi shrui maxsi maxui minsi minui")
+    | ops_of("math", "absf absi sqrt floor ceil trunc round roundeven copysign fma ctlz")
 )
-_CASTS = _ops("arith", "extsi extui trunci sitofp uitofp fptosi fptoui bitcast")
-_OTHERS = _ops("arith", "select extf truncf cmpi cmpf index_cast index_castui")
-_ELEMENTARY = (
-    _ops("math", "exp exp2 expm1 log log2 log10 log1p cbrt erf erfc sin cos tan sinh cosh tanh")
-    | _ops("math", "asin acos atan atan2 asinh acosh atanh")
-)  # fmt: skip
-_LIBM = {op: op.removeprefix("math.") for op in _ELEMENTARY} | {"math.powf": "pow"}
-_COMPLEX_LIBM = {
-    op: op.replace("complex.", "c") for op in _ops("complex", "sqrt exp log sin cos tan tanh pow")
-}
+_CASTS = ops_of("arith", "extsi extui trunci sitofp uitofp fptosi fptoui bitcast")
+_LIBM = {op: op.removeprefix("math.") for op in ELEMENTARY} | {"math.powf": "pow"}
+_COMPLEX_LIBM = {op: op.replace("complex.", "c") for op in COMPLEX_ELEMENTARY}
 
 
-class Operation(NamedTuple):
-    """A scalar op, apart from its operands."""
-
-    name: str
-    source: DType  # of the last operand
-    result: DType
-    predicate: int | None = None
-
-    @staticmethod
-    def of(op: mlir.Operation) -> "Operation":
-        name = "math.fma" if op.name == "vector.fma" else op.name
-        if not is_known(name):
-            raise UnsupportedError(f"the cpu back end has no rule for {name}", where=mlir.where(op))
-        source, result = dtypes.dtype_of(op.operands[-1].type), dtypes.dtype_of(op.result.type)
-        return Operation(name, source, result, mlir.attribute(op, "predicate"))
-
-    @property
-    def cost(self) -> int:
-        """Roughly the cycles that one vector takes."""
-        if self.name in _LIBM or self.name in _COMPLEX_LIBM or self.name == "arith.remf":
-            return 12 if (self.name, self.result) in elementary.APPROXIMATIONS else 150
-        return (
-            5 if any(word in self.name for word in ("div", "rem", "sqrt", "pow", "complex.")) else 1
-        )
-
-    def __call__(self, *operands: Any) -> Number:
-        name, source, result, predicate = self
-        if name == "arith.select":
-            return each(operands[0].select, *operands[1:])
-        if name in ("arith.extf", "arith.truncf"):
-            return _from_float(_to_float(operands[0], source), result)
-        if name != "arith.bitcast" and (source in (F16, BF16) or result in (F16, BF16)):
-            wide = self._replace(source=dtypes.widened(source), result=dtypes.widened(result))
-            value: Any = wide(*(_to_float(x, source) for x in operands))
-            return _from_float(value, result) if wide.result != result else value
-        first, *others = operands
-        if name in _RULES:
-            return _RULES[name](*operands)
-        if name in _UNCHANGED:
-            return first.apply(name, *others)
-        if predicate is not None:
-            values = [x.value for x in operands]
-            return Reg(emit(name, values, first.type_for(BOOL), predicate=predicate), BOOL)
-        if name in _CASTS:
-            return first if first.dtype == held_as(result) else first.convert(name, held_as(result))
-        if name in _LIBM:
-            return real_function(name, *operands)
-        if name in _COMPLEX_LIBM:
-            return _by_lane(functools.partial(_complex_libm, _COMPLEX_LIBM[name]), *operands)
-        is_unsigned = name == "arith.index_castui"
-        return held(
-            (Reg(first.value, dtypes.unsigned(source)) if is_unsigned else first).cast(result)
-        )
-
-
-def is_known(name: str) -> bool:
-    tables = (_RULES, _UNCHANGED, _CASTS, _OTHERS, _LIBM, _COMPLEX_LIBM)
-    return any(name in table for table in tables)
+def compute(operation: Operation, *operands: Any) -> Number:
+    """Emits one scalar op."""
+    name, source, result, predicate = operation
+    if name == "arith.select":
+        return each(operands[0].select, *operands[1:])
+    if name in ("arith.extf", "arith.truncf"):
+        return _from_float(_to_float(operands[0], source), result)
+    if name != "arith.bitcast" and (source in (F16, BF16) or result in (F16, BF16)):
+        wide = operation._replace(source=dtypes.widened(source), result=dtypes.widened(result))
+        value: Any = compute(wide, *(_to_float(x, source) for x in operands))
+        return _from_float(value, result) if wide.result != result else value
+    first, *others = operands
+    if name in _RULES:
+        return _RULES[name](*operands)
+    if name in _UNCHANGED:
+        return first.apply(name, *others)
+    if predicate is not None:
+        values = [x.value for x in operands]
+        return Reg(emit(name, values, first.type_for(BOOL), predicate=predicate), BOOL)
+    if name in _CASTS:
+        return first if first.dtype == held_as(result) else first.convert(name, held_as(result))
+    if name in _LIBM:
+        return real_function(name, *operands)
+    if name in _COMPLEX_LIBM:
+        return _by_lane(functools.partial(_complex_libm, _COMPLEX_LIBM[name]), *operands)
+    is_unsigned = name == "arith.index_castui"
+    return held((Reg(first.value, dtypes.unsigned(source)) if is_unsigned else first).cast(result))
 
 
 def held(x: Reg) -> Reg:

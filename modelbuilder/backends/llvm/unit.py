@@ -6,16 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...fusion.indices import to_i64 as to_i64
 from ...ir import dtypes, mlir
 from ...ir.dtypes import DType
 from ...ir.mlir import ir
-from ...ir.registers import Reg
-from ...ir.symbolic import Index, Poly, Symbol, to_reg
+from ...ir.symbolic import Poly
 from ...ir.trace import create, new_block, to_attribute
 from ..protocol import CompilationOptions
 from .target import Schedule, Target
-
-MAX_RANK = 128  # of a loop nest
 
 
 @dataclass
@@ -49,7 +47,6 @@ class Unit:
         mlir.load_dialects(self.module.context, "llvm")
         self.frames: list[Frame] = []
         self.bases: set[mlir.Value] = set()  # pointers to allocations that overlap no other
-        self.axes = [Symbol(low=0, name=f"d{axis}") for axis in range(MAX_RANK)]
         self.names: set[str] = set()
 
     @property
@@ -104,12 +101,6 @@ def function_type(result: mlir.Type | None, arguments: Sequence[mlir.Type]) -> m
 def value_of(x: Any) -> mlir.Value:
     """The MLIR value of a register, a pointer, or an index, which is passed as an i64."""
     return to_i64(x).value if isinstance(x, int | Poly) else x.value
-
-
-def to_i64(x: Index | Reg) -> Reg:
-    if isinstance(x, int):
-        return Reg.of(x, dtypes.I64)
-    return (x if isinstance(x, Reg) else to_reg(x)).cast(dtypes.I64)
 
 
 def declare(

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from modelbuilder.backends.cpu.fusion.lowering import rule_for
+from modelbuilder.backends.cpu.loops.lowering import RULES
+from modelbuilder.fusion.lowering import rule_for
 from tests.helpers import agree, random
 
 TERMINATORS = {
@@ -28,7 +29,7 @@ def test_every_op_that_the_language_names_has_a_rule():
     source = "".join(path.read_text() for path in paths if path.stem not in ("nests", "effects"))
     names = set(re.findall(rf'"((?:{DIALECTS})\.[a-z_0-9]+)"', source)) - TERMINATORS
     assert len(names) > 60
-    assert [name for name in names if rule_for(name) is None] == []
+    assert [name for name in names - RULES.keys() if rule_for(name) is None] == []
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])

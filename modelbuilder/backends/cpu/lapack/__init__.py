@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from ....fusion.formulas import Lazy
 from ....ir import mlir
 from ....ir.lapack_table import PREFIX, ROUTINES, Call
-from ..fusion.formulas import Lazy
-from ..fusion.lowering import Lowering, rule
+from ..loops.lowering import Lowering, rule
 from . import drivers, small
 
 

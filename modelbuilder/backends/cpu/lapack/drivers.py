@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ....fusion.formulas import Lazy
 from ....ir import dtypes, scf, symbolic
 from ....ir.dtypes import BOOL, I32
 from ....ir.lapack_table import NOT_FINITE, Call
@@ -14,8 +15,7 @@ from ....ir.registers import Reg
 from ....ir.symbolic import Index
 from ...llvm.pointers import Pair, Pointer, number, parts, variable
 from ...llvm.unit import to_i64
-from ..fusion.formulas import Lazy
-from ..fusion.lowering import Lowering
+from ..loops.lowering import Lowering
 from .fortran import Array, Batch, Place, Work
 
 # Read by columns, a row-major matrix is its transpose. These two can work on that instead.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from ....fusion.formulas import Lazy
 from ....ir import dtypes, scf, symbolic
 from ....ir.dtypes import I32
 from ....ir.lapack_table import Call, Options
@@ -16,9 +17,8 @@ from ....ir.registers import Reg
 from ....ir.symbolic import Index
 from ...llvm import scalars, unit
 from ...llvm.pointers import Number, Pair, each, joined, parts
-from ..fusion.formulas import Lazy
-from ..fusion.lowering import Lowering
 from ..loops import tasks
+from ..loops.lowering import Lowering
 from .lanes import Group, Matrix
 
 _LARGEST_SIDE = 32  # beyond it, a group no longer fits in the nearest cache

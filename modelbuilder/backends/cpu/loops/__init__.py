@@ -1,9 +1,12 @@
 """From stages to threaded vector loops.
 
 entry      a function's C entry point, and its ABI
+lowering   the CPU as a target of fusion
+groups     the loops that stages share
 pointwise  stages that store
 reduction  stages that reduce
 tiling     matrix products
+ordered    scatters and scans
 tasks      outlines parallel work; allocation and failed checks
 calls      calls to other functions, to C and to print
 """

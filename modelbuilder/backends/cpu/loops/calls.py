@@ -3,17 +3,17 @@
 from typing import Any
 
 from ....errors import UnsupportedError
+from ....fusion.formulas import Lazy
+from ....fusion.rules.control import Slots
+from ....fusion.rules.elements import node_of
 from ....ir import dtypes, effects, mlir, symbolic
 from ....ir.dtypes import I64
 from ....ir.mlir import ir
 from ... import symbols
 from ...llvm import unit
 from ...llvm.pointers import Pointer, call, stack
-from ..fusion.formulas import Lazy
-from ..fusion.lowering import Lowering, rule
-from ..fusion.rules.control import Slots
-from ..fusion.rules.elements import node_of
 from . import tasks
+from .lowering import Lowering, rule
 
 PRINT = "mb_print"
 

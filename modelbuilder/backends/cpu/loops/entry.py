@@ -17,6 +17,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....errors import UnsupportedError
+from ....fusion import rules  # noqa: F401  (importing rules fills their tables)
+from ....fusion.formulas import Lazy, Storage
+from ....fusion.rules.elements import element, node_of
 from ....ir import dtypes, mlir, symbolic
 from ....ir.dtypes import I32
 from ....ir.mlir import ir
@@ -27,11 +30,9 @@ from ... import symbols
 from ...llvm import unit
 from ...llvm.functions import define
 from ...llvm.pointers import Pointer, variable
-from ..fusion import rules  # noqa: F401  (`rules` fills the table)
-from ..fusion.formulas import Lazy, Storage
-from ..fusion.lowering import Lowering
-from ..fusion.rules.elements import element, node_of
-from . import tasks
+from .. import lapack, sparse  # noqa: F401
+from . import calls, ordered, tasks  # noqa: F401
+from .lowering import Lowering
 
 
 def emit_module(module: mlir.Module) -> dict[str, str]:
@@ -79,6 +80,7 @@ def emit_function(module: mlir.Module, function: mlir.Operation, symbol: str) ->
             ]
             shapes = _return(lowering, signature, lowering.run(block, values), inputs, places)
         unit.ret(Reg.of(0, I32))
+    state.has_scalar_loops |= lowering.has_scalar_loops
     if any(symbolic.leaves(size) - set(known.values()) for size in shapes):
         raise UnsupportedError(
             "the shape of a result cannot depend on the data", where=mlir.where(function)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from ....fusion import formulas
+from ....fusion.formulas import Apply, Load, stride_of
+from ....fusion.stages import Stage
 from ....ir import scf, symbolic
 from ....ir.symbolic import Index, Shape, ceildiv
 from ...llvm import unit
 from ...llvm.lanes import Lanes, strips, width_for
 from ...llvm.pointers import transposed
-from ..fusion import formulas
-from ..fusion.formulas import Apply, Load, stride_of
-from ..fusion.stages import Stage
 from . import tasks
 
 _BLOCK = 4096  # elements of a long row in one piece of shared work

@@ -8,18 +8,8 @@ its size, so that the thread count never changes a result.
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from ....ir import dtypes, nests, scf, symbolic
-from ....ir.registers import Reg
-from ....ir.symbolic import Index, ceildiv, minimum
-from ...llvm import unit
-from ...llvm.lanes import Lanes, strips, width_for
-from ...llvm.pointers import Number, each, first_lanes, joined, lane, number, parts, shuffle
-from ...llvm.scalars import Operation, multiply_add
-from ..fusion.formulas import (
+from ....fusion.formulas import (
     Apply,
     Constant,
     Lazy,
@@ -30,25 +20,20 @@ from ..fusion.formulas import (
     cost,
     substituted,
 )
-from ..fusion.stages import Stage
+from ....fusion.operations import Operation, identity
+from ....fusion.stages import Stage
+from ....ir import scf, symbolic
+from ....ir.registers import Reg
+from ....ir.symbolic import Index, ceildiv, minimum
+from ...llvm import unit
+from ...llvm.lanes import Lanes, strips, width_for
+from ...llvm.pointers import Number, each, first_lanes, joined, lane, number, parts, shuffle
+from ...llvm.scalars import compute, multiply_add
 from . import pointwise, tasks
 
 _BLOCK_STEPS = 128  # additions to one accumulator before it is emptied into the next
 _MOST_PARTS = 32
 _FEW_RESULTS = 8
-
-
-def identity(combine: Operation) -> Any:
-    ufunc, dtype = nests.COMBINERS[combine.name], combine.result
-    if ufunc in (np.fmax, np.fmin):
-        return math.nan
-    if ufunc not in (np.maximum, np.minimum):
-        return np.asarray(ufunc.identity).astype(dtype)
-    if dtypes.kind(dtype) == "f":
-        return -math.inf if ufunc is np.maximum else math.inf
-    read_as = dtypes.unsigned(dtype) if combine.name.endswith("ui") else dtype
-    limits = np.iinfo(read_as)
-    return np.asarray(limits.min if ufunc is np.maximum else limits.max, read_as).view(dtype)
 
 
 def runs_across(stage: Stage) -> bool:
@@ -111,7 +96,7 @@ def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
     assert start is not None
 
     def finish(place: Lanes, total: Number) -> None:
-        place.store(stage.target, combine(place(start), total))
+        place.store(stage.target, compute(combine, place(start), total))
 
     def strip(place: Lanes) -> None:
         finish(place, _fold(stage, place, stage.kept, place.count))
@@ -138,7 +123,7 @@ def _across_lanes(combine: Operation, vector: Number, width: int) -> Number:
         joined([shuffle(part, part, range(first, first + width // 2)) for part in parts(vector)])
         for first in (0, width // 2)
     )
-    return _across_lanes(combine, combine(low, high), width // 2)
+    return _across_lanes(combine, compute(combine, low, high), width // 2)
 
 
 def _absorb(combine: Operation, total: Number, place: Lanes, term: Node) -> Number:
@@ -146,7 +131,7 @@ def _absorb(combine: Operation, total: Number, place: Lanes, term: Node) -> Numb
     if is_sum and isinstance(term, Apply) and term.operation.name == "arith.mulf":
         assert isinstance(total, Reg)
         return multiply_add(place(term.inputs[0]), place(term.inputs[1]), total)
-    return combine(total, place(term))
+    return compute(combine, total, place(term))
 
 
 def _loop(
@@ -174,12 +159,14 @@ def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
         lanes = {"axis": axis, "count": width, "mask": mask} if in_lanes else {}
         inner = place.moved({axis: index}, **lanes)
         if not is_last:
-            return combine(total, _fold(stage, inner, loop + 1, width))
+            return compute(combine, total, _fold(stage, inner, loop + 1, width))
         inner.prefetch(stage.prefetched)
         return _absorb(combine, total, inner, stage.value)
 
     def absorb_block(start: Index, total: Number) -> Number:
-        return combine(total, _loop(start, minimum(start + block, whole), step, empty, absorb))
+        return compute(
+            combine, total, _loop(start, minimum(start + block, whole), step, empty, absorb)
+        )
 
     def with_rest() -> list[Reg]:
         mask = first_lanes(rest, width)

@@ -5,12 +5,13 @@ allocated, and the error record holds the number of a site and that site's value
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from ....errors import Where
+from ....fusion.indices import byte_count, nest, unravel
 from ....ir import dtypes, mlir, scf, symbolic
-from ....ir.dtypes import F64, I32, I64, DType
+from ....ir.dtypes import I32, I64, DType
 from ....ir.mlir import ir
 from ....ir.registers import Reg
 from ....ir.routines import MAX_CHECK_VALUES
@@ -50,14 +51,6 @@ def _pass_on(status: Reg) -> None:
 def end_basic_block() -> None:
     """A branch that is never taken, though LLVM cannot know: no allocation is at address 1."""
     _pass_on(unit.frame().allocations.atomic_load().eq(1).cast(I32))
-
-
-def byte_count(dtype: DType, shape: Shape) -> Reg:
-    """The size of an array, or 2**62 if that is less. Its true size might overflow."""
-    estimate = Reg.of(dtype.itemsize, F64)
-    for size in shape:
-        estimate *= to_i64(size).cast(F64)
-    return (estimate < 2.0**62).select(to_i64(symbolic.product(shape) * dtype.itemsize), 2**62)
 
 
 def allocate(dtype: DType, shape: Shape) -> tuple[Pointer, bool]:
@@ -200,15 +193,6 @@ def parallel(count: Index, work: Index) -> Iterator[tuple[Index, Index]]:
     )
 
 
-def unravel(position: Index, extents: Shape) -> list[Index]:
-    """The indices of a row-major position."""
-    indices: list[Index] = []
-    for extent in reversed(extents[1:]):
-        indices.insert(0, position % extent)
-        position //= extent
-    return [position, *indices][: len(extents)]
-
-
 def shared_loops(extents: Shape) -> int:
     """How many outer loops to merge, so that there is enough to share out."""
     for count in range(1, len(extents)):
@@ -216,15 +200,6 @@ def shared_loops(extents: Shape) -> int:
         if isinstance(total, int) and total >= 16 * unit.current().threads:
             return count
     return len(extents)
-
-
-@contextmanager
-def nest(extents: Shape) -> Iterator[list[Index]]:
-    """Serial loops, outermost first. Yields their counters."""
-    with ExitStack() as stack_:
-        yield [
-            0 if extent == 1 else stack_.enter_context(scf.loop(0, extent)) for extent in extents
-        ]
 
 
 @contextmanager

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from ....fusion.formulas import Load, stride_of
+from ....fusion.indices import unravel
+from ....fusion.stages import Stage
 from ....ir import scf, symbolic
 from ....ir.registers import Reg
 from ....ir.symbolic import Index, Shape, ceildiv, is_nonnegative, maximum, minimum
@@ -16,8 +19,6 @@ from ...llvm import constants, unit
 from ...llvm.lanes import Lanes
 from ...llvm.pointers import Pointer, call
 from ...llvm.unit import to_i64
-from ..fusion.formulas import Load, stride_of
-from ..fusion.stages import Stage
 from ..runtime.microkernels import Tile
 from . import pointwise, tasks
 
@@ -123,7 +124,7 @@ def emit(stage: Stage, epilogue: Sequence[Stage]) -> None:
     with tasks.parallel(symbolic.product(counts), work) as share, ExitStack() as stack:
         packs = product.prepacked is None and not product.is_unpacked
         room = stack.enter_context(tasks.scratch(tile.dtype, deepest * width)) if packs else None
-        *batch, down, across = tasks.unravel(stack.enter_context(scf.loop(*share)), counts)
+        *batch, down, across = unravel(stack.enter_context(scf.loop(*share)), counts)
         outer = Lanes(dict(zip(product.batch_axes, batch, strict=True)))
         top, left = down * height, across * width
         bottom = minimum(top + height, m)

@@ -4,14 +4,14 @@ import functools
 import operator
 from typing import Any
 
+from ....fusion.formulas import Constant, Lazy
 from ....ir import dtypes, mlir, scf
 from ....ir.sparse_routines import format_of, keys
 from ....ir.symbolic import Index
 from ...llvm.pointers import each, parts, variable
 from ...llvm.unit import to_i64
-from ..fusion.formulas import Constant, Lazy
-from ..fusion.lowering import Lowering, rule
 from ..loops import tasks
+from ..loops.lowering import Lowering, rule
 from .matrix import Matrix, clear
 
 

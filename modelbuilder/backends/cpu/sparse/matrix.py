@@ -11,7 +11,7 @@ from ....ir.sparse_routines import format_of
 from ....ir.symbolic import Index
 from ...llvm.pointers import Pointer, call, variable
 from ...llvm.unit import to_i64
-from ..fusion.lowering import Lowering
+from ..loops.lowering import Lowering
 
 
 def index_at(array: Pointer, position: Index) -> Index:

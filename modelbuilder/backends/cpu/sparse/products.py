@@ -10,8 +10,8 @@ from ....ir.sparse_routines import keys
 from ....ir.symbolic import Index
 from ...llvm.pointers import Number, Pointer, each, joined, number, parts
 from ...llvm.unit import to_i64
-from ..fusion.lowering import Lowering, rule
 from ..loops import tasks
+from ..loops.lowering import Lowering, rule
 from .matrix import Matrix, clear, index_at
 from .rows import Piece, across, converted, multiply_add
 

@@ -5,15 +5,15 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from ....fusion.formulas import Lazy
 from ....ir import mlir, scf, symbolic
 from ....ir.registers import Reg
 from ....ir.symbolic import Index
 from ...llvm.pointers import Number, Pair, Pointer, each, number, parts, variable
 from ...llvm.scalars import complex_divide
 from ...llvm.unit import to_i64
-from ..fusion.formulas import Lazy
-from ..fusion.lowering import Lowering, rule
 from ..loops import tasks
+from ..loops.lowering import Lowering, rule
 from .rows import Piece, across, multiply_add
 
 

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .....ir import dtypes, mlir, nests, symbolic
-from .....ir.mlir import ir
-from .....ir.symbolic import Index, Poly, Shape
-from ....llvm.lanes import Lanes
-from ....llvm.pointers import Pair
-from ....llvm.unit import to_i64
-from ...loops import tasks
+from ...ir import dtypes, mlir, nests, symbolic
+from ...ir.mlir import ir
+from ...ir.registers import Reg
+from ...ir.symbolic import Index, Poly, Shape
 from ..formulas import Constant, Given, Lazy, Node, Position, axis_indices, position
+from ..indices import to_i64
 from ..lowering import Lowering
 
 
@@ -20,7 +18,7 @@ def node_of(value: Any, dtype: dtypes.DType) -> Node:
         return value.node
     if isinstance(value, int | Poly):
         return position(value)
-    source = None if isinstance(value, Pair) else mlir.producer(value.value)
+    source = mlir.producer(value.value) if isinstance(value, Reg) else None
     if source is not None and source.name == "arith.constant":
         return Constant(dtype, (), nests.constant_of(source).view(dtype))
     return Given(dtype, (), value)
@@ -31,7 +29,7 @@ def _scalar_of(lowering: Lowering, node: Node, type_: mlir.Type) -> Any:
     if isinstance(node, Position):
         return node.index if isinstance(type_, ir.IndexType) else to_i64(node.index)
     lowering.prepare(Lazy((), node))
-    value = Lanes({})(node)
+    value = lowering.target.element(node)
     return symbolic.from_reg(value) if isinstance(type_, ir.IndexType) else value
 
 
@@ -44,7 +42,9 @@ def require_inside(
             if not (symbolic.is_nonnegative(index) and symbolic.is_nonnegative(size - 1 - index)):
                 inside = (to_i64(index) >= 0) & (to_i64(index) < to_i64(size))
                 ok, message = inside | to_i64(count).eq(0), "index {} is out of bounds for size {}"
-                tasks.check(ok, "BoundsError", message, [index, size], mlir.where(lowering.op))
+                lowering.target.check(
+                    ok, "BoundsError", message, [index, size], mlir.where(lowering.op)
+                )
 
 
 def part_of(lowering: Lowering, array: Lazy, box: Sequence[Shape], kept: Sequence[int]) -> Lazy:
@@ -70,18 +70,17 @@ def store_element(lowering: Lowering, view: Lazy, indices: Sequence[Index], valu
     if lanes:
         lowering.write(place, value)
     else:
-        lowering.pointer(place, write=True).store(
-            to_i64(value) if isinstance(value, int | Poly) else value
-        )
+        lowering.prepare(place, write=True)
+        lowering.target.store(place.load, to_i64(value) if isinstance(value, int | Poly) else value)
 
 
-def require_equal(op: mlir.Operation, sizes: Sequence[Index]) -> Index:
+def require_equal(lowering: Lowering, op: mlir.Operation, sizes: Sequence[Index]) -> Index:
     """One of `sizes`, which are checked to be equal where that is not known."""
     chosen = next((size for size in sizes if isinstance(size, int)), sizes[0])
     for size in dict.fromkeys(sizes):
         if size != chosen:
             message = f"the operands of {op.name} have the sizes {{}} and {{}}"
-            tasks.check(
+            lowering.target.check(
                 to_i64(size - chosen).eq(0), "ShapeError", message, [chosen, size], mlir.where(op)
             )
     return chosen

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ....errors import UnsupportedError
-from ....ir import mlir, routines
-from ....ir.mlir import ir
+from ..errors import UnsupportedError
+from ..ir import mlir, routines
+from ..ir.mlir import ir
 
 _PURE = (
     "arith.",

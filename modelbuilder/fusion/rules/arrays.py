@@ -4,17 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .....ir import dtypes, mlir, nests, scalar_ops, scf, symbolic
-from .....ir.mlir import DYNAMIC, ir
-from .....ir.signature import full_shape
-from .....ir.symbolic import Index, Shape
-from ....llvm import unit
-from ....llvm.lanes import Lanes
-from ....llvm.scalars import Operation, held
-from ....llvm.unit import to_i64
-from ...loops import tasks
-from ..formulas import Constant, Lazy, axes, axis_indices, load
-from ..lowering import Lowering, is_cheap, rule
+from ...ir import dtypes, mlir, nests, symbolic
+from ...ir.mlir import DYNAMIC, ir
+from ...ir.signature import full_shape
+from ...ir.symbolic import Index, Shape
+from ..formulas import Constant, Lazy, axis_indices, load
+from ..lowering import Lowering, rule
 from .elements import element, part_of, require_equal, require_inside, store_element
 
 
@@ -44,7 +39,8 @@ def _dim(lowering: Lowering, op: mlir.Operation, array: Lazy, axis: int) -> list
 def _cast(lowering: Lowering, op: mlir.Operation, array: Lazy) -> list[Any]:
     pairs = zip(array.shape, full_shape(op.result.type), strict=True)
     shape = tuple(
-        size if wanted == DYNAMIC else require_equal(op, [size, wanted]) for size, wanted in pairs
+        size if wanted == DYNAMIC else require_equal(lowering, op, [size, wanted])
+        for size, wanted in pairs
     )
     return [Lazy(shape, array.node)]
 
@@ -64,7 +60,7 @@ def _overwrite(lowering: Lowering, op: mlir.Operation, source: Lazy, target: Laz
     if len(op.results):
         return [source]
     for sizes in zip(source.shape, target.shape, strict=True):
-        require_equal(op, sizes)
+        require_equal(lowering, op, sizes)
     lowering.write(target, source)
     return []
 
@@ -115,14 +111,14 @@ def _reshape(lowering: Lowering, op: mlir.Operation, array: Lazy, sizes: Any) ->
         sizes = [
             element(lowering, sizes, [i], ir.IndexType.get()) for i in range(op.result.type.rank)
         ]
-    require_equal(op, [symbolic.product(array.shape), symbolic.product(sizes)])
+    require_equal(lowering, op, [symbolic.product(array.shape), symbolic.product(sizes)])
     return [reshaped(lowering, array, tuple(sizes))]
 
 
 @rule("tensor.expand_shape", "memref.expand_shape", "vector.shape_cast")
 def _expand(lowering: Lowering, op: mlir.Operation, array: Lazy, *sizes: Index) -> list[Any]:
     shape = nests.merged(op.result.type.shape, iter(sizes))
-    require_equal(op, [symbolic.product(array.shape), symbolic.product(shape)])
+    require_equal(lowering, op, [symbolic.product(array.shape), symbolic.product(shape)])
     return [reshaped(lowering, array, shape)]
 
 
@@ -170,63 +166,3 @@ def _reinterpret(
     steps = (*(stride * within[0] for stride in strides), *within[1:])
     place = buffer.offset + offset * within[0] + symbolic.dot(axis_indices(len(steps)), steps)
     return [Lazy((*sizes, *lanes), load(buffer.load.storage, place))]
-
-
-def _combiner(name: str, dtype: dtypes.DType) -> Any:
-    """A ufunc, by name, on registers that hold `dtype`."""
-    if dtypes.kind(dtype) in "fc":
-        prefix, suffix = ("complex.", "") if dtype.kind == "c" else ("arith.", "f")
-        return Operation(prefix + {"multiply": "mul"}.get(name, name) + suffix, dtype, dtype)
-    return lambda a, b: held(scalar_ops.RULES[name](a.bitcast(dtype), b.bitcast(dtype)))
-
-
-@rule("mb.scatter")
-def _scatter(
-    lowering: Lowering, op: mlir.Operation, array: Lazy, positions: Lazy, updates: Lazy
-) -> list[Any]:
-    target = lowering.owned(array) if len(op.results) else array
-    storage, name = target.load.storage, mlir.attribute(op, "combine")
-    # The loop below is scalar, so anything costly is computed beforehand, in vectors.
-    positions, updates = (
-        lowering.copy(x) if storage in x.node.storages else x for x in (positions, updates)
-    )
-    updates = updates if is_cheap(updates) else lowering.copy(updates)
-    base = lowering.pointer(target, write=True)
-    lowering.prepare(positions, updates)
-    unit.current().has_scalar_loops = True
-    with tasks.nest(positions.shape) as point:
-        place = Lanes(dict(zip(axes(len(point)), point, strict=True)))
-        at, value = place(positions.node), place(updates.node)
-        with scf.when(
-            at.bitcast(dtypes.U64) < to_i64(symbolic.product(target.shape)).bitcast(dtypes.U64)
-        ):
-            if name != "set":
-                value = _combiner(name, np.dtype(mlir.attribute(op, "dtype")))(base[at], value)
-            base[at] = value
-    return [target] * len(op.results)
-
-
-@rule("mb.scan")
-def _scan(lowering: Lowering, op: mlir.Operation, array: Lazy) -> list[Any]:
-    axis, combine = (
-        mlir.attribute(op, "axis"),
-        _combiner(mlir.attribute(op, "combine"), array.dtype),
-    )
-    array = array if is_cheap(array) else lowering.copy(array)
-    result, symbols = lowering.new(array.shape, array.dtype), axes(len(array.shape))
-    lowering.prepare(array, result)
-    unit.current().has_scalar_loops = True
-    outer, length, inner = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
-
-    def at(*point: Index) -> Lanes:
-        return Lanes(dict(zip(symbols, point, strict=True)))
-
-    with tasks.grid(outer, 3 * symbolic.product(array.shape)) as row, scf.when(to_i64(length) > 0):
-        with tasks.nest(inner) as rest:
-            at(*row, 0, *rest).store(result.load, at(*row, 0, *rest)(array.node))
-        with scf.loop(1, length) as i, tasks.nest(inner) as rest:
-            place = at(*row, i, *rest)
-            place.store(
-                result.load, combine(at(*row, i - 1, *rest)(result.node), place(array.node))
-            )
-    return [result]

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .....ir import dtypes, mlir, nests, symbolic
-from .....ir.mlir import ir
-from .....ir.nests import Structured
-from .....ir.symbolic import Index, Shape
-from ....llvm import unit
-from ....llvm.scalars import Operation
-from ...loops import tasks
+from ...ir import dtypes, mlir, nests, symbolic
+from ...ir.mlir import ir
+from ...ir.nests import Structured
+from ...ir.symbolic import Index, Shape
 from ..formulas import (
     Constant,
     Lazy,
@@ -23,7 +20,10 @@ from ..formulas import (
     position,
     stride_of,
 )
+from ..indices import byte_count
+from ..indices import nest as loop_nest
 from ..lowering import Lowering, is_cheap, rule
+from ..operations import Operation
 from .arithmetic import symbolic_result
 from .elements import element, node_of, require_equal, require_inside, store_element
 
@@ -39,10 +39,10 @@ def _index(lowering: Lowering, op: mlir.Operation) -> list[Any]:
 def _structured(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
     nest = Structured(op)
     shapes = [operand.shape if isinstance(operand, Lazy) else () for operand in operands]
-    extents = tuple(require_equal(op, sizes) for sizes in nest.extents(shapes))
+    extents = tuple(require_equal(lowering, op, sizes) for sizes in nest.extents(shapes))
     output = operands[nest.input_count]
     if op.name == "linalg.fill":
-        _require_allocatable(op, output)
+        _require_allocatable(lowering, op, output)
     for sizes, indices in zip(shapes, nest.indices, strict=True):
         points = [0] * nest.rank, [extent - 1 for extent in extents]
         corners = ([nests.evaluate(index, point) for index in indices] for point in points)
@@ -79,13 +79,15 @@ def _structured(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[
     return results
 
 
-def _require_allocatable(op: mlir.Operation, array: Lazy) -> None:
+def _require_allocatable(lowering: Lowering, op: mlir.Operation, array: Lazy) -> None:
     """Refuses an absurd array. Fused away it would take no memory, but it would take hours."""
     if not symbolic.is_nonnegative(
         _LARGEST_FILL - symbolic.product(array.shape) * array.dtype.itemsize
     ):
-        size, message = tasks.byte_count(array.dtype, array.shape), "cannot allocate {} bytes"
-        tasks.check(size < _LARGEST_FILL, "AllocationError", message, [size], mlir.where(op))
+        size, message = byte_count(array.dtype, array.shape), "cannot allocate {} bytes"
+        lowering.target.check(
+            size < _LARGEST_FILL, "AllocationError", message, [size], mlir.where(op)
+        )
 
 
 def _is_formula(op: mlir.Operation, nest: Structured) -> bool:
@@ -172,8 +174,8 @@ def _one_point_at_a_time(
     lowering.enter(op)
     arrays, outer = [*inputs, *outputs], lowering.indices
     lowering.prepare(*(array for array in arrays if isinstance(array, Lazy)))
-    unit.current().has_scalar_loops = True
-    with tasks.nest(extents) as point, lowering.region():
+    lowering.has_scalar_loops = True
+    with loop_nest(extents) as point, lowering.region():
         lowering.indices = point
         places = [[nests.evaluate(index, point) for index in indices] for indices in nest.indices]
         arguments = [

@@ -5,16 +5,15 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .....errors import UnsupportedError
-from .....ir import dtypes, mlir, nests, symbolic
-from .....ir.mlir import ir
-from .....ir.registers import Reg
-from .....ir.symbolic import Index, Poly
-from ....llvm.pointers import number
-from ....llvm.scalars import Operation
-from ....llvm.unit import to_i64
+from ...errors import UnsupportedError
+from ...ir import dtypes, mlir, nests, symbolic
+from ...ir.mlir import ir
+from ...ir.registers import Reg
+from ...ir.symbolic import Index, Poly
 from ..formulas import Constant, Lazy, Storage, apply
+from ..indices import to_i64
 from ..lowering import Lowering, rule
+from ..operations import Operation
 from .elements import node_of
 
 _SYMBOLIC: dict[str, Callable[[Index, Index], Index]] = {
@@ -38,7 +37,9 @@ def symbolic_result(op: mlir.Operation, operands: Sequence[Index]) -> Index | No
 def _constant(lowering: Lowering, op: mlir.Operation) -> list[Any]:
     array, type_ = nests.constant_of(op), op.result.type
     if not isinstance(type_, ir.ShapedType):
-        return [int(array) if isinstance(type_, ir.IndexType) else number(array, array.dtype)]
+        if isinstance(type_, ir.IndexType):
+            return [int(array)]
+        return [lowering.target.element(Constant(array.dtype, (), array))]
     if op.attributes["value"].is_splat or not array.size:
         return [Lazy(array.shape, Constant(array.dtype, (), array.flat[0] if array.size else None))]
     storage = Storage(
@@ -59,8 +60,8 @@ def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]
         return [_reorderable_sum(*operands)]
     if (index := symbolic_result(op, operands)) is not None:
         return [index]
-    result: Any = Operation.of(op)(
-        *(to_i64(x) if isinstance(x, int | Poly) else x for x in operands)
+    result = lowering.target.compute(
+        Operation.of(op), *(to_i64(x) if isinstance(x, int | Poly) else x for x in operands)
     )
     return [symbolic.from_reg(result) if isinstance(type_, ir.IndexType) else result]
 

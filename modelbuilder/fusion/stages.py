@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ....ir import symbolic
-from ....ir.symbolic import Index, Shape, Symbol
-from ...llvm.scalars import Operation
+from ..ir import symbolic
+from ..ir.symbolic import Index, Shape, Symbol
 from . import formulas
 from .formulas import Load, Node, Storage, axes, can_merge, stride_of, substituted
+from .operations import Operation
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,36 +8,38 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ....errors import UnsupportedError
-from ....ir import effects, mlir, routines, symbolic
-from ....ir.dtypes import DType
-from ....ir.mlir import ir
-from ....ir.symbolic import Shape
-from ....ir.walking import RuleTable
-from ...llvm import constants, unit
-from ...llvm.lanes import Lanes
-from ...llvm.pointers import Pointer
-from ...llvm.scalars import Operation, is_known
-from ..loops import tasks
+from ..errors import UnsupportedError
+from ..ir import effects, mlir, routines, symbolic
+from ..ir.dtypes import DType
+from ..ir.mlir import ir
+from ..ir.symbolic import Shape
+from ..ir.walking import RuleTable
 from . import formulas, products
 from .formulas import Constant, Lazy, Node, Storage, axes
 from .liveness import Plan, plan_of
+from .operations import KNOWN, Operation
 from .queue import Queue
 from .stages import Stage
+from .target import Target
 
 # (lowering, op, *operands) -> results. An array is a Lazy, a value of type `index` is an Index,
-# and any other scalar is a Reg, or a Pair if it is complex.
+# and any other scalar is what the target computes with: a Reg, unless it is complex.
 RULES = RuleTable()
 rule = RULES.register
 
 _CHEAP = 4  # the cost up to which computing a formula again beats storing it
-_LONGEST_RUN = 512  # ops without a branch; LLVM takes quadratic time over a basic block
 _MEASURE_EVERY = 32  # formulas; measuring each of a chain would take quadratic time
 _LARGEST_FORMULA = 500  # in cost; beyond it LLVM's time grows faster than the code
 
 
+def array_constants(module: mlir.Module) -> list[mlir.Operation]:
+    """The constants that `Storage.constant` counts."""
+    ops = (op for op in mlir.walk(module.operation) if op.name == "arith.constant")
+    return [op for op in ops if isinstance(op.result.type, ir.ShapedType)]
+
+
 def rule_for(name: str) -> Callable[..., Sequence[Any]] | None:
-    fallback = "scalar" if is_known(name) else "linalg.*" if name.startswith("linalg.") else ""
+    fallback = "scalar" if name in KNOWN else "linalg.*" if name.startswith("linalg.") else ""
     return RULES.get(name) or RULES.get(fallback)
 
 
@@ -48,16 +50,18 @@ def is_cheap(array: Lazy) -> bool:
 class Lowering:
     """The state of one entry point while it is lowered."""
 
-    def __init__(self, module: mlir.Module) -> None:
+    def __init__(self, module: mlir.Module, target: Target) -> None:
+        self.target = target
         self.scalars: dict[Any, Any] = {}
         self.tensors: dict[Any, Lazy] = {}  # and vectors; only those that are still to be used
         self.buffers: dict[Any, Lazy] = {}
-        self.queue = Queue()
+        self.queue = Queue(target)
         self.indices: Sequence[symbolic.Index] = ()  # of the enclosing linalg op
         self.op: mlir.Operation = None  # the one whose rule is running
         self.checks_indices = "mb.unchecked" in module.operation.attributes
         self.callers: list[mlir.Operation] = []
-        self.constants = {op: number for number, op in enumerate(constants.array_constants(module))}
+        self.constants = {op: number for number, op in enumerate(array_constants(module))}
+        self.has_scalar_loops = False  # which the target's compiler may try to vectorise
         self._allocated: dict[Storage, None] = {}  # on the heap, and not yet freed
         self._formulas = 0
         self._held: list[Storage] = []  # in use by the rules that are running
@@ -88,12 +92,11 @@ class Lowering:
         for argument, lowered in zip(block.arguments, arguments, strict=False):
             self.bind(argument, lowered)
         for count, (op, dying) in enumerate(plan.steps, 1):
-            if count % _LONGEST_RUN == 0:
-                tasks.end_basic_block()
+            self.target.before_op(count)
             name = routines.rule_name(op)
-            if (found := rule_for(name)) is None:
+            if (found := self.target.rules.get(name) or rule_for(name)) is None:
                 raise UnsupportedError(
-                    f"the cpu back end has no rule for {name}", where=mlir.where(op)
+                    f"the {self.target.name} back end has no rule for {name}", where=mlir.where(op)
                 )
             operands, mark = [self[operand] for operand in op.operands], len(self._held)
             self.hold(*operands)
@@ -219,15 +222,14 @@ class Lowering:
 
     def _allocate(self, storage: Storage) -> None:
         if storage.pointer is None and storage.constant is None:
-            storage.pointer, on_heap = tasks.allocate(storage.dtype, storage.shape)
+            storage.pointer, on_heap = self.target.allocate(storage.dtype, storage.shape)
             if on_heap:
                 self._allocated[storage] = None
 
     def _release(self, storage: Storage) -> None:
         if storage in self._allocated and storage.depth == self.queue.depth:
             del self._allocated[storage]
-            assert storage.pointer is not None
-            tasks.free(storage.pointer)
+            self.target.free(storage.pointer)
 
     def _hand_on(self, old: Storage, new: Storage) -> None:
         """Gives the memory of `old`, in place of freeing it, to `new` if that has none yet."""
@@ -235,15 +237,6 @@ class Lowering:
         if is_here and old in self._allocated and new.pointer is None:
             new.pointer = old.pointer
             self._allocated[new] = self._allocated.pop(old)
-
-    def adopt(self, storage: Storage, memory: Pointer) -> None:
-        """Makes a temporary live in the caller's `memory` instead, from its very beginning."""
-        if storage.pointer is not None:
-            storage.pointer.value.replace_all_uses_with(memory.value)
-            unit.current().bases.discard(storage.pointer.value)  # MLIR may reuse its address
-            mlir.producer(storage.pointer.value).erase()  # type: ignore[union-attr]
-            self._allocated.pop(storage, None)
-        storage.pointer, storage.is_temporary = memory, False
 
     def flush(self) -> None:
         """Emits the waiting stages, and frees what is no longer needed."""
@@ -265,11 +258,6 @@ class Lowering:
             self.flush()
         for storage in storages:
             self._allocate(storage)
-
-    def pointer(self, view: Lazy, *, write: bool = False) -> Pointer:
-        """The address of the first element of `view`. Ask for it outside any loop of your own."""
-        self.prepare(view, write=write)
-        return Lanes(dict.fromkeys(axes(len(view.shape)), 0)).address(view.load)
 
     def enter(self, op: mlir.Operation) -> None:
         """Gets ready for an op whose regions may run any number of times."""

@@ -7,13 +7,12 @@ than the registers becomes loops.
 from collections.abc import Sequence
 from typing import Any
 
-from .....ir import dtypes, mlir, nests, symbolic
-from .....ir.mlir import ir
-from .....ir.symbolic import Index, Shape
-from ....llvm.scalars import Operation
-from ...loops import reduction
+from ...ir import dtypes, mlir, nests, symbolic
+from ...ir.mlir import ir
+from ...ir.symbolic import Index, Shape
 from ..formulas import Constant, Lazy, Node, apply, axis_indices, position
 from ..lowering import Lowering, is_cheap, rule
+from ..operations import Operation, identity
 from .elements import element, node_of, part_of, store_element
 
 
@@ -80,7 +79,7 @@ def _reduced(
 ) -> list[Any]:
     combine = _combine(op)
     first = (
-        Constant(terms.dtype, (), reduction.identity(combine))
+        Constant(terms.dtype, (), identity(combine))
         if start is None
         else node_of(start, terms.dtype)
     )

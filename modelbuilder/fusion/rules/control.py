@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .....errors import UnsupportedError
-from .....ir import dtypes, mlir, nests, routines, scf, symbolic
-from .....ir.mlir import DYNAMIC, ir
-from .....ir.registers import Reg
-from .....ir.symbolic import Index
-from ....llvm import unit
-from ...loops import tasks
+from ...errors import UnsupportedError
+from ...ir import dtypes, mlir, nests, routines, scf, symbolic
+from ...ir.mlir import DYNAMIC, ir
+from ...ir.registers import Reg
+from ...ir.symbolic import Index
 from ..formulas import Lazy
+from ..indices import to_i64, unravel
 from ..lowering import Lowering, rule
 from .elements import element, require_equal, store_element
 
@@ -46,7 +45,7 @@ class Slots:
         for slot, value in zip(self._slots, values, strict=False):
             if isinstance(value, Lazy):
                 for sizes in zip(slot.shape, value.shape, strict=True):
-                    require_equal(self._op, sizes)
+                    require_equal(lowering, self._op, sizes)
                 lowering.write(slot, value)
             else:
                 store_element(lowering, slot, (), value)
@@ -70,12 +69,12 @@ def _for(
 ) -> list[Any]:
     slots = Slots(lowering, op, op.results, state)
     lowering.enter(op)
-    unit.current().has_scalar_loops = True
+    lowering.has_scalar_loops = True
     first, last, stride = map(_index, (start, stop, step))
     span = (first, last) if stride == 1 else (0, symbolic.ceildiv(last - first, stride))
     with scf.loop(*span) as counter, lowering.region():
         value: Any = counter if stride == 1 else first + counter * stride
-        value = unit.to_i64(value).cast(start.dtype) if isinstance(start, Reg) else value
+        value = to_i64(value).cast(start.dtype) if isinstance(start, Reg) else value
         slots.store(lowering.run(mlir.body(op), [value, *slots.load()]))
     return slots.load()
 
@@ -110,7 +109,7 @@ def _cycles(outer: dict[mlir.Value, Any], block: mlir.Block) -> Index:
 def _parallel(lowering: Lowering, op: mlir.Operation, *bounds: Index) -> list[Any]:
     nests.require_no_results(op)
     lowering.enter(op)
-    unit.current().has_scalar_loops = True
+    lowering.has_scalar_loops = True
     rank, block = len(bounds) // 3, mlir.body(op)
     starts, stops, steps = bounds[:rank], bounds[rank : 2 * rank], bounds[2 * rank :]
     counts = tuple(
@@ -119,12 +118,8 @@ def _parallel(lowering: Lowering, op: mlir.Operation, *bounds: Index) -> list[An
     )
     total = symbolic.product(counts)
     cycles = _cycles({value: lowering[value] for value in mlir.free_values(op)}, block)
-    with (
-        tasks.parallel(total, total * cycles) as share,
-        scf.loop(*share) as position,
-        lowering.region(),
-    ):
-        point = tasks.unravel(position, counts)
+    with lowering.target.parallel(total, total * cycles) as position, lowering.region():
+        point = unravel(position, counts)
         lowering.run(block, [a + i * step for a, i, step in zip(starts, point, steps, strict=True)])
     return []
 
@@ -145,7 +140,7 @@ def _while(lowering: Lowering, op: mlir.Operation, *state: Any) -> list[Any]:
     before, after = mlir.body(op), mlir.body(op, 1)
     carried, passed = Slots(lowering, op, before.arguments, state), Slots(lowering, op, op.results)
     lowering.enter(op)
-    unit.current().has_scalar_loops = True
+    lowering.has_scalar_loops = True
 
     def condition() -> Reg:
         with lowering.region():
@@ -160,7 +155,7 @@ def _while(lowering: Lowering, op: mlir.Operation, *state: Any) -> list[Any]:
 
 @rule("mb.check")
 def _check(lowering: Lowering, op: mlir.Operation, ok: Reg, *values: Index) -> list[Any]:
-    tasks.check(
+    lowering.target.check(
         ok, mlir.attribute(op, "error"), mlir.attribute(op, "message"), values, mlir.where(op)
     )
     return []
@@ -168,5 +163,7 @@ def _check(lowering: Lowering, op: mlir.Operation, ok: Reg, *values: Index) -> l
 
 @rule("cf.assert")
 def _assert(lowering: Lowering, op: mlir.Operation, ok: Reg) -> list[Any]:
-    tasks.check(ok, "BackendError", routines.literal(mlir.attribute(op, "msg")), (), mlir.where(op))
+    lowering.target.check(
+        ok, "BackendError", routines.literal(mlir.attribute(op, "msg")), (), mlir.where(op)
+    )
     return []

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from ....ir import dtypes, symbolic
-from ....ir.dtypes import F32, F64
-from ....ir.symbolic import Index
-from ...llvm.scalars import Operation
+from ..ir import dtypes, symbolic
+from ..ir.dtypes import F32, F64
+from ..ir.symbolic import Index
 from .formulas import Apply, Constant, Lazy, Load, Node, apply, axes, axis_indices, substituted
+from .operations import Operation
 from .stages import Stage
 
 _SMALLEST = 4096  # multiply-adds; below this, calling the tile costs more than it saves

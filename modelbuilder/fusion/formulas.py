@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ....ir import symbolic
-from ....ir.dtypes import I64, DType
-from ....ir.symbolic import Index, Shape, Symbol
-from ...llvm import unit
-from ...llvm.pointers import Number, Pointer
-from ...llvm.scalars import Operation
+from ..ir import symbolic
+from ..ir.dtypes import I64, DType
+from ..ir.symbolic import Index, Shape, Symbol
+from .operations import Operation
 
 Point = Mapping[Symbol, Index]
+
+_MAX_RANK = 128  # of a loop nest
+_AXES = [Symbol(low=0, name=f"d{axis}") for axis in range(_MAX_RANK)]
 
 
 @dataclass(eq=False)
@@ -26,7 +27,7 @@ class Storage:
     dtype: DType
     shape: Shape
     depth: int = 0  # of the loop or condition that made it
-    pointer: Pointer | None = None
+    pointer: Any = None  # the target's name for the memory
     mutable: bool = True
     is_temporary: bool = True
     bias: Index = 0  # the offset of the first element that is really there
@@ -34,7 +35,7 @@ class Storage:
 
 
 def axes(count: int) -> list[Symbol]:
-    return unit.current().axes[:count]
+    return _AXES[:count]
 
 
 def axis_indices(count: int) -> list[Index]:
@@ -81,7 +82,7 @@ class Constant(Node):
 class Given(Node):
     """A scalar that the program has already computed."""
 
-    value: Number | None = None
+    value: Any = None
 
 
 @dataclass(eq=False)

@@ -7,9 +7,8 @@ share one loop over those rows, and what only they use shrinks to a single row.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ....ir import symbolic
-from ....ir.symbolic import Index, Shape, is_nonnegative
-from ..loops import reduction
+from ..ir import symbolic
+from ..ir.symbolic import Index, Shape, is_nonnegative
 from .formulas import Load, Storage, axes, stride_of
 from .stages import Stage
 
@@ -29,11 +28,13 @@ class Group:
         places = (place for stage in self.stages for place in (stage.target, *stage.reads))
         return list(dict.fromkeys(place.storage for place in places))
 
-    def absorb(self, stage: Stage) -> bool:
-        """Adds `stage` if it can be fused here."""
+    def absorb(self, stage: Stage, row_loops: int) -> bool:
+        """Adds `stage`, which can share `row_loops` outer loops, if it can be fused here."""
         if stage.is_tiled or len(self.stages) >= _LARGEST_GROUP:
             return False
-        return self._absorb_epilogue(stage) if self.stages[0].is_tiled else self._absorb_rows(stage)
+        if self.stages[0].is_tiled:
+            return self._absorb_epilogue(stage)
+        return self._absorb_rows(stage, row_loops)
 
     def _absorb_epilogue(self, stage: Stage) -> bool:
         product = self.stages[0]
@@ -51,10 +52,10 @@ class Group:
         self.stages.append(stage)
         return True
 
-    def _absorb_rows(self, stage: Stage) -> bool:
+    def _absorb_rows(self, stage: Stage, row_loops: int) -> bool:
         first = self.stages[0]
         # A stage with one result for each row has no loop of its own left to vectorise.
-        limit = stage.kept if stage.kept == self.shared else row_loops(stage)
+        limit = stage.kept if stage.kept == self.shared else row_loops
         stages = [*self.stages, stage]
         if stage.storages.isdisjoint(self.storages):
             return False
@@ -64,13 +65,6 @@ class Group:
                 self.stages, self.shared = stages, shared
                 return True
         return False
-
-
-def row_loops(stage: Stage) -> int:
-    """How many outer loops a stage can share without losing its vectors."""
-    if stage.combine and not reduction.runs_across(stage):
-        return stage.kept
-    return 0 if not stage.kept or stage.gathers_along(stage.kept - 1) else stage.kept - 1
 
 
 def accesses(stages: Sequence[Stage], storage: Storage) -> list[tuple[Load, Stage]]:

@@ -1,0 +1,12 @@
+"""From a module to groups of stages, for the CPU and for GPUs.
+
+liveness    which ops matter, and when their arrays die
+lowering    walks a function, with the rule for each op in `rules/`
+operations  the scalar ops
+formulas    an array as a formula for one element
+stages      a store or a reduction that is still to be emitted
+products    recognises a stage as a matrix product
+grouping    which stages share a loop
+queue       holds the groups until something needs their results
+target      what emits them; `indices` has code that all targets need
+"""

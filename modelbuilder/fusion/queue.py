@@ -1,0 +1,69 @@
+"""The stages that wait to be emitted, and when their memory can be reused."""
+
+from collections.abc import Callable
+
+from ..ir.symbolic import Shape
+from .formulas import Storage
+from .grouping import Group, accesses, row_size
+from .stages import Stage
+from .target import Target
+
+
+class Queue:
+    """The stages that wait to be emitted, in groups."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.groups: list[Group] = []
+        self.storages: set[Storage] = set()
+        self.written: set[Storage] = set()
+        self.depth = 0  # of the user's loops and conditions around the insertion point
+
+    def add(self, stage: Stage, layout: list[list[int]] | None = None, shape: Shape = ()) -> None:
+        self.storages |= stage.storages
+        self.written.add(stage.target.storage)
+        row_loops = 0 if stage.is_tiled else self.target.row_loops(stage)
+        # It may go back past a few groups that it does not depend on, to join an earlier one.
+        for group in self.groups[:-4:-1]:
+            if group.absorb(stage, row_loops):
+                return
+            if any(map(stage.conflicts_with, group.stages)):
+                break
+        self.groups.append(Group([stage], row_loops, layout or [], shape))
+
+    def flush(
+        self,
+        live: set[Storage],
+        allocate: Callable[[Storage], None],
+        release: Callable[[Storage], None],
+        hand_on: Callable[[Storage, Storage], None],
+    ) -> None:
+        """Emits every stage. What is not `live` afterwards is released as early as can be."""
+        needed, plan = set(live), []
+        for group in reversed(self.groups):
+            plan.append((group, set(group.storages) - needed))
+            needed.update(group.storages)
+        self.groups, self.storages, self.written = [], set(), set()
+        for group, dying in reversed(plan):
+            used = group.storages
+            local = [s for s in used if s in dying and s.pointer is None and s.constant is None]
+            result = group.stages[-1].target.storage
+            for storage in () if result in dying else used:
+                if storage in dying and _may_overwrite(group, storage):
+                    hand_on(storage, result)
+            self.target.emit(group, local, allocate, self.depth)
+            for storage in used:
+                if storage in dying:
+                    release(storage)
+
+
+def _may_overwrite(group: Group, old: Storage) -> bool:
+    """Whether each row of a group's result could replace the row of `old` that it came from."""
+    *earlier, last = group.stages
+    new = last.target.storage
+    if not earlier or earlier[0].is_tiled or (old.dtype, old.shape) != (new.dtype, new.shape):
+        return False
+    if any(new in stage.storages for stage in earlier) or old in last.value.storages:
+        return False
+    places = [*accesses(group.stages, old), (last.target, last)]
+    return not last.combine and row_size(places, group.shared) is not None
