@@ -5,18 +5,19 @@ options are attributes of the call, and back ends find its rule under "mb.NAME".
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import ModelBuilderError, TraceError, error_class
 from . import mlir, symbolic, trace
-from .dtypes import BOOL
+from .dtypes import BOOL, I64
 from .mlir import ir
 from .registers import Reg
 from .symbolic import Index
 
 MAX_CHECK_VALUES = 4
+OVERFLOW = "a traced Python int passed 64 bits"
 
 
 def call_symbol(
@@ -86,6 +87,21 @@ def require_equal(a: Index, b: Index, error: type[ModelBuilderError], message: s
     """Makes sure that two sizes are equal, and returns the better known of them."""
     require([a - b, b - a], error, message, a, b)
     return b if isinstance(b, int) else a
+
+
+def require_fits(operation: Literal["add", "sub", "mul"], a: Index, b: Index) -> None:
+    """Makes sure that arithmetic on two 64-bit integers does not wrap.
+
+    The check names the `operation`, for back ends that have a quicker test than this one.
+    """
+    x, y = (symbolic.to_reg(index).cast(I64) for index in (a, b))
+    if operation == "mul":
+        divisor = (x.eq(0) | x.eq(-1)).select(1, x)
+        ok = x.eq(-1).select(y.ne(-(2**63)), (divisor * y / divisor).eq(y))
+    else:
+        ok = (y < 0).eq(x + y < x if operation == "add" else x - y > x)
+    operands = [ok.value, symbolic.to_value(a), symbolic.to_value(b)]
+    call_routine("check", operands, [], error="RangeError", message=OVERFLOW, fits=operation)
 
 
 def literal(text: object) -> str:

@@ -16,6 +16,8 @@ from ...ir.symbolic import Index
 from ..core import operands
 from ..core.values import Scalar, as_index, from_index
 
+_LARGEST = 2**63 - 1
+_HIGHEST_POWER = 4  # that is written out as a product
 _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 # For each comparison of a with b, an expression that is non-negative exactly when it holds.
@@ -80,17 +82,28 @@ def _require(condition: Any, error: Any, message: str) -> None:
 
 def _require_no_overflow(ufunc: np.ufunc, inputs: Sequence[Any], rule: Callable[..., Any]) -> None:
     """Python's integers never wrap, so ours must not do so unnoticed."""
+    a, b = as_index(inputs[0]), as_index(inputs[-1])
+    most, other = symbolic.magnitude(a), symbolic.magnitude(b)
     if ufunc in (np.left_shift, np.right_shift):
         _require(inputs[1] >= 0, DomainError, "negative shift count")
-    if ufunc not in (np.add, np.subtract, np.multiply, np.power, np.left_shift):
-        return
-    a, b = (symbolic.magnitude(as_index(x)) for x in inputs)
-    bits = min(b, 64)
-    growth = {np.multiply: a * b, np.power: a**bits, np.left_shift: a << bits}
-    if growth.get(ufunc, a + b) >= 2**63:
-        x, y = (Scalar(operands.to_reg(x, F64)) for x in inputs)
-        estimate = x * np.exp2(y) if ufunc is np.left_shift else rule(ufunc, x, y)
-        _require(~(abs(estimate) >= 2.0**63), RangeError, "a traced Python int passed 64 bits")
+    if ufunc in (np.add, np.subtract) and most + other > _LARGEST:
+        routines.require_fits("add" if ufunc is np.add else "sub", a, b)
+    elif ufunc is np.multiply and most * other > _LARGEST:
+        routines.require_fits("mul", a, b)
+    elif ufunc in (np.negative, np.absolute) and most >= _LARGEST:
+        routines.require_fits("sub", 0, a)
+    elif ufunc is np.floor_divide and most >= _LARGEST and not symbolic.is_nonnegative(b):
+        _require((inputs[0] >= -_LARGEST) | (inputs[1] != -1), RangeError, routines.OVERFLOW)
+    elif ufunc is np.left_shift and most << min(other, 64) > _LARGEST:
+        restored = rule(np.right_shift, rule(ufunc, *inputs), inputs[1])
+        _require(restored == inputs[0], RangeError, routines.OVERFLOW)
+    elif ufunc is np.power and most ** min(other, 64) > _LARGEST:
+        if isinstance(b, int) and b <= _HIGHEST_POWER:
+            for count in range(1, b):
+                routines.require_fits("mul", symbolic.product([a] * count), a)
+        else:
+            estimate = rule(ufunc, *(Scalar(operands.to_reg(x, F64)) for x in inputs))
+            _require(~(abs(estimate) >= 2.0**63), RangeError, routines.OVERFLOW)
 
 
 def _symbolic(ufunc: np.ufunc, a: Index, b: Index = 0) -> Index | None:
@@ -103,7 +116,7 @@ def _symbolic(ufunc: np.ufunc, a: Index, b: Index = 0) -> Index | None:
         return differ == (ufunc is np.not_equal) if differ or a == b else None
     if ufunc in (np.floor_divide, np.remainder) and symbolic.is_nonnegative(b):
         return a // b if ufunc is np.floor_divide else a % b
-    if ufunc is np.power and isinstance(b, int) and b <= 4:
+    if ufunc is np.power and isinstance(b, int) and b <= _HIGHEST_POWER:
         return symbolic.product([a] * b)
     if ufunc in (np.add, np.subtract, np.multiply):
         return a + b if ufunc is np.add else a - b if ufunc is np.subtract else a * b

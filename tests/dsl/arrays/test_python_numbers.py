@@ -1,12 +1,15 @@
 """Python's own ints and floats, as arguments and as loop counters."""
 
+import itertools
 import math
+import operator
 
 import numpy as np
 import pytest
 
 import modelbuilder as mb
-from tests.helpers import agree, random, refuses
+from modelbuilder.dsl.core.values import as_index, from_index
+from tests.helpers import BACKENDS, agree, random, refuses
 
 X = random(6)
 TABLE = {2: 10.0, 3: 20.0}
@@ -74,3 +77,33 @@ def test_invert_negates_a_comparison_even_when_it_is_proved():
 )
 def test_errors(error, match, function, n):
     refuses(error, match, function, n)
+
+
+EDGES = [0, 1, -1, 2, 3, 62, 63, 64, 2**31, -(2**32), 3037000500, 2**62, 2**63 - 1, -(2**63)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "function",
+    [
+        operator.add,
+        operator.sub,
+        operator.mul,
+        lambda a, b: a // (b | 1),
+        lambda a, b: a << (b & 127),
+        lambda a, b: a**3,
+        lambda a, b: -a,
+        lambda a, b: abs(a),
+    ],
+)
+def test_an_int_overflows_exactly_when_it_passes_64_bits(function, backend):
+    @mb.kernel(backend=backend)
+    def kernel(x):
+        return function(*(from_index(as_index(value)) for value in x))
+
+    for a, b in itertools.product(EDGES, repeat=2):
+        if -(2**63) <= (expected := function(a, b)) < 2**63:
+            assert kernel(np.array([a, b])) == expected
+        else:
+            with pytest.raises(OverflowError, match="64 bits"):
+                kernel(np.array([a, b]))
