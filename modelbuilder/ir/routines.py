@@ -18,6 +18,8 @@ from .symbolic import Index
 
 MAX_CHECK_VALUES = 4
 OVERFLOW = "a traced Python int passed 64 bits"
+# Routines that do an upstream op's work, and share its rules. See `to_buffer`.
+_SAME_RULE = {"mb.to_buffer": "bufferization.to_buffer"}
 
 
 def call_symbol(
@@ -54,12 +56,22 @@ def rule_name(op: mlir.Operation) -> str:
     """The key of `op` in a back end's rule table."""
     name = mlir.name_of(op)
     if name == "func.call" and (callee := mlir.attribute(op, "callee")).startswith("mb."):
-        return str(callee.rpartition(".")[0])
-    return name
+        name = callee.rpartition(".")[0]
+    return _SAME_RULE.get(name, name)
 
 
 def _module_body() -> mlir.Block:
     return mlir.body(trace.current().function.parent)
+
+
+def to_buffer(tensor: mlir.Value) -> mlir.Value:
+    """A new buffer that holds a copy of `tensor`. It is `read_only` until that mark is removed.
+
+    MLIR's own op is pure, so passes merge two of them, hoist one out of a loop, and read the tensor
+    in its place. They know nothing about a call, and must leave it as it is.
+    """
+    type_ = ir.MemRefType.get(tensor.type.shape, tensor.type.element_type)
+    return call_routine("to_buffer", [tensor], [type_], read_only=ir.UnitAttr.get())[0]
 
 
 def check(ok: Reg, error: type[ModelBuilderError], message: str, *values: Index) -> None:

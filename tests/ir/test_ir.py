@@ -11,7 +11,7 @@ from tests.helpers import random
 
 def ops(function, *args):
     """The names of the ops in order, apart from constants and terminators."""
-    names = re.findall(r"^ +(?:%\S+ = )?(\w+\.\w+)", mb.kernel(function).mlir(*args), re.M)
+    names = re.findall(r"^ +(?:%\S+ = )?(\w+\.\w+|call)", mb.kernel(function).mlir(*args), re.M)
     noise = r"func\.func|arith\.constant|tensor\.empty|\w+\.yield"
     return " ".join(name for name in names if not re.fullmatch(noise, name))
 
@@ -32,7 +32,7 @@ def loop(x):
         (lambda x: x.T[::2] + 1, "tensor.extract_slice linalg.generic arith.addf"),
         (lambda x: x.sum(0), "linalg.fill linalg.generic arith.addf"),
         (assign, "tensor.extract_slice tensor.insert_slice"),
-        (loop, "bufferization.to_buffer scf.for memref.store bufferization.to_tensor"),
+        (loop, "call scf.for memref.store bufferization.to_tensor"),
     ],
 )
 def test_ops(function, wanted):

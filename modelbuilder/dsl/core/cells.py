@@ -56,9 +56,7 @@ class Cell:
     def _lend_to(self, region: trace.Region) -> None:
         tensor, writes = self.value, self.writes
         with ir.InsertionPoint(region.op):
-            type_ = ir.MemRefType.get(tensor.type.shape, tensor.type.element_type)
-            unit = ir.UnitAttr.get()
-            self.value = emit("bufferization.to_buffer", [tensor], type_, read_only=unit)
+            self.value = routines.to_buffer(tensor)
         self._lent = (self.value, region)
 
         def take_back() -> None:
@@ -184,6 +182,7 @@ class Cell:
 
     def scatter(self, view: View, positions: mlir.Value, updates: mlir.Value, combine: str) -> None:
         """Combines `updates` into the flat `positions`, in order, skipping any out of range."""
+        races.refuse_race(self.home, positions)
         if self.mirror and (mirror := self.mirror()):
             mirror.scatter(view, positions, updates, combine)
         target = self.reach(write=True)

@@ -1,13 +1,19 @@
 """Refuses writes that the iterations of `mb.prange` are certain to make to one place."""
 
 from ...errors import TraceError
-from ...ir import mlir, symbolic, trace
-from ...ir.mlir import ir
-from ...ir.symbolic import Index
+from ...ir import mlir, routines, symbolic, trace
+from ...ir.symbolic import Index, Poly
+
+# The ops whose results, or counters, are the same whenever their operands are.
+_DETERMINED = (
+    "arith.", "math.", "complex.", "linalg.", "tensor.", "vector.", "memref.load", "memref.dim",
+    "memref.subview", "memref.reinterpret_cast", "bufferization.to_tensor", "scf.for",
+    "scf.parallel", "mb.scan",
+)  # fmt: skip
 
 
-def refuse_race(home: trace.Region, position: Index) -> None:
-    """Checks a write at `position` in an array that was made in the region `home`."""
+def refuse_race(home: trace.Region, position: Index | mlir.Value) -> None:
+    """Checks a write at `position`, or a tensor of them, in an array made in `home`."""
     for region in reversed(trace.current().region.inside(home)):
         if region.kind == "mb.if_":  # which may single out one iteration
             return
@@ -18,17 +24,27 @@ def refuse_race(home: trace.Region, position: Index) -> None:
             )
 
 
-def _varies(index: Index | None, loop: mlir.Operation) -> bool:
-    """Whether `index` can differ between two iterations of `loop`."""
-    for symbol in symbolic.leaves(index or 0):
-        op = symbol.value.owner
-        op = op.owner.operation if isinstance(op, ir.Block) else op.operation
-        if symbol.role == "counter" and op != loop:
-            if _varies(symbol.low, loop) or _varies(symbol.high, loop):
-                return True
+def _varies(position: Index | mlir.Value, loop: mlir.Operation) -> bool:
+    """Whether `position` can differ between two iterations of `loop`.
+
+    Memory from outside the loop counts as fixed: if iterations change it, that is a race too.
+    """
+    is_index = isinstance(position, int | Poly)
+    pending = [leaf.value for leaf in symbolic.leaves(position)] if is_index else [position]
+    seen = set(pending)
+    for value in pending:
+        op = mlir.producer(value) or value.owner.owner.operation
+        if not _is_within(op, loop):
             continue
-        while op is not None and op != loop:
-            op = op.parent
-        if op is not None:
+        if op == loop or not routines.rule_name(op).startswith(_DETERMINED):
             return True
+        sources = list(op.operands) if op.name.startswith("scf.") else mlir.free_values(op)
+        pending += [source for source in dict.fromkeys(sources) if source not in seen]
+        seen.update(sources)
     return False
+
+
+def _is_within(op: mlir.Operation | None, loop: mlir.Operation) -> bool:
+    while op is not None and op != loop:
+        op = op.parent
+    return op is not None
