@@ -27,7 +27,6 @@ from ...ir import effects, mlir, routines, trace
 from ...ir.mlir import ir
 from ...ir.signature import Signature
 
-_LOOPS = ("scf.for", "scf.parallel", "scf.while")
 _DEVICE_BACKENDS = ("cuda", "rocm", "tpu")  # named as JAX names their platforms
 
 # XLA cannot forget a target, so these last as long as the process. Equal kernels share one.
@@ -45,7 +44,7 @@ class Staged:
         # A failed factorization leaves NaN in that matrix's results, which is what JAX does.
         self._module = _without(module, lambda op: mlir.attribute(op, "error") == "LinAlgError")
         ops = list(mlir.walk(self._module.operation))
-        self.loop = next((op for op in ops if op.name in _LOOPS), None)
+        self.loop = next((op for op in ops if op.name == "scf.while"), None)
         self.has_effects = any(map(_has_effect, ops))
         self._has_dynamic_shapes = any(
             mlir.DYNAMIC in getattr(result.type, "shape", ()) for op in ops for result in op.results
@@ -220,7 +219,7 @@ class Call(NamedTuple):
         """The same values as the primitive's, from operations that JAX can differentiate."""
         if (loop := self.staged.loop) is not None:
             raise UnsupportedError(
-                f"'{self.staged}' has a loop, so JAX cannot differentiate it",
+                f"'{self.staged}' has a while loop, so JAX cannot differentiate it",
                 fix="Give it a backward kernel with jax.custom_vjp, or write it with whole arrays.",
                 where=mlir.where(loop),
             )

@@ -281,10 +281,10 @@ def test_an_integer_that_decides_a_shape_must_be_static():
     close(jax.jit(fold, static_argnums=1)(jnp.ones(4), 2), np.ones((2, 2)))
 
 
-def test_a_loop_needs_a_backward_kernel():
+def test_a_loop_has_a_derivative_and_may_have_a_backward_kernel():
     x = jnp.arange(4.0)
-    with pytest.raises(mb.UnsupportedError, match=r"(?s)'cubes' has a loop.*prange.*custom_vjp"):
-        jax.grad(lambda x: cubes(x).sum())(x)
+    close(jax.grad(lambda x: cubes(x).sum())(x), 3 * x * x)
+    close(jax.jvp(cubes, (x,), (x,))[1], 3 * x**3)
     backward = mb.kernel(lambda x, gradient: (3 * x * x * gradient,))
     cube = jax.custom_vjp(cubes)
     cube.defvjp(lambda x: (cubes(x), x), backward)
