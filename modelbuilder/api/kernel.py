@@ -21,6 +21,7 @@ from .variant import Variant, no_shortcut
 Kinds = tuple[Hashable, ...]
 
 _WARN_AFTER = 16  # compilations
+_MOST_VARIANTS = 128  # past this, the one that was looked up longest ago is dropped
 _SHORTCUTS = 16  # signatures that are tried natively, one after another, before a lookup
 
 
@@ -38,6 +39,7 @@ class Kernel:
         )
         self._options = {"backend": backend, **options}
         self._variants: dict[Hashable, list[Variant]] = {}
+        self._ages: dict[Variant, Hashable] = {}  # each one's key, the oldest first
         self._recent: dict[trees.Structure, list[Variant]] = {}
         self._shortcuts: dict[trees.Structure, Callable[..., Any]] = {}
         self._flat: Callable[..., Any] = no_shortcut
@@ -94,7 +96,18 @@ class Kernel:
                         "dynamic.",
                         stacklevel=4,
                     )
+            self._ages[variant] = self._ages.pop(variant, key)
+            if len(self._ages) > _MOST_VARIANTS:
+                self._drop(next(iter(self._ages)))
             return variant
+
+    def _drop(self, variant: Variant) -> None:
+        """Forgets `variant`. Its code is unloaded once no call is running it."""
+        key = self._ages.pop(variant)
+        self._variants[key].remove(variant)
+        if not self._variants[key]:
+            del self._variants[key]
+        self._recent, self._shortcuts, self._flat = {}, {}, no_shortcut
 
     def _promote(self, structure: trees.Structure, variant: Variant) -> None:
         """Puts `variant` among the variants that a call tries without any lookup."""
@@ -181,10 +194,11 @@ class Kernel:
             program.module, variant.signature, options, arguments, budget, progress
         )
         with self._lock:
-            retuned = Variant(program, "cpu", options)
-            for variants in self._variants.values():
-                variants[:] = [retuned if other is variant else other for other in variants]
-            self._recent, self._shortcuts, self._flat = {}, {}, no_shortcut
+            if key := self._ages.get(variant):
+                self._drop(variant)
+                retuned = Variant(program, "cpu", options)
+                self._variants.setdefault(key, []).append(retuned)
+                self._ages[retuned] = key
         return winner
 
     def mlir(self, *args: Any, **options: Any) -> str:

@@ -8,6 +8,7 @@ Writing
     scalar_ops    each ufunc, on one element
     symbolic      sizes and indices as polynomials with bounds
     scf           loops and conditions
+    blobs         large constants, which modules share
     structured    linalg ops, slices and reshapes
     routines      calls that back ends implement; `lapack_table` and `sparse_routines` list most
     gpu           `gpu.func`, and what its threads know

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import UnsupportedError
-from . import dtypes, mlir
+from . import blobs, dtypes, mlir
 from .mlir import DYNAMIC, ir
 
 # The ops that a reduction may regroup, with the ufunc for each. "u" marks unsigned ones.
@@ -125,6 +125,8 @@ def constant_of(op: mlir.Operation) -> np.ndarray[Any, Any]:
         return np.asarray(complex(*mlir.attribute(op, "value")), dtype)
     if not isinstance(type_, ir.ShapedType):
         return np.asarray(value.value).astype(dtype)
+    if not isinstance(value, ir.DenseElementsAttr) and str(value).startswith("dense_resource"):
+        return blobs.bytes_of(op).view(dtype).reshape(type_.shape)
     if isinstance(value, ir.DenseElementsAttr) and dtype.kind != "c":
         if dtype != dtypes.BF16:
             return np.asarray(memoryview(value)).view(dtype)

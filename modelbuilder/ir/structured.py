@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import dtypes, mlir, symbolic
+from . import blobs, dtypes, mlir, symbolic
 from .dtypes import DType
 from .mlir import DYNAMIC, ir
 from .registers import Reg
@@ -55,7 +55,7 @@ def fill(shape: Shape, scalar: Reg) -> mlir.Value:
 def dense(array: np.ndarray[Any, Any], type_: mlir.Type) -> mlir.Value:
     """A constant of a real dtype other than bfloat16, which the bindings cannot read back."""
     bits = np.ascontiguousarray(array).view(dtypes.signless(array.dtype))
-    return emit("arith.constant", [], type_, value=ir.DenseElementsAttr.get(bits, type=type_))
+    return emit("arith.constant", [], type_, value=blobs.attribute(bits, type_))
 
 
 def affine_map(rank: int, dims: Dims) -> Any:

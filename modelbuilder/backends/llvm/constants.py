@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ...fusion.formulas import Load
 from ...fusion.lowering import array_constants
-from ...ir import mlir, nests, symbolic
+from ...ir import blobs, mlir, nests, symbolic
 from ...ir.dtypes import DType
 from ...ir.mlir import ir
 from ...ir.symbolic import Index, Shape
 from . import unit
-from .pointers import ALIGNMENT, Pointer
+from .pointers import Pointer
 
 _LARGEST_COPY = 2**20  # bytes; beyond the cache, alignment gains too little to hold a table twice
+
+# By the name of the constant, and the packing.
+_shared: WeakValueDictionary[tuple[Any, ...], np.ndarray[Any, Any]] = WeakValueDictionary()
 
 
 class Hidden(NamedTuple):
@@ -52,12 +56,19 @@ def packed(matrix: Load, shape: Shape, strides: Sequence[Index], width: int) -> 
 def build(module: mlir.Module, hidden: Sequence[Hidden]) -> list[np.ndarray[Any, Any]]:
     """The hidden arguments. Those that share the memory of the module's context keep it alive."""
     ops = array_constants(module) if hidden else []
-    return [_arrange(nests.constant_of(ops[number]), packing) for number, packing in hidden]
+    return [_argument(ops[number], packing) for number, packing in hidden]
+
+
+def _argument(op: mlir.Operation, packing: Sequence[int]) -> np.ndarray[Any, Any]:
+    name = blobs.name_of(op)
+    if (array := _shared.get((name, *packing))) is None:
+        array = _arrange(nests.constant_of(op), packing)
+    return _shared.setdefault((name, *packing), array) if name else array
 
 
 def _arrange(array: np.ndarray[Any, Any], packing: Sequence[int]) -> np.ndarray[Any, Any]:
     if not packing:
-        if array.nbytes > _LARGEST_COPY and array.flags.c_contiguous:
+        if array.flags.c_contiguous and array.nbytes > _LARGEST_COPY:
             return array
         result = _aligned(array.shape, array.dtype)
         result[...] = array
@@ -72,5 +83,4 @@ def _arrange(array: np.ndarray[Any, Any], packing: Sequence[int]) -> np.ndarray[
 
 
 def _aligned(shape: tuple[int, ...], dtype: DType) -> np.ndarray[Any, Any]:
-    raw = np.zeros(int(np.prod(shape)) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    return blobs.aligned(int(np.prod(shape)) * dtype.itemsize).view(dtype).reshape(shape)

@@ -40,7 +40,7 @@ def _constant(lowering: Lowering, op: mlir.Operation) -> list[Any]:
         if isinstance(type_, ir.IndexType):
             return [int(array)]
         return [lowering.target.element(Constant(array.dtype, (), array))]
-    if op.attributes["value"].is_splat or not array.size:
+    if getattr(op.attributes["value"], "is_splat", False) or not array.size:
         return [Lazy(array.shape, Constant(array.dtype, (), array.flat[0] if array.size else None))]
     storage = Storage(
         array.dtype, array.shape, mutable=False, is_temporary=False, constant=lowering.constants[op]
