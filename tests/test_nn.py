@@ -28,6 +28,7 @@ def tanh_gelu(x):
 ACTIVATIONS = {
     "relu": lambda x: np.where(x < 0, 0, x),
     "sigmoid": scipy.special.expit,
+    "silu": lambda x: x * scipy.special.expit(x),
     "gelu": lambda x: x * scipy.stats.norm.cdf(x),
 }
 
@@ -73,7 +74,9 @@ def test_layer_norm():
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("name", ["gelu", "sigmoid", "softmax", "layer_norm", "avg_pool2d"])
+@pytest.mark.parametrize(
+    "name", ["gelu", "sigmoid", "silu", "softmax", "layer_norm", "rms_norm", "avg_pool2d"]
+)
 def test_narrow_floats_keep_their_dtype_and_do_not_overflow(name, dtype):
     layer, x = getattr(mb.nn, name), (random(2, 2, 40) * 3000).astype(dtype)
     for result in (layer(x), mb.kernel(layer)(x)):
@@ -89,13 +92,14 @@ def test_embedding_from_an_argument_or_a_constant():
     refuses(mb.BoundsError, "11", lambda ids: mb.nn.embedding(ids + 1, table), ids)
 
 
-def plain_attention(query, key, value, heads, mask):
+def plain_attention(query, key, value, heads, mask, bias=0, scale=None):
     result = np.zeros((*query.shape[:2], heads, value.shape[-1] // heads))
     mask = np.broadcast_to(mask, (len(query), heads, query.shape[1], key.shape[1]))
     for b, h, i in np.ndindex(mask.shape[:3]):
         q, k, v = (np.split(x[b].astype(float), heads, axis=1)[h] for x in (query, key, value))
         if (seen := mask[b, h, i]).any():
-            scores = k[seen] @ q[i] / math.sqrt(q.shape[1])
+            scores = k[seen] @ q[i] * (scale or q.shape[1] ** -0.5)
+            scores += np.broadcast_to(bias, mask.shape)[b, h, i, seen]
             result[b, i, h] = scipy.special.softmax(scores) @ v[seen]
     return result.reshape(*query.shape[:2], -1)
 
@@ -111,6 +115,78 @@ def test_attention(causal):
         return mb.nn.attention(query, key, value, 3, mask, causal=causal)
 
     matches(expected, layer, *args, mask, backends=[*BACKENDS, "xla"])
+
+
+@pytest.mark.parametrize(("kv_heads", "offset"), [(1, 0), (2, 11), (6, -3), (3, 100)])
+def test_attention_with_shared_keys_a_bias_and_an_offset(kv_heads, offset):
+    query, key, value = random(2, 9, 48), random(2, 21, 8 * kv_heads), random(2, 21, 5 * kv_heads)
+    bias, mask = random(6, 9, 21), random(2, 1, 1, 21) > -1
+    repeated = (
+        x.reshape(2, 21, kv_heads, -1).repeat(6 // kv_heads, 2).reshape(2, 21, -1)
+        for x in (key, value)
+    )
+    expected = plain_attention(query, *repeated, 6, mask & np.tri(9, 21, offset, bool), bias, 0.2)
+
+    def layer(query, key, value, mask, bias, offset):
+        options = {"kv_heads": kv_heads, "bias": bias, "scale": 0.2, "offset": offset}
+        return mb.nn.attention(query, key, value, 6, mask, causal=True, **options)
+
+    matches(expected, layer, query, key, value, mask, bias, offset, backends=[*BACKENDS, "xla"])
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rope_multiplies_by_complex_units(interleaved):
+    x = random(2, 5, 3, 8)
+    parts = [np.s_[..., ::2], np.s_[..., 1::2]] if interleaved else [np.s_[..., :4], np.s_[..., 4:]]
+    units = np.exp(1j * np.arange(7, 12)[:, None, None] / 100 ** (np.arange(4) / 4))
+    turned, expected = (x[parts[0]] + 1j * x[parts[1]]) * units, np.empty(x.shape)
+    expected[parts[0]], expected[parts[1]] = turned.real, turned.imag
+
+    def layer(x, offset):
+        return mb.nn.rope(x, 3, offset=offset, base=100, interleaved=interleaved)
+
+    matches(expected.reshape(2, 5, 24), layer, x.reshape(2, 5, 24), 7, backends=[*BACKENDS, "xla"])
+
+
+def test_rms_norm():
+    x, scale = random(2, 5, 70) + 3, random(70)
+    expected = x / np.linalg.norm(x, axis=-1, keepdims=True) * math.sqrt(70) * scale
+    matches(expected, lambda x, scale: mb.nn.rms_norm(x, scale, eps=0), x, scale)
+
+
+@settings(max_examples=40)
+@given(
+    bits=st.sampled_from([4, 8]),
+    shape=st.tuples(st.integers(0, 100), st.integers(0, 5)),
+    size=st.sampled_from([0, 1e-42, 1e-37, 1e-6, 1, 1e30]),
+    centre=st.sampled_from([0, -5, 5]),
+)
+def test_quantizing_keeps_its_bound(bits, shape, size, centre):
+    w = (random(*shape) + centre) * np.float32(size)
+    error = abs(mb.nn.dequantize(mb.nn.quantize(w, bits)).astype(float) - w)
+    for start in range(0, len(w), 32):
+        largest = abs(w[start : start + 32]).max(0).astype(float)
+        assert (error[start : start + 32] <= largest / {8: 252, 4: 14}[bits] + 1e-38).all()
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantizing_in_a_kernel_and_what_is_not_finite(bits):
+    w = random(70, 4)
+    w[3, 0], w[40, 1], w[69, 2] = np.nan, np.inf, -np.inf
+    for run in (lambda f: f, mb.kernel):
+        with np.errstate(invalid="ignore"):
+            restored = run(lambda w: mb.nn.dequantize(mb.nn.quantize(w, bits)))(w)
+        assert (~np.isfinite(restored)).sum(0).tolist() == [32, 32, 6, 0]
+        np.testing.assert_allclose(restored[:, 3], w[:, 3], atol=abs(w[:, 3]).max() / 14)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(("rows", "inputs"), [((), 96), ((3,), 70), ((2, 13), 640)])
+def test_dense_with_quantized_weights(bits, rows, inputs):
+    x, w, bias = random(*rows, inputs), mb.nn.quantize(random(inputs, 45) / 9, bits), random(45)
+    expected = np.tanh(x.astype(float) @ mb.nn.dequantize(w) + bias)
+    matches(expected, mb.nn.dense, x, w, bias, backends=[*BACKENDS, "xla"])
+    matches(expected, lambda x: mb.nn.dense(x, w, bias), x)
 
 
 def test_attention_with_dynamic_sizes():
@@ -201,6 +277,13 @@ def test_a_convolutional_block_with_dynamic_sizes():
         (mb.TraceError, "a mask cannot be", lambda x: mb.nn.softmax(x, mask=x)),
         (mb.TraceError, "ids must be integers", lambda x: mb.nn.embedding(x > 0, x)),
         (mb.ShapeError, "among 4 heads", lambda x: mb.nn.attention(x, x, x, heads=4)),
+        (mb.ShapeError, "share 2 key heads", lambda x: mb.nn.attention(x, x, x, 3, kv_heads=2)),
+        (mb.TraceError, "a bias cannot be", lambda x: mb.nn.attention(x, x, x, bias=x > 0)),
+        (mb.TraceError, "must be one integer", lambda x: mb.nn.rope(x, offset=0.5)),
+        (mb.ShapeError, "cannot pair the 3", lambda x: mb.nn.rope(x, 2)),
+        (ValueError, "to 3 bits", lambda x: mb.nn.quantize(x[0, 0], 3)),
+        (mb.ShapeError, "cannot quantize", lambda x: mb.nn.quantize(x)),
+        (mb.ShapeError, "by quantized", lambda x: mb.nn.dense(x, mb.nn.quantize(x[0, 0]))),
         (mb.ShapeError, "cannot convolve", lambda x: mb.nn.conv2d(x, x)),
         (mb.ShapeError, "images must be", lambda x: mb.nn.max_pool2d(x[0, 0])),
         (mb.ShapeError, "does not fit", lambda x: mb.nn.avg_pool2d(x, 5)),

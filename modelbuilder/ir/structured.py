@@ -14,6 +14,7 @@ from .trace import create, emit, new_block
 
 # For each dimension of a value, the loop that indexes it; None means "always 0".
 Dims = tuple[int | None, ...]
+SKIPS_MASKED = "mb.skips_masked"
 
 
 class Operand(NamedTuple):
@@ -129,6 +130,14 @@ def accumulate(
     operands = [*inputs, *extents, Operand(totals, tuple(kept), start.dtype)]
     *ins, out = (operand.through(renumbered) for operand in operands)
     return generic(len(used), ins, [out], lambda *xs: [step(*xs[: len(inputs)], xs[-1])], name)[0]
+
+
+def allow_skipping(product: mlir.Value) -> None:
+    """Lets back ends leave out the terms of a product that a mask has made zero.
+
+    That changes the result only where such a term would be zero times infinity or NaN.
+    """
+    product.owner.attributes[SKIPS_MASKED] = ir.UnitAttr.get()
 
 
 def arranged(operand: Operand, shape: Shape) -> mlir.Value:
