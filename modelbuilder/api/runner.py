@@ -53,7 +53,6 @@ class ModelRunner:
                 module = ir.Module.parse(module, mlir.new_context())
             except ir.MLIRError as error:
                 raise BackendError(f"cannot parse the module: {error}") from None
-            mlir.run_passes(module, "lower-affine")
             # The language checks indices with ops of its own, which text need not have.
             module.operation.attributes["mb.unchecked"] = ir.UnitAttr.get(module.context)
         self.module = module.module if isinstance(module, ModelBuilder) else module
@@ -85,7 +84,7 @@ class ModelRunner:
         with self._lock:
             _require_bodies(self.module.operation)
             kernels = gpu.kernels(self.module)
-            executable = protocol.compile(self._backend, self.module, settings)
+            executable = protocol.compile(self._backend, _normalised(self.module), settings)
             entries = defined_functions(self.module) | kernels
             signatures = {name: Signature.of(op) for name, op in entries.items()}
             self._compiled = _Compiled(executable, signatures, set(kernels), settings)
@@ -105,7 +104,7 @@ class ModelRunner:
         settings = self._compiled.options if self._compiled else self._options
         with self._lock:
             _require_bodies(self.module.operation)
-            return protocol.lower(self._backend, self.module, settings | options)
+            return protocol.lower(self._backend, _normalised(self.module), settings | options)
 
     def invoke(self, name: str, *args: Any, workgroups: Workgroups = None) -> Any:
         """Calls a function, compiling first if need be. Gives None, its result, or a tuple.
@@ -133,6 +132,16 @@ class ModelRunner:
             fix = f"The kernels are: {', '.join(sorted(kernels))}."
             raise BackendError(f"no GPU kernel {name!r} was compiled", fix=fix)
         Path(path).write_bytes(executable.spirv(name))
+
+
+def _normalised(module: mlir.Module) -> mlir.Module:
+    """`module` without the affine dialect, which the language never emits and back ends lack."""
+    if not any(op.name.startswith("affine.") for op in mlir.walk(module.operation)):
+        return module
+    protocol.verify(module.operation)
+    copy = mlir.clone(module)
+    mlir.run_passes(copy, "lower-affine")
+    return copy
 
 
 def _exported(

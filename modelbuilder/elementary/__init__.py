@@ -6,15 +6,27 @@ may be put on their ops.
 
 The coefficients minimise the largest relative error of the finished function. Each was rounded to
 its dtype, lowest power first, and the rest were then fitted again to absorb the rounding.
+
+    floats        polynomials, clamps and the fields of a float
+    exponential, logarithmic, circular, sigmoids      the approximations, which need a true fma
+    expansions    ops written in simpler ops, for every target
 """
 
+import functools
 from collections.abc import Callable
 
 from ..ir.dtypes import F32, F64, DType
 from ..ir.registers import Reg
 from . import circular, exponential, logarithmic, sigmoids
+from .expansions import EXPANSIONS
 
 Table = dict[tuple[str, DType], Callable[..., Reg]]
+
+
+def _own(name: str, x: Reg, *others: Reg) -> Reg:
+    approximation = APPROXIMATIONS.get((name, x.dtype))
+    return approximation(x, *others) if approximation else x.apply(name, *others)
+
 
 _IN_BOTH_WIDTHS: dict[str, Callable[..., Reg]] = {
     "math.exp": exponential.exp,
@@ -26,9 +38,6 @@ _IN_BOTH_WIDTHS: dict[str, Callable[..., Reg]] = {
     "math.log2": logarithmic.log2,
     "math.log10": logarithmic.log10,
     "math.log1p": logarithmic.log1p,
-    "math.asinh": logarithmic.asinh,
-    "math.acosh": logarithmic.acosh,
-    "math.atanh": logarithmic.atanh,
     "math.sin": circular.sin,
     "math.cos": circular.cos,
     "math.tan": circular.tan,
@@ -36,6 +45,10 @@ _IN_BOTH_WIDTHS: dict[str, Callable[..., Reg]] = {
     "math.acos": circular.acos,
     "math.atan": circular.atan,
     "math.atan2": circular.atan2,
+    **{
+        name: functools.partial(EXPANSIONS[name], _own)
+        for name in ("math.asinh", "math.acosh", "math.atanh")
+    },
 }
 
 # Each takes the op's operands, scalars or vectors alike. An op that is not here goes to libm.

@@ -19,7 +19,6 @@ _LOG = {
     ),
 }  # fmt: skip
 _LOG10_2_PARTS = {F32: (0.30103, -1.4320989e-08), F64: (math.log10(2), -2.8037281277851704e-18)}
-_HUGE = 2.0**30  # adding 1 to the square of a larger number changes nothing
 
 
 def _split(x: Reg) -> tuple[Reg, Reg]:
@@ -67,29 +66,6 @@ def log1p(x: Reg) -> Reg:
     e, rest = _split(total)
     lost = (x - (total - 1)) / total
     return _with_limits(total, e.fma(LN2, rest + lost)).copysign(x)
-
-
-def _log1p_or_doubled(x: Reg, ordinary: Reg) -> Reg:
-    """`log1p(ordinary)`, or `log(2 * x)` where `x` is so large that its square might overflow."""
-    huge = x > _HUGE
-    return log1p(huge.select(x - 1, ordinary)) + huge.select(x.like(LN2), 0)
-
-
-def asinh(x: Reg) -> Reg:
-    size = abs(x)
-    root = size.fma(size, 1).apply("math.sqrt")
-    return _log1p_or_doubled(size, (size / (root + 1)).fma(size, size)).copysign(x)
-
-
-def acosh(x: Reg) -> Reg:
-    excess = x - 1
-    root = excess.fma(excess, excess + excess).apply("math.sqrt")
-    return (x < 1).select(math.nan, _log1p_or_doubled(x, excess + root))
-
-
-def atanh(x: Reg) -> Reg:
-    size = abs(x)
-    return (log1p((size + size) / (1 - size)) * 0.5).copysign(x)
 
 
 def power_f32(x: Reg, y: Reg) -> Reg:

@@ -2,20 +2,9 @@
 
 from typing import NamedTuple
 
-from ..errors import UnsupportedError
-from ..ir import mlir, routines
+from ..ir import effects, mlir
 from ..ir.mlir import ir
-
-_PURE = (
-    "arith.",
-    "math.",
-    "complex.",
-    "tensor.",
-    "vector.",
-    "bufferization.to_",
-    "memref.subview",
-    "mb.scan",
-)
+from ..ir.walking import steps_of
 
 
 class Plan(NamedTuple):
@@ -25,10 +14,10 @@ class Plan(NamedTuple):
     forks: set[mlir.Value]  # arrays whose formula would be computed in more than one place
 
 
-def _is_pure(op: mlir.Operation) -> bool:
-    if op.name.startswith("linalg.") and len(op.results):
-        return all(inner.name.startswith((*_PURE, "linalg.")) for inner in mlir.walk(op))
-    return len(op.results) > 0 and routines.rule_name(op).startswith(_PURE)
+def _is_removable(op: mlir.Operation) -> bool:
+    return effects.is_pure(op) and all(
+        effects.is_pure(inner) or inner.name == "linalg.yield" for inner in mlir.walk(op)
+    )
 
 
 def _keeps_positions(op: mlir.Operation, value: mlir.Value) -> bool:
@@ -46,11 +35,7 @@ def _keeps_positions(op: mlir.Operation, value: mlir.Value) -> bool:
 
 
 def plan_of(block: mlir.Block) -> Plan:
-    *ops, end = mlir.operations(block)
-    if len(end.successors):
-        raise UnsupportedError(
-            f"{end.name} is not supported", fix="Use scf.", where=mlir.where(end)
-        )
+    ops, end = steps_of(block)
     own = {*block.arguments, *(result for op in ops for result in op.results)}
     yielded = list(end.operands)
     needed, steps = set(yielded), []
@@ -60,7 +45,7 @@ def plan_of(block: mlir.Block) -> Plan:
     }
     for op in reversed(ops):
         results = list(op.results)
-        if needed.isdisjoint(results) and _is_pure(op):
+        if needed.isdisjoint(results) and _is_removable(op):
             continue
         used = mlir.free_values(op)
         arrays = [value for value in used if isinstance(value.type, ir.ShapedType)]

@@ -1,12 +1,10 @@
 """The scalar ops that formulas are made of."""
 
-import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..errors import UnsupportedError
-from ..ir import dtypes, mlir, nests
+from ..ir import dtypes, mlir
+from ..ir.combiners import COMBINERS
 from ..ir.dtypes import F32, F64, DType
 
 
@@ -63,13 +61,4 @@ class Operation(NamedTuple):
 
 
 def identity(combine: Operation) -> Any:
-    ufunc, dtype = nests.COMBINERS[combine.name], combine.result
-    if ufunc in (np.fmax, np.fmin):
-        return math.nan
-    if ufunc not in (np.maximum, np.minimum):
-        return np.asarray(ufunc.identity).astype(dtype)
-    if dtypes.kind(dtype) == "f":
-        return -math.inf if ufunc is np.maximum else math.inf
-    read_as = dtypes.unsigned(dtype) if combine.name.endswith("ui") else dtype
-    limits = np.iinfo(read_as)
-    return np.asarray(limits.min if ufunc is np.maximum else limits.max, read_as).view(dtype)
+    return COMBINERS[combine.name].identity(combine.result)

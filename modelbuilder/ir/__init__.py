@@ -17,5 +17,6 @@ Reading
     signature     a function's arguments and results
     walking       rule tables
     nests         a linalg op as loops around a body
-    effects       what an op may write
+    combiners     the ops that reductions combine with, and their identities
+    effects       which ops are pure or views, and what the others may write
 """

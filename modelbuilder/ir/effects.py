@@ -1,16 +1,32 @@
-"""Which buffers a piece of IR may write."""
+"""What ops do besides giving results: which are pure, which are views, and what they write."""
 
 from . import mlir, routines
 from .mlir import ir
 
-_VIEWS = {
+ARITHMETIC = ("arith.", "math.", "complex.")
+_ON_VALUES = (
+    *ARITHMETIC, "tensor.", "vector.", "linalg.", "bufferization.to_", "mb.scan", "mb.scatter",
+    "mb.lapack.",
+)  # fmt: skip
+VIEWS = {
     "memref.subview", "memref.reinterpret_cast", "memref.cast", "memref.collapse_shape",
     "memref.expand_shape", "memref.transpose", "vector.type_cast",
 }  # fmt: skip
 _READERS = {
     "memref.load", "memref.dim", "memref.dealloc", "bufferization.to_tensor", "vector.load",
-    "vector.transfer_read", "mb.print", "func.return", *_VIEWS,
+    "vector.transfer_read", "mb.print", "func.return", *VIEWS,
 }  # fmt: skip
+
+
+def is_pure(op: mlir.Operation) -> bool:
+    """Whether `op` only computes its results. The ops inside it are not looked at."""
+    name = routines.rule_name(op)
+    return len(op.results) > 0 and (name.startswith(_ON_VALUES) or name in VIEWS)
+
+
+def runs_code(op: mlir.Operation) -> bool:
+    """Whether `op` is a loop, a branch or a call of a user's function, which may do anything."""
+    return routines.rule_name(op).startswith(("scf.", "cf.", "func."))
 
 
 def callee_of(call: mlir.Operation) -> mlir.Operation:
@@ -27,7 +43,7 @@ def has_body(function: mlir.Operation) -> bool:
 
 def root_buffer(buffer: mlir.Value) -> mlir.Value:
     """The argument or allocation that `buffer` is a view of."""
-    while (op := mlir.producer(buffer)) is not None and op.name in _VIEWS:
+    while (op := mlir.producer(buffer)) is not None and op.name in VIEWS:
         buffer = op.operands[0]
     return buffer
 

@@ -6,19 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import UnsupportedError
-from . import blobs, dtypes, mlir
+from . import blobs, dtypes, effects, mlir
+from .combiners import COMBINERS
 from .mlir import DYNAMIC, ir
 
-# The ops that a reduction may regroup, with the ufunc for each. "u" marks unsigned ones.
-COMBINERS: dict[str, np.ufunc] = {
-    "arith.addf": np.add, "arith.addi": np.add, "complex.add": np.add,
-    "arith.mulf": np.multiply, "arith.muli": np.multiply, "complex.mul": np.multiply,
-    "arith.maximumf": np.maximum, "arith.maxsi": np.maximum, "arith.maxui": np.maximum,
-    "arith.minimumf": np.minimum, "arith.minsi": np.minimum, "arith.minui": np.minimum,
-    "arith.maxnumf": np.fmax, "arith.minnumf": np.fmin,
-    "arith.andi": np.bitwise_and, "arith.ori": np.bitwise_or, "arith.xori": np.bitwise_xor,
-}  # fmt: skip
-_PURE = ("arith.", "math.", "complex.", "linalg.index", "linalg.yield", "tensor.extract")
+_IN_PURE_BODY = (*effects.ARITHMETIC, "linalg.index", "tensor.extract")
 
 
 class Structured:
@@ -53,7 +45,7 @@ class Structured:
         """Whether the body is arithmetic on scalars, which can run on many points at once."""
         values = [*self.block.arguments, *(x for op in self.body for x in op.results)]
         is_scalar = not any(isinstance(value.type, ir.ShapedType) for value in values)
-        return is_scalar and all(op.name.startswith(_PURE) for op in self.body)
+        return is_scalar and all(op.name.startswith(_IN_PURE_BODY) for op in self.body)
 
     def combiner(self) -> tuple[str, mlir.Value] | None:
         """`(op, x)` if the one output is updated as `total = op(total, x)` and may be regrouped."""

@@ -240,3 +240,15 @@ def test_custom_rules_add_and_replace():
     assert mb.interpret(f, 7, custom_rules=rules) == [21]
     with pytest.raises(mb.UnsupportedError, match=r"no rule for math\.ctpop"):
         mb.interpret(f, 7)
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "cpu", "xla"])
+def test_a_module_with_affine_ops_runs_and_is_left_as_it_is(backend):
+    text = """func.func @f(%i: index) -> index {
+      %j = affine.min affine_map<(i) -> (i floordiv 3, 7)>(%i)
+      return %j : index
+    }"""
+    module = mb.ModelRunner(text).module
+    runner = mb.ModelRunner(module, backend)
+    assert [runner.invoke("f", i) for i in (-4, 100)] == [-2, 7]
+    assert "affine.min" in str(module)

@@ -5,14 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import mlir, routines
+from ...ir import effects, mlir
 from ...ir.mlir import ir
 from .machine import Machine
-
-_PURE = (
-    "arith.", "math.", "complex.", "linalg.", "tensor.", "vector.", "mb.scan", "mb.scatter",
-    "mb.lapack.",
-)  # fmt: skip
 
 
 class Folder:
@@ -47,6 +42,6 @@ class Folder:
 
     def _pure_producer(self, value: mlir.Value) -> mlir.Operation | None:
         op = None if value in self._unknown else mlir.producer(value)
-        if op is None or not routines.rule_name(op).startswith(_PURE) or op.name == "linalg.index":
+        if op is None or not effects.is_pure(op) or op.name == "linalg.index":
             return None
         return None if any(isinstance(x.type, ir.MemRefType) for x in mlir.free_values(op)) else op

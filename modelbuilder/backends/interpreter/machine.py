@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import BoundsError, UnsupportedError
 from ...ir import dtypes, mlir, routines
-from ...ir.walking import RuleTable
+from ...ir.walking import RuleTable, rule_for, steps_of
 
 CustomRule = Callable[..., Sequence[Any]]  # (op, *operands) -> results
 RULES = RuleTable()  # (machine, op, *operands) -> results
@@ -32,7 +32,7 @@ class Machine:
         self.custom_rules, self.symbols = custom_rules, symbols
         self.values: dict[mlir.Value, Any] = {}
         self.indices: Sequence[Any] = ()  # of the enclosing linalg op
-        self._plans: dict[mlir.Block, tuple[list[mlir.Value], list[_Step], list[mlir.Value]]] = {}
+        self._blocks: dict[mlir.Block, tuple[list[mlir.Value], list[_Step], list[mlir.Value]]] = {}
         self._memo: dict[mlir.Operation, Any] = {}
 
     @staticmethod
@@ -47,7 +47,7 @@ class Machine:
 
     def _step(self, op: mlir.Operation) -> _Step:
         name = routines.rule_name(op)
-        found = RULES.get(name) or RULES.get(name.partition(".")[0] + ".*")
+        found = rule_for(op, RULES)
         if custom := self.custom_rules.get(name):
             view = mlir.with_accessors(op)
             found = lambda machine, op, *operands: custom(view, *operands)  # noqa: E731
@@ -69,18 +69,14 @@ class Machine:
 
     def run(self, block: mlir.Block, arguments: Sequence[Any] = ()) -> list[Any]:
         """Runs a block, and returns the operands of its terminator."""
-        if block not in self._plans:
-            *ops, end = mlir.operations(block)
-            if len(end.successors):
-                raise UnsupportedError(
-                    f"{end.name} is not supported", fix="Use scf.", where=mlir.where(end)
-                )
-            self._plans[block] = (
+        if block not in self._blocks:
+            ops, end = steps_of(block)
+            self._blocks[block] = (
                 list(block.arguments),
                 list(map(self._step, ops)),
                 list(end.operands),
             )
-        parameters, steps, yielded = self._plans[block]
+        parameters, steps, yielded = self._blocks[block]
         self.values.update(zip(parameters, arguments, strict=False))
         self._perform(steps)
         return [self.values[value] for value in yielded]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import dtypes, mlir, nests
+from ...ir.combiners import COMBINERS
 from ...ir.dtypes import BOOL
 from ...ir.registers import FLOAT_PREDICATES, INT_PREDICATES
 from .machine import RULES, Machine, rule
@@ -75,7 +76,7 @@ def _bitwise_on_bool(function: np.ufunc) -> Callable[[Any, Any], Any]:
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **nests.COMBINERS,
+    **{name: combiner.ufunc for name, combiner in COMBINERS.items()},
     "arith.addi": _bitwise_on_bool(np.add),
     "arith.subi": _bitwise_on_bool(np.subtract),
     "arith.subf": np.subtract,

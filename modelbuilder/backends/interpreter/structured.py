@@ -8,6 +8,7 @@ import numpy as np
 
 from ...errors import ShapeError
 from ...ir import mlir, nests
+from ...ir.combiners import COMBINERS
 from ...ir.dtypes import BOOL
 from ...ir.nests import Structured
 from .machine import Machine, require_inside, rule
@@ -105,7 +106,7 @@ def _reduce(
 ) -> Any:
     product = mlir.producer(term)
     is_product = product is not None and product in nest.body and product.name in _PRODUCTS
-    is_sum = nests.COMBINERS[name] is np.add and start.dtype != BOOL
+    is_sum = COMBINERS[name].ufunc is np.add and start.dtype != BOOL
     is_contraction = is_product and is_sum and len(list(term.uses)) == 1
     skipped = [mlir.producer(nest.yielded[0]), *([product] if is_contraction else [])]
     machine.execute([op for op in nest.body if op not in skipped])
@@ -124,9 +125,9 @@ def _precise(dtype: np.dtype[Any]) -> Any:
 
 def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
     """`start` combined with all of `terms` along `axes`, by the scalar op `name`."""
-    ufunc, dtype = nests.COMBINERS[name], terms.dtype
+    ufunc, dtype = COMBINERS[name].ufunc, terms.dtype
     ufunc = np.bitwise_xor if dtype == BOOL and ufunc is np.add else ufunc
-    terms = as_unsigned(terms) if name.endswith("ui") else terms
+    terms = as_unsigned(terms) if COMBINERS[name].is_unsigned else terms
     total = ufunc.reduce(
         terms, tuple(axes), _precise(terms.dtype) if ufunc is np.add else terms.dtype
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...ir import dtypes, mlir
+from ...ir import combiners, dtypes, mlir
 from .machine import Machine, require_inside, rule
 from .scalars import result_dtype
 from .structured import combine
@@ -22,10 +22,10 @@ def axis_of(op: mlir.Operation) -> int:
 def combiner_of(op: mlir.Operation) -> str:
     """The scalar op for the `kind` of a `tpu.all_reduce`."""
     kind = str(op.attributes["kind"]).partition("<")[2].rstrip(">")
-    names = {"sum": ("addf", "addi"), "max": ("maximumf", "maxsi"), "min": ("minimumf", "minsi")}
+    names = {"sum": "add", "max": "maximum", "min": "minimum"}
     if kind not in names:
         raise UnsupportedError(f"{op.name} is not supported for {kind}", where=mlir.where(op))
-    return "arith." + names[kind][dtypes.kind(result_dtype(op)) != "f"]
+    return combiners.for_ufunc(names[kind], result_dtype(op)).op
 
 
 def matmul_loops(op: mlir.Operation) -> list[list[int]]:

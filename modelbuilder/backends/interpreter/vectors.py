@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...ir import mlir, nests
+from ...ir.combiners import COMBINERS
 from ...ir.mlir import ir
 from .machine import Machine, require_inside, rule
 from .scalars import FUNCTIONS
@@ -72,7 +73,7 @@ def _reduction(machine: Machine, op: mlir.Operation, vector: Any, *start: Any) -
 
 @rule("vector.contract")
 def _contract(machine: Machine, op: mlir.Operation, lhs: Any, rhs: Any, start: Any) -> list[Any]:
-    if nests.COMBINERS[nests.vector_combiner(op)] is not np.add:
+    if COMBINERS[nests.vector_combiner(op)].ufunc is not np.add:
         raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
     left, right, kept = (
         [x.position for x in one.results] for one in mlir.attribute(op, "indexing_maps")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import elementary
+from ...elementary.expansions import EXPANSIONS
 from ...fusion.operations import COMPLEX_ELEMENTARY, ELEMENTARY, Operation, ops_of
 from ...ir import dtypes, scf
 from ...ir.dtypes import BF16, BOOL, F16, F32, F64, I16, I32, U32, DType
@@ -128,18 +129,8 @@ def _divide(a: Reg, b: Reg, op: str) -> Reg:
     return flips.select(-a, result) if op == "arith.divsi" else result
 
 
-def _floor_divide(a: Reg, b: Reg) -> Reg:
-    quotient, rest = _divide(a, b, "arith.divsi"), _divide(a, b, "arith.remsi")
-    return (rest.ne(0) & ((rest ^ b) < 0)).select(quotient - 1, quotient)
-
-
-def _integer_power(base: Reg, exponent: Reg) -> Reg:
-    def square(_: Any, state: list[Reg]) -> list[Reg]:
-        total, factor, rest = state
-        return [(rest & 1).eq(0).select(total, total * factor), factor * factor, rest >> 1]
-
-    power = scf.fold(0, 8 * base.dtype.itemsize - 1, 1, [base.like(1), base, exponent], square)[0]
-    return ((exponent < 0) & abs(base).ne(1)).select(0, power)
+def _on_one_dtype(name: str, *operands: Reg) -> Any:
+    return compute(Operation(name, operands[0].dtype, operands[0].dtype), *operands)
 
 
 def _complex_multiply(a: Pair, b: Pair) -> Pair:
@@ -172,10 +163,6 @@ _RULES: dict[str, Callable[..., Any]] = {
     # LLVM's own versions also order the two zeros, which NumPy does not, at twice the cost.
     "arith.maximumf": lambda a, b: a.is_nan().select(a, (a > b).select(a, b)),
     "arith.minimumf": lambda a, b: a.is_nan().select(a, (a < b).select(a, b)),
-    "arith.floordivsi": _floor_divide,
-    "arith.ceildivsi": lambda a, b: -_floor_divide(-a, b),
-    "math.rsqrt": lambda x: 1 / x.apply("math.sqrt"),
-    "math.ipowi": _integer_power,
     "complex.create": Pair,
     "complex.re": lambda z: z.real,
     "complex.im": lambda z: z.imag,
@@ -188,3 +175,5 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 for _op in ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"):
     _RULES[_op] = functools.partial(_divide, op=_op)
+for _op in ("arith.floordivsi", "arith.ceildivsi", "math.ipowi", "math.rsqrt"):
+    _RULES[_op] = functools.partial(EXPANSIONS[_op], _on_one_dtype)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from ...errors import UnsupportedError
 from ...ir import dtypes, effects, mlir, routines
+from ...ir.walking import rule_for
 from .kernels import array_rules, control_rules, vector_rules  # noqa: F401  (they fill the rule table)
 from .kernels.host import MISSING, Host
-from .kernels.resident import rule_for
+from .kernels.resident import RULES
 from .kernels.terms import shape_of
 
 _TERMINATORS = ("func.return", "linalg.yield", "scf.condition", "scf.reduce", "scf.yield")
@@ -26,7 +27,7 @@ def require_supported(
         if len(op.results) == 1 and host.has(op.result):
             continue
         name, where = routines.rule_name(op), mlir.where(op)
-        if name not in _TERMINATORS and rule_for(op) is None:
+        if name not in _TERMINATORS and rule_for(op, RULES) is None:
             reason = next((text for key, text in _REASONS.items() if name.startswith(key)), None)
             if reason is None:
                 _require_types(op)

@@ -23,7 +23,6 @@ from .registers import blocks
 from .registers.reductions import Precision
 
 _SMALL = 16  # an op is small if this many of its largest value fit in the budget
-_EFFECTS = ("scf.", "func.", "mb.check", "mb.print", "cf.")
 
 
 class Move(NamedTuple):
@@ -60,7 +59,7 @@ def _through_views(values: Sequence[mlir.Value]) -> list[mlir.Value]:
     found = []
     for value in values:
         op = mlir.producer(value)
-        is_view = op is not None and op.name in resident.VIEWS
+        is_view = op is not None and op.name in effects.VIEWS
         found += _through_views(op.operands) if op is not None and is_view else [value]
     return found
 
@@ -76,7 +75,7 @@ class _Splitter:
         self._reads: dict[mlir.Operation, list[mlir.Value]] = {}
         self._users: dict[mlir.Value, set[mlir.Operation]] = defaultdict(set)
         self._ops = self._live(ops)
-        views = [op for op in ops if op.name in resident.VIEWS]
+        views = [op for op in ops if op.name in effects.VIEWS]
         limits.require_supported([*self._ops, *views, self._end], self._host)
         self._checks = any(
             routines.rule_name(op) == "mb.check" for op in mlir.walk(function.parent)
@@ -102,12 +101,9 @@ class _Splitter:
 
     def _live(self, ops: Sequence[mlir.Operation]) -> list[mlir.Operation]:
         for op in reversed([*ops, self._end]):
-            is_routine = (
-                op.name == "func.call" and len(op.results) and routines.rule_name(op) != op.name
-            )
-            has_effect = not len(op.results) or (op.name.startswith(_EFFECTS) and not is_routine)
+            has_effect = not len(op.results) or effects.runs_code(op)
             is_used = any(x in self._users and not self._host.has(x) for x in op.results)
-            if op.name not in resident.VIEWS and (has_effect or is_used):
+            if op.name not in effects.VIEWS and (has_effect or is_used):
                 values = op.operands[:1] if op.name in terms.RESHAPES else mlir.free_values(op)
                 self._reads[op] = _through_views(list(values))
                 for value in self._reads[op]:

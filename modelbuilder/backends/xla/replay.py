@@ -13,7 +13,7 @@ import numpy as np
 
 from ...errors import ModelBuilderError, UnsupportedError
 from ...ir import dtypes, mlir, routines
-from ...ir.walking import RuleTable
+from ...ir.walking import RuleTable, rule_for, steps_of
 from ..interpreter import machine
 
 Rules = Mapping[str, Callable[..., Sequence[Any]]]
@@ -71,11 +71,10 @@ class Replay:
     def _apply(self, op: mlir.Operation, operands: list[Any]) -> Sequence[Any]:
         name = routines.rule_name(op)
         is_known = all(isinstance(x, np.integer | np.bool) for x in operands)
-        if is_known and name.startswith(("arith.", "affine.")) and name in machine.RULES:
+        if is_known and name.startswith("arith.") and name in machine.RULES:
             with np.errstate(all="ignore"):
                 return machine.RULES[name](self._folder, op, *operands)
-        found = self.rules.get(name) or self.rules.get(name.partition(".")[0] + ".*")
-        if found is None:
+        if (found := rule_for(op, self.rules)) is None:
             raise UnsupportedError(f"{name} is not supported on XLA", where=mlir.where(op))
         self._count += 1
         if self._count > _MAX_OPS:
@@ -88,11 +87,7 @@ class Replay:
 
     def run(self, block: mlir.Block, arguments: Sequence[Any] = ()) -> list[Any]:
         """Replays a block, and returns the operands of its terminator."""
-        *ops, end = mlir.operations(block)
-        if len(end.successors):
-            raise UnsupportedError(
-                f"{end.name} is not supported", fix="Use scf.", where=mlir.where(end)
-            )
+        ops, end = steps_of(block)
         self.values.update(zip(block.arguments, arguments, strict=False))
         self.execute(ops)
         return [self.values[value] for value in end.operands]

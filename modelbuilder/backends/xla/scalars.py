@@ -1,6 +1,5 @@
 """Rules for arith, math and complex. Each works on scalars and on whole arrays alike."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -162,11 +161,3 @@ def _compare_floats(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[
         return [unordered if name == "uno" else ~unordered]
     holds = getattr(operator, name[1:])(a, b)
     return [holds | unordered if name.startswith("u") else holds & ~unordered]
-
-
-@rule("affine.apply", "affine.min", "affine.max")
-def _affine(replay: Replay, op: mlir.Operation, *operands: Any) -> list[Any]:
-    map_ = mlir.attribute(op, "map")
-    values = [nests.evaluate(x, operands, operands[map_.n_dims :]) for x in map_.results]
-    extreme = functools.reduce(jnp.maximum if op.name == "affine.max" else jnp.minimum, values)
-    return [jnp.asarray(extreme, np.int64)]

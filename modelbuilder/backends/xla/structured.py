@@ -10,6 +10,7 @@ from jax import lax
 
 from ...errors import ShapeError
 from ...ir import mlir, nests
+from ...ir.combiners import COMBINERS
 from ...ir.nests import Structured
 from ..interpreter.scalars import as_unsigned
 from . import arrays, control
@@ -138,7 +139,7 @@ def _reduce(
     shape = [1 if loop in nest.reduced else size for loop, size in enumerate(extents)]
     start = jnp.broadcast_to(start, shape)
     replay.execute([op for op in nest.body if op != mlir.producer(nest.yielded[0])])
-    is_sum = nests.COMBINERS[name] is np.add and start.dtype != bool
+    is_sum = COMBINERS[name].ufunc is np.add and start.dtype != bool
     if is_sum and product is not None and product in nest.body and product.name in _PRODUCTS:
         # The whole product was traced too, but nothing uses it, so it is never computed.
         a, b = (replay.values[factor] for factor in product.operands)
@@ -148,9 +149,10 @@ def _reduce(
 
 def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
     """`start` combined with all of `terms` along `axes`, by the scalar op `name`."""
-    ufunc = nests.COMBINERS[name]
+    ufunc = COMBINERS[name].ufunc
     ufunc = _ON_BOOLEANS.get(ufunc, ufunc) if terms.dtype == bool else ufunc
-    total = _REDUCERS[ufunc](as_unsigned(terms) if name.endswith("ui") else terms, tuple(axes))
+    read = as_unsigned(terms) if COMBINERS[name].is_unsigned else terms
+    total = _REDUCERS[ufunc](read, tuple(axes))
     if name in ("arith.maximumf", "arith.minimumf"):  # see `scalars._keeping_nan`
         total = jnp.where(jnp.isnan(terms).any(tuple(axes)), np.nan, total)
     return FUNCTIONS[name](start, total.astype(terms.dtype).reshape(start.shape))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...ir import mlir, nests
+from ...ir.combiners import COMBINERS
 from . import arrays
 from .buffers import contents, updated
 from .replay import Replay, rule
@@ -55,7 +56,7 @@ def _reduction(replay: Replay, op: mlir.Operation, vector: Any, *start: Any) -> 
 
 @rule("vector.contract")
 def _contract(replay: Replay, op: mlir.Operation, lhs: Any, rhs: Any, start: Any) -> list[Any]:
-    if nests.COMBINERS[nests.vector_combiner(op)] is not np.add:
+    if COMBINERS[nests.vector_combiner(op)].ufunc is not np.add:
         raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
     maps = mlir.attribute(op, "indexing_maps")
     left, right, kept = ([x.position for x in one.results] for one in maps)

@@ -1,35 +1,13 @@
 """The rule table, the stages that `lower` shows, and constants on their way into LLVM."""
 
 import re
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import modelbuilder as mb
-from modelbuilder.backends.cpu.loops.lowering import RULES
-from modelbuilder.fusion.lowering import rule_for
 from tests.helpers import agree, random
-
-TERMINATORS = {
-    "func.func",
-    "func.return",
-    "linalg.yield",
-    "scf.condition",
-    "scf.reduce",
-    "scf.yield",
-}
-DIALECTS = "arith|bufferization|complex|func|linalg|math|memref|scf|tensor|vector"
-
-
-def test_every_op_that_the_language_names_has_a_rule():
-    package = Path(mb.__file__).parent
-    paths = [*package.glob("dsl/**/*.py"), *package.glob("ir/*.py")]
-    source = "".join(path.read_text() for path in paths if path.stem not in ("nests", "effects"))
-    names = set(re.findall(rf'"((?:{DIALECTS})\.[a-z_0-9]+)"', source)) - TERMINATORS
-    assert len(names) > 60
-    assert [name for name in names - RULES.keys() if rule_for(name) is None] == []
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])

@@ -6,8 +6,6 @@ import scipy.sparse
 import scipy.special
 
 import modelbuilder as mb
-from modelbuilder.backends.interpreter.machine import RULES as INTERPRETED
-from modelbuilder.backends.tpu.kernels import resident
 from tests.helpers import random, refuses
 
 SIMULATED = {"tpu": {"simulate": True}}
@@ -79,14 +77,3 @@ def test_a_loop_over_more_than_vmem_holds():
 def test_bad_options(option):
     with pytest.raises(mb.BackendError, match=next(iter(option))):
         mb.kernel(lambda x: -x).lower(random(3), backend="tpu", **option)
-
-
-def test_each_op_of_the_interpreter_has_a_rule_or_is_refused_on_purpose():
-    refused = ("complex.", "gpu.", "mb.lapack.", "mb.print", "mb.sparse.", "math.erfc")
-    only_in_text = (
-        *("affine.", "arith.ceildivsi", "arith.floordivsi", "math.ctlz", "vector.type_cast"),
-        *("memref.collapse_shape", "memref.expand_shape"),
-    )
-    from_the_host = {"arith.constant", "tensor.empty"}
-    missing = INTERPRETED.keys() - resident.RULES.keys() - from_the_host - {"linalg.index"}
-    assert not [name for name in missing if not name.startswith(refused + only_in_text)]

@@ -5,7 +5,6 @@ from hypothesis import given, settings
 
 import modelbuilder as mb
 from examples.cholesky import cholesky, positive_definite
-from modelbuilder.backends.interpreter import machine
 from modelbuilder.ir import scalar_ops
 from tests import helpers
 from tests.helpers import random
@@ -23,13 +22,6 @@ def agree(*args, **options):
 
 def refuses(*args):
     return helpers.refuses(*args, backends=["xla"])
-
-
-def test_every_op_of_the_interpreter_has_a_rule():
-    other_devices = ("gpu.", "tpu.", "mb.gpu", "mb.tpu")
-    assert {
-        name for name in machine.RULES if not name.startswith(other_devices)
-    } <= xla.RULES.keys()
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4"])

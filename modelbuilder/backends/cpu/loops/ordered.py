@@ -9,21 +9,18 @@ from ....fusion.formulas import Lazy, axes
 from ....fusion.indices import nest, to_i64
 from ....fusion.lowering import is_cheap
 from ....fusion.operations import Operation
-from ....ir import dtypes, mlir, scalar_ops, scf, symbolic
+from ....ir import combiners, dtypes, mlir, scf, symbolic
 from ....ir.symbolic import Index
 from ...llvm.lanes import Lanes
-from ...llvm.scalars import compute, held
+from ...llvm.scalars import compute
 from . import tasks
 from .lowering import Lowering, rule
 
 
 def _combiner(name: str, dtype: dtypes.DType) -> Any:
     """A ufunc, by name, on registers that hold `dtype`."""
-    if dtypes.kind(dtype) in "fc":
-        prefix, suffix = ("complex.", "") if dtype.kind == "c" else ("arith.", "f")
-        operation = Operation(prefix + {"multiply": "mul"}.get(name, name) + suffix, dtype, dtype)
-        return functools.partial(compute, operation)
-    return lambda a, b: held(scalar_ops.RULES[name](a.bitcast(dtype), b.bitcast(dtype)))
+    held = dtypes.signless(dtype)
+    return functools.partial(compute, Operation(combiners.for_ufunc(name, dtype).op, held, held))
 
 
 @rule("mb.scatter")

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ....errors import UnsupportedError
-from ....ir import dtypes, mlir, nests
+from ....ir import combiners, dtypes, mlir, nests
 from ..registers import arithmetic, blocks, gathers
 from ..registers.arithmetic import both, compare, compute, number
 from ..registers.blocks import Lanes
@@ -190,9 +190,8 @@ def _scatter(resident: Resident, op: mlir.Operation) -> list[Any]:
             ]
             element = _element(resident, target, shape, place)
             if combine != "set":
-                combiner = terms.combiner_for(
-                    combine, dtypes.canonical(mlir.attribute(op, "dtype"))
-                )
+                dtype = dtypes.canonical(mlir.attribute(op, "dtype"))
+                combiner = combiners.for_ufunc(combine, dtype).op
                 new = compute(combiner, resident.load(element), new)
             resident.store(element, new)
         return None

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....errors import UnsupportedError
-from ....ir import dtypes, mlir, routines, scf
+from ....ir import dtypes, effects, mlir, scf
 from ....ir.dtypes import DType
 from ....ir.mlir import ir
-from ....ir.walking import RuleTable
+from ....ir.walking import RuleTable, rule_for
 from ..registers import arithmetic, blocks
 from ..registers.arithmetic import compare, number
 from ..registers.blocks import Lanes
@@ -24,12 +24,6 @@ from .terms import shape_of
 
 RULES = RuleTable()  # (resident, op) -> results
 rule = RULES.register
-VIEWS = ("memref.subview", "memref.reinterpret_cast", "memref.cast")
-
-
-def rule_for(op: mlir.Operation) -> Callable[..., Sequence[Any]] | None:
-    name = routines.rule_name(op)
-    return RULES.get(name) or RULES.get(name.partition(".")[0] + ".*")
 
 
 @dataclass(frozen=True)
@@ -59,7 +53,7 @@ class Resident:
         for op in ops:
             if len(op.results) == 1 and self.host.has(op.result):
                 continue
-            found = rule_for(op)
+            found = rule_for(op, RULES)
             assert found is not None
             try:
                 with op.location:
@@ -79,7 +73,7 @@ class Resident:
         if value in self.values:
             return self.values[value]
         op = mlir.producer(value)
-        if op is not None and op.name in VIEWS:
+        if op is not None and op.name in effects.VIEWS:
             return RULES[op.name](self, op)[0]
         if constant := gridded.inline(self.host, value):
             return constant

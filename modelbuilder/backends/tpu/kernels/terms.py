@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from ....errors import UnsupportedError
-from ....ir import dtypes, mlir, nests, routines
+from ....ir import combiners, dtypes, mlir, nests, routines
 from ....ir.mlir import ir
 from ....ir.signature import full_shape
 from ..registers import arithmetic, blocks, gathers, reductions
@@ -151,23 +151,12 @@ def _insert(
     return Nest(op, shape_of(op.result), [source, target], [range(len(sizes))], step)
 
 
-def combiner_for(ufunc: str, dtype: dtypes.DType) -> str:
-    """The op behind the `combine` attribute of a routine."""
-    names = {
-        "add": ("addf", "addi", "addi", "ori"),
-        "multiply": ("mulf", "muli", "muli", "andi"),
-        "maximum": ("maximumf", "maxsi", "maxui", "ori"),
-        "minimum": ("minimumf", "minsi", "minui", "andi"),
-    }
-    return "arith." + names[ufunc]["fiub".index(dtypes.kind(dtype))]
-
-
 def _scan(op: mlir.Operation) -> Nest:
     access, axis, shape = _whole(op.operands[0]), mlir.attribute(op, "axis"), shape_of(op.result)
-    combiner = combiner_for(mlir.attribute(op, "combine"), dtypes.dtype_of(op.result.type))
+    combiner = combiners.for_ufunc(mlir.attribute(op, "combine"), dtypes.dtype_of(op.result.type))
 
     def step(block: Block, so_far: Lanes | None = None) -> list[Lanes]:
-        return [reductions.scan(combiner, block.read(access), axis, shape[axis])]
+        return [reductions.scan(combiner.op, block.read(access), axis, shape[axis])]
 
     return Nest(op, shape, [access], [range(len(shape))], step, unsplit=[axis])
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ....errors import UnsupportedError
 from ....ir import dtypes, mlir, nests
+from ....ir.combiners import COMBINERS
 from ....ir.dtypes import BOOL, I32
 from ....ir.mlir import ir
 from ....ir.registers import Reg
@@ -92,7 +93,7 @@ def _contract(resident: Resident, op: mlir.Operation, loops: Sequence[Sequence[i
 
 @rule("vector.contract")
 def _vector_contract(resident: Resident, op: mlir.Operation) -> list[Lanes]:
-    if nests.COMBINERS[nests.vector_combiner(op)] is not np.add:
+    if COMBINERS[nests.vector_combiner(op)].ufunc is not np.add:
         raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
     maps = mlir.attribute(op, "indexing_maps")
     return [_contract(resident, op, [[x.position for x in one.results] for one in maps])]

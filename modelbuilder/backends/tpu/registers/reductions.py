@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from ....ir import dtypes
+from ....ir.combiners import COMBINERS
 from ....ir.dtypes import BF16, BOOL, F32, DType
 from ....ir.mlir import ir
 from ....ir.registers import Reg
@@ -16,25 +17,12 @@ from .blocks import Lanes, Sizes
 Precision = Literal["float32", "bfloat16"]
 
 # The reductions that the hardware has. The others halve the axis until one lane is left.
-_KINDS = {
-    "arith.addf": "add", "arith.maximumf": "maximumf", "arith.minimumf": "minimumf",
-    "arith.addi": "add", "arith.maxsi": "maxsi", "arith.minsi": "minsi",
-}  # fmt: skip
+_NATIVE = {f"arith.{name}" for name in "addf maximumf minimumf addi maxsi minsi".split()}
 _ON_BOOL = {"arith.ori": "arith.maxsi", "arith.andi": "arith.minsi"}
 
 
-def _identity(combiner: str, dtype: DType) -> float:
-    name, half = combiner.removeprefix("arith."), 1 << (8 * dtype.itemsize - 1)
-    ones = 1 if dtype == BOOL else -1
-    values = {
-        "mulf": 1, "muli": 1, "andi": ones, "minui": ones, "maxsi": -half, "minsi": half - 1,
-        "maximumf": -math.inf, "minimumf": math.inf, "maxnumf": math.nan, "minnumf": math.nan,
-    }  # fmt: skip
-    return values.get(name, 0)
-
-
 def identity(combiner: str, dtype: DType) -> Lanes:
-    return arithmetic.number(_identity(combiner, dtype), dtype)
+    return arithmetic.number(COMBINERS[combiner].identity(dtype), dtype)
 
 
 def reduce(combiner: str, x: Lanes, reduced: Sizes) -> Lanes:
@@ -48,7 +36,7 @@ def _natively(combiner: str, x: Lanes, label: int) -> Lanes | None:
     if label not in x.layout:
         return None
     combiner = _ON_BOOL.get(combiner, combiner) if x.dtype == BOOL else combiner
-    if combiner not in _KINDS or len(x.parts) > 1:
+    if combiner not in _NATIVE or len(x.parts) > 1:
         return None
     bounds, axis = x.bounds, x.layout.index(label)
     if bounds and combiner == "arith.addi":
@@ -59,12 +47,12 @@ def _natively(combiner: str, x: Lanes, label: int) -> Lanes | None:
             return None
         bounds = bounds if arithmetic.within(bounds, arithmetic.WORD) else arithmetic.WORD
     before, after = x.reg.shape[:axis], x.reg.shape[axis + 1 :]
-    start = Reg.of(_identity(combiner, x.reg.dtype), x.reg.dtype, before + after).value
+    start = Reg.of(COMBINERS[combiner].identity(x.reg.dtype), x.reg.dtype, before + after).value
     total = emit(
         "vector.multi_reduction",
         [x.reg.value, start],
         start.type,
-        kind=ir.Attribute.parse(f"#vector.kind<{_KINDS[combiner]}>"),
+        kind=ir.Attribute.parse(f"#vector.kind<{COMBINERS[combiner].vector_kind}>"),
         reduction_dims=ir.DenseI64ArrayAttr.get([axis]),
     )
     result = x.map(lambda _: blocks.shape_cast(Reg(total), [*before, 1, *after]))
