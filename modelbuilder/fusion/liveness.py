@@ -14,12 +14,6 @@ class Plan(NamedTuple):
     forks: set[mlir.Value]  # arrays whose formula would be computed in more than one place
 
 
-def _is_removable(op: mlir.Operation) -> bool:
-    return effects.is_pure(op) and all(
-        effects.is_pure(inner) or inner.name == "linalg.yield" for inner in mlir.walk(op)
-    )
-
-
 def _keeps_positions(op: mlir.Operation, value: mlir.Value) -> bool:
     """Whether `op` computes each element of its result from the same element of `value`."""
     if op.name != "linalg.generic":
@@ -45,7 +39,7 @@ def plan_of(block: mlir.Block) -> Plan:
     }
     for op in reversed(ops):
         results = list(op.results)
-        if needed.isdisjoint(results) and _is_removable(op):
+        if needed.isdisjoint(results) and effects.is_removable(op):
             continue
         used = mlir.free_values(op)
         arrays = [value for value in used if isinstance(value.type, ir.ShapedType)]

@@ -19,4 +19,5 @@ Reading
     nests         a linalg op as loops around a body
     combiners     the ops that reductions combine with, and their identities
     effects       which ops are pure or views, and what the others may write
+    redundancy    values that are computed twice, or never used
 """

@@ -6,7 +6,7 @@ from .mlir import ir
 ARITHMETIC = ("arith.", "math.", "complex.")
 _ON_VALUES = (
     *ARITHMETIC, "tensor.", "vector.", "linalg.", "bufferization.to_", "mb.scan", "mb.scatter",
-    "mb.lapack.",
+    "mb.compress", "mb.lapack.", "mb.native.",
 )  # fmt: skip
 VIEWS = {
     "memref.subview", "memref.reinterpret_cast", "memref.cast", "memref.collapse_shape",
@@ -22,6 +22,11 @@ def is_pure(op: mlir.Operation) -> bool:
     """Whether `op` only computes its results. The ops inside it are not looked at."""
     name = routines.rule_name(op)
     return len(op.results) > 0 and (name.startswith(_ON_VALUES) or name in VIEWS)
+
+
+def is_removable(op: mlir.Operation) -> bool:
+    """Whether `op` is pure, and so is everything inside it."""
+    return is_pure(op) and all(is_pure(x) or x.name == "linalg.yield" for x in mlir.walk(op))
 
 
 def runs_code(op: mlir.Operation) -> bool:

@@ -7,6 +7,7 @@ They may carry these attributes, for what MLIR's types lack:
     mb.dims    a name for each dynamic size; equal names are equal sizes
     mb.weak    the scalar stands for a Python number
     mb.tied    on a result: it is the final value of the argument with this number
+    mb.data_sized  on a result: its shape depends on the data
 """
 
 from collections.abc import Sequence
@@ -46,6 +47,7 @@ class Parameter:
     weak: bool
     written: bool = False
     tied: int | None = None
+    is_data_sized: bool = False
 
     def __str__(self) -> str:
         sizes = tuple("?" if str(size).startswith("?") else size for size in self.shape)
@@ -66,6 +68,15 @@ class Signature:
         """The dynamic sizes, in the order in which they first appear."""
         sizes = (size for parameter in self.parameters for size in parameter.shape)
         return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
+
+    def require_known_shapes(self, needed_by: str) -> None:
+        """Refuses results that cannot be allocated before the call."""
+        if any(result.is_data_sized for result in self.results):
+            raise UnsupportedError(
+                f"the shape of a result of '{self.name}' depends on the data, but {needed_by} "
+                "must know it beforehand",
+                fix="Return an array of the largest size, and the length beside it.",
+            )
 
     @staticmethod
     def of(function: mlir.Operation) -> "Signature":
@@ -108,6 +119,7 @@ def _parameter(
         weak,
         written,
         attributes.get("mb.tied"),
+        attributes.get("mb.data_sized", False),
     )
 
 

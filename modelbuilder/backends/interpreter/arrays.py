@@ -15,9 +15,12 @@ from .scalars import result_dtype
 @rule("tensor.empty", "memref.alloc", "memref.alloca")
 def _allocate(machine: Machine, op: mlir.Operation, *sizes: Any) -> list[Any]:
     static, dtype = machine.once(op, lambda op: (full_shape(op.result.type), result_dtype(op)))
-    shape = tuple(map(int, nests.merged(static, iter(sizes))))
+    return [_zeros(op, tuple(map(int, nests.merged(static, iter(sizes)))), dtype)]
+
+
+def _zeros(op: mlir.Operation, shape: tuple[int, ...], dtype: dtypes.DType) -> Any:
     try:
-        return [np.zeros(shape, dtype)]
+        return np.zeros(shape, dtype)
     except (MemoryError, ValueError):
         raise AllocationError(
             f"cannot allocate {dtypes.describe(dtype, shape)}", where=mlir.where(op)
@@ -167,3 +170,22 @@ def _scatter(
 def _scan(machine: Machine, op: mlir.Operation, array: Any) -> list[Any]:
     ufunc = getattr(np, mlir.attribute(op, "combine"))
     return [ufunc.accumulate(array, mlir.attribute(op, "axis"), array.dtype)]
+
+
+@rule("mb.compress")
+def _compress(machine: Machine, op: mlir.Operation, array: Any, mask: Any, count: Any) -> list[Any]:
+    return [array[(*[slice(None)] * mlir.attribute(op, "axis"), mask)]]
+
+
+@rule("mb.growable")
+def _growable(machine: Machine, op: mlir.Operation) -> list[Any]:
+    return [np.zeros(0, result_dtype(op))]
+
+
+@rule("mb.reserve")
+def _reserve(machine: Machine, op: mlir.Operation, memory: Any, count: Any) -> list[Any]:
+    if count > memory.size:
+        larger = _zeros(op, (max(int(count), 2 * memory.size),), memory.dtype)
+        larger[: memory.size] = memory
+        machine.values[op.operands[0]] = larger
+    return []

@@ -7,6 +7,7 @@ creation        new arrays
 shapes          reshapes, transposes and other views
 indexing        reading with an index; `assignment` writes with one
 joining         concatenating, splitting, padding and repeating; `diagonals` too
+masks           `nonzero`, `compress` and the like, whose sizes depend on the data
 reductions      sums, extremes and running totals; `statistics` builds on them
 searching       `searchsorted`, `histogram` and their kin
 contractions    products
@@ -23,6 +24,7 @@ from . import (  # noqa: F401
     fallback,
     indexing,
     joining,
+    masks,
     numerics,
     reductions,
     searching,

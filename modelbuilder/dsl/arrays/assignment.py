@@ -10,7 +10,7 @@ from ...ir import dtypes, routines, structured, symbolic, trace
 from ...ir.dtypes import BOOL, I64
 from ...ir.registers import Reg
 from ...ir.symbolic import Index
-from ..core import hooks, operands
+from ..core import hooks, operands, selections
 from ..core.dispatch import implements
 from ..core.operands import as_array, as_operand
 from ..core.values import Array, Scalar, Tensor, Value, Vector, as_index, describe
@@ -18,11 +18,9 @@ from . import creation
 from .indexing import (
     Selection,
     along_axis,
-    is_mask,
     items_of,
-    require_mask_fits,
     select,
-    spelled_out,
+    under_mask,
 )
 
 _COMBINES = (np.add, np.multiply, np.maximum, np.minimum)
@@ -46,8 +44,8 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
     if isinstance(key, Scalar) and key.dtype == BOOL:  # a mask with no axes
         return _setitem(array, ..., np.where(key, value, array))
     items = items_of(key)
-    if any(is_mask(item) and item._known() is None for item in items):
-        return _assign_masked(array, items, value)
+    if (masked := under_mask(array, items)) and (spread := _spread(value, *masked)) is not None:
+        return _assign_masked(*masked, spread)
     selection = select(array, items)
     view = selection.view
     if selection.arrays:
@@ -70,26 +68,26 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
     return None
 
 
-def _assign_masked(array: Array, items: list[Any], value: Value) -> None:
-    items = [item for item in spelled_out(array, items) if item is not Ellipsis]
-    (at, mask), *others = [(at, item) for at, item in enumerate(items) if isinstance(item, Array)]
-    if others:
-        raise UnsupportedError("a traced mask cannot be combined with other index arrays")
-    part = array[(*items[:at], *[slice(None)] * mask.ndim, *items[at + 1 :])]
-    first = sum(item is None or isinstance(item, slice) for item in items[:at])
-    require_mask_fits(mask, part._shape[first:])
+def _spread(value: Value, part: Array, mask: Array, first: int) -> Value | None:
+    """What is assigned to `part[..., mask]`, with an element for each of the mask's."""
     after = part.ndim - first - mask.ndim
-    if value.ndim > after and any(size != 1 for size in value._shape[: value.ndim - after]):
-        if first or value.ndim != after + 1:
-            raise UnsupportedError("one value for each True needs the mask to be the first index")
-        # The k-th value goes to the k-th True.
-        message = "cannot assign {} values to the {} places where the mask is True"
-        routines.require_equal(value._shape[0], as_index(mask.sum()), ShapeError, message)
-        if value._shape[0] == 0:
-            return
-        value = as_array(value)[np.maximum(mask.cumsum() - 1, 0).reshape(mask.shape)]
+    origin = selections.origin_of(value)
+    if origin and origin.mask is selections.mask_of(mask) and value.ndim - origin.axis == after + 1:
+        return origin.source
+    if value.ndim <= after or value._shape[-after - 1] == 1:
+        new = [None] * (mask.ndim - 1)
+        return value[(..., *new, *[slice(None)] * after)] if value.ndim > after else value
+    count = value._shape[0]
+    if first or value.ndim != after + 1 or not isinstance(count, int) or not count:
+        return None
+    message = "cannot assign {} values to the {} places where the mask is True"
+    routines.require_equal(count, as_index(mask.sum()), ShapeError, message)
+    return as_array(value)[np.maximum(mask.cumsum() - 1, 0).reshape(mask.shape)]
+
+
+def _assign_masked(part: Array, mask: Array, first: int, value: Value) -> None:
     operands.require_broadcasts(value, part._shape)
-    mask = mask[(..., *[None] * after)]
+    mask = mask[(..., *[None] * (part.ndim - first - mask.ndim))]
     if not trace.current().region.is_parallel_to(part._cell.home):
         part[...] = np.where(mask, value, part)
         return

@@ -1,5 +1,6 @@
 """Ufuncs and operators: promotion, broadcasting, and the loop over the elements."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from ...ir import dtypes, routines, scalar_ops, structured
 from ...ir.dtypes import BOOL, F64, I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
-from ..core import dispatch, hooks, operands
+from ..core import dispatch, hooks, operands, selections
 from ..core.dispatch import implements
 from ..core.operands import as_operand, is_weak, scalar_if_no_axes
 from ..core.values import Array, Scalar, Tensor, Value, Vector, describe, form_of, from_reg
@@ -52,7 +53,22 @@ def pointwise(
         return Scalar(body())
     sources = [operands.aligned(array, len(shape)) for array in arrays]
     result = Tensor._of(structured.tabulate(shape, dtype, sources, body), shape, dtype)
+    selections.follow(result, inputs, functools.partial(_on_sources, element, as_dtypes, dtype))
     return result._laid_out_like(*arrays)
+
+
+def _on_sources(
+    element: Callable[..., Reg], as_dtypes: Sequence[DType], dtype: DType,
+    mask: Array, sources: Sequence[Any], are_selected: Sequence[bool],
+) -> Any:  # fmt: skip
+    """`pointwise` on whole arrays, of which only what `mask` selects will be used."""
+
+    def guarded(is_kept: Reg, *regs: Reg) -> Reg:
+        # At the other elements, the function may be slow, or have a derivative of NaN.
+        pairs = zip(regs, are_selected, strict=True)
+        return element(*(is_kept.select(x, 0.5) if s and x.kind in "fc" else x for x, s in pairs))
+
+    return pointwise(guarded, [mask, *sources], [BOOL, *as_dtypes], dtype)
 
 
 def _on_vectors(
@@ -214,8 +230,10 @@ def astype(
 
 @implements(np.where)
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return dispatch.call(np.nonzero, condition)
     if x is None or y is None:
-        return hooks.fold(np.nonzero, "np.where with one argument", [condition], {})
+        raise DomainError("np.where needs both of x and y, or neither")
     condition, x, y = map(as_operand, (condition, x, y))
     dtype = operands.result_type(x, y)
     return pointwise(Reg.select, [condition, x, y], [BOOL, dtype, dtype], dtype)

@@ -1,13 +1,43 @@
 """Functions with no traced implementation. NumPy runs them, if their arguments are known."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ...errors import UnsupportedError
 from ...ir import dtypes
-from ..core import hooks, operands
+from ..core import dispatch, hooks, operands
 from ..core.values import Array, Value
+
+
+def implements_unless_known(function: Any) -> Callable[[dispatch.Function], dispatch.Function]:
+    """`implements`, but NumPy still runs it on known arguments, so that the shapes are static."""
+
+    def register(implementation: dispatch.Function) -> dispatch.Function:
+        @dispatch.implements(function)
+        def either(*args: Any, **kwargs: Any) -> Any:
+            name = dispatch.display_name(function)
+            if are_known(*args, *kwargs.values()):
+                return _fold(function, name, args, kwargs)
+            return dispatch.checked(implementation, name, *args, **kwargs)
+
+        return implementation
+
+    return register
+
+
+def are_known(*arguments: Any) -> bool:
+    # Numbers go last, since asking for one specialises the kernel on it.
+    return all(x._known() is not None for x in sorted(_traced_in(arguments), key=lambda x: -x.ndim))
+
+
+def _traced_in(items: Any) -> Iterator[Value]:
+    for item in items:
+        if isinstance(item, Value):
+            yield item
+        elif isinstance(item, list | tuple):
+            yield from _traced_in(item)
 
 
 @hooks.fold.define

@@ -11,7 +11,7 @@ from ...ir import dtypes, routines, structured, symbolic, trace
 from ...ir.dtypes import BOOL, I64
 from ...ir.registers import Reg
 from ...ir.symbolic import Index, Shape, is_nonnegative, maximum, minimum, relu
-from ..core import dispatch, hooks, operands
+from ..core import dispatch, hooks, operands, selections
 from ..core.dispatch import implements
 from ..core.layouts import Layout
 from ..core.operands import as_array, as_axis, as_operand
@@ -29,6 +29,8 @@ from ..core.values import (
     from_reg,
 )
 from ..core.views import View
+from . import creation
+from .fallback import are_known
 
 _FAR = 2**61  # beyond any array, yet sums of a few still fit in 64 bits
 
@@ -224,7 +226,9 @@ def select(array: Array, items: list[Any]) -> Selection:
             view, axis = view.sliced(axis, *_slice(item, view.shape[axis])), axis + 1
         elif isinstance(item, Array):
             advanced.append((number, axis))
-            for indices in _positions_of(item, view.shape[axis:]) if is_mask(item) else [item]:
+            if is_mask(item):
+                require_mask_fits(item, view.shape[axis:])
+            for indices in positions_of(item) if is_mask(item) else [item]:
                 arrays[axis], axis = indices, axis + 1
         else:
             advanced.append((number, axis))
@@ -236,22 +240,45 @@ def select(array: Array, items: list[Any]) -> Selection:
     return Selection(view, arrays, advanced[0][1] if together else 0, is_element)
 
 
-def _positions_of(mask: Array, sizes: Shape) -> list[Array]:
-    require_mask_fits(mask, sizes)
-    if (known := mask._known()) is None:
-        raise UnsupportedError(
-            "the shape of x[mask] would depend on the data",
-            fix="Use np.where(mask, x, other), or assign with x[mask] = value.",
-        )
-    return [operands.constant(indices) for indices in np.nonzero(known)]
+def positions_of(mask: Array) -> list[Array]:
+    """`np.nonzero`."""
+    if (known := mask._known()) is not None:
+        return [operands.constant(indices) for indices in np.nonzero(known)]
+    chosen = selections.mask_of(mask)
+    grids = (
+        creation.from_function(mask._shape, I64, lambda *at, axis=axis: symbolic.to_reg(at[axis]))
+        for axis in range(mask.ndim)
+    )
+    return [selections.select(grid, chosen) for grid in grids]
+
+
+def under_mask(array: Array, items: list[Any]) -> tuple[Array, Array, int] | None:
+    """If a subscript's only array is a traced mask: a view, that mask, and its axis in the view."""
+    arrays = [item for item in items if isinstance(item, Array)]
+    if len(arrays) != 1 or not is_mask(mask := arrays[0]) or mask._known() is not None:
+        return None
+    items = spelled_out(array, items)
+    at = next(at for at, item in enumerate(items) if item is mask)
+    key = [*items[:at], *[slice(None)] * mask.ndim, *items[at + 1 :]]
+    part = array[tuple(item for item in key if item is not Ellipsis)]
+    is_basic = [item is None or item is Ellipsis or isinstance(item, slice) for item in items]
+    first = sum(item is None or isinstance(item, slice) for item in items[:at])
+    require_mask_fits(mask, part._shape[first:])
+    advanced = [number for number, basic in enumerate(is_basic) if not basic]
+    if advanced[-1] - advanced[0] >= len(advanced):  # as in `select`
+        return np.moveaxis(part, range(first, first + mask.ndim), range(mask.ndim)), mask, 0
+    return part, mask, first
 
 
 @implements(operator.getitem)
 def _getitem(x: Any, key: Any) -> Any:
     if isinstance(x, Scalar) and isinstance(key, tuple) and not key:
         return x
-    array = as_array(x)
-    selection = select(array, items_of(key))
+    array, items = as_array(x), items_of(key)
+    if masked := under_mask(array, items):
+        part, mask, axis = masked
+        return selections.select(part, selections.mask_of(mask), axis)
+    selection = select(array, items)
     part = array._viewed(selection.view)
     if selection.is_element:
         element = from_reg(part._cell.load(part._view))
@@ -318,4 +345,8 @@ def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
 @implements(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     count = arr.size if axis is None else arr.shape[as_axis(axis, arr.ndim)]
+    if not isinstance(obj, slice) and not are_known(count, obj):
+        kept = creation.ones(count, BOOL)
+        kept[obj] = False
+        return np.compress(kept, arr, axis)
     return _take(arr, hooks.fold(np.delete, "np.delete", [np.arange(count), obj], {}), axis)

@@ -13,7 +13,8 @@ from ..core import operands
 from ..core.dispatch import implements
 from ..core.operands import as_array, as_axis
 from ..core.values import Array, as_size, describe, from_index
-from . import creation, shapes
+from . import creation, masks, shapes
+from .fallback import are_known
 
 
 def _along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -179,11 +180,12 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a = a.reshape(-1) if axis is None or not a.ndim else a
+    a = as_array(a) if axis is not None and np.ndim(a) else as_array(a).reshape(-1)
     axis = as_axis(axis or 0, a.ndim)
     if np.ndim(repeats):
-        if isinstance(repeats, Array) and repeats._known() is None:
-            raise UnsupportedError("np.repeat with traced counts has a shape that depends on them")
+        if not are_known(a.shape[axis], repeats):
+            counts = shapes.broadcast_to(repeats, a.shape[axis])
+            return a[_along(axis, masks.repeated_positions(counts))]
         return a[_along(axis, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)))]
     times = from_index(as_size(repeats))
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]

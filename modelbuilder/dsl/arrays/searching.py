@@ -89,12 +89,11 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     values, size = _line(x, "np.bincount"), as_size(minlength)
     if values.dtype.kind not in "biu":
         raise TraceError(f"np.bincount needs integers, not {describe(values)}")
-    if size == 0:
-        fix = "Pass a minlength that every value is below."
-        raise UnsupportedError("the shape of np.bincount would depend on the data", fix=fix)
     values = values.astype(I64)
     _require(values >= 0, "np.bincount cannot count negative values")
-    largest = as_index(values.max(initial=0))
+    largest = as_size(values.max(initial=-1)) if size == 0 else as_index(values.max(initial=0))
+    if size == 0:
+        size = largest + 1
     message = "np.bincount in a kernel needs values below minlength, but got {} with {}"
     routines.require([size - 1 - largest], ShapeError, message, largest, size)
     counts = creation.zeros(from_index(size), I64 if weights is None else F64)

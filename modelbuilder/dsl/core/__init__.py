@@ -6,6 +6,8 @@ dispatch   leads from NumPy's functions to an implementation, and `hooks` from o
 operands   constants, promotion and broadcasting
 views      every chain of slices, transposes and reshapes, in one normal form
 cells      the storage behind an array and its views
+growable   storage whose shape changes while the program runs
+selections which arrays a mask selected, and from what
 layouts    whether NumPy would have made a view or a copy
 races      writes that the threads of `mb.prange` are certain to share
 """

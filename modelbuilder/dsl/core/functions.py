@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ShapeError, TraceError, UnsupportedError
+from ...errors import ShapeError, TraceError
 from ...ir import dtypes, mlir, routines, symbolic, trace
 from ...ir.dtypes import DType
 from ...ir.mlir import DYNAMIC, ir
@@ -16,7 +16,7 @@ from ...ir.registers import Reg
 from ...ir.signature import LARGEST_WEAK_INT, attributes_of, dtype_with
 from ...ir.symbolic import Index, Symbol
 from ...ir.trace import create, emit
-from . import operands
+from . import operands, selections
 from .cells import Cell
 from .values import Array, MemRef, Scalar, Tensor, Value, Vector, describe
 from .views import View
@@ -105,6 +105,7 @@ def opened(state: trace.Trace) -> Iterator[tuple[Value, ...]]:
             sizes: dict[str, Index] = {}
             pairs = zip(block.arguments, attributes_of(function, "arg"), strict=True)
             yield tuple(wrap(argument, attributes, sizes) for argument, attributes in pairs)
+            selections.finish(state)
         finally:
             state.root.open = False
 
@@ -152,14 +153,19 @@ def packed(results: Sequence[Any]) -> Any:
     return tuple(results) if len(results) > 1 else next(iter(results), None)
 
 
-def _require_returnable(value: Any) -> None:
+def _require_returnable() -> None:
     state = trace.current()
     if state.region is not state.root:
         raise TraceError(f"cannot return from inside {state.region.kind}", fix="Use an mb.var.")
-    for size in getattr(value, "_shape", ()):
-        if any(symbol.role == "data" for symbol in symbolic.leaves(size)):
-            fix = "Return an array of the largest size, and the length beside it."
-            raise UnsupportedError("the shape of a result cannot depend on the data", fix=fix)
+
+
+def _mark_data_sized(values: Sequence[Any], attributes: list[dict[str, Any]]) -> None:
+    for value, facts in zip(values, attributes, strict=True):
+        sizes = getattr(value, "_shape", ())
+        if any(symbol.role == "data" for size in sizes for symbol in symbolic.leaves(size)):
+            facts["mb.data_sized"] = True
+    if any(attributes):
+        trace.current().function.attributes["res_attrs"] = trace.to_attribute(attributes)
 
 
 def return_declared(values: Sequence[Any]) -> None:
@@ -169,8 +175,8 @@ def return_declared(values: Sequence[Any]) -> None:
     if len(values) != len(types):
         name = mlir.attribute(function, "sym_name")
         raise TraceError(f"'{name}' has {len(types)} results, but {len(values)} were returned")
-    for value in values or [None]:
-        _require_returnable(value)
+    _require_returnable()
+    _mark_data_sized(values, attributes_of(function, "res"))
     pairs = enumerate(zip(values, types, strict=True))
     end = "gpu.return" if mlir.name_of(function) == "gpu.func" else "func.return"
     create(end, [as_type(value, type_, f"result {i}") for i, (value, type_) in pairs])
@@ -181,8 +187,8 @@ def return_inferred(values: Sequence[Value], ties: dict[int, int]) -> None:
     """Ends the current function and sets its result types. `ties` maps results to arguments."""
     function, attributes = trace.current().function, []
     results: list[mlir.Value] = []
+    _require_returnable()
     for number, value in enumerate(values):
-        _require_returnable(value)
         facts: dict[str, Any] = {"mb.dtype": value.dtype.name}
         if operands.is_weak(value):
             facts["mb.weak"] = True
@@ -195,4 +201,4 @@ def return_inferred(values: Sequence[Value], ties: dict[int, int]) -> None:
     inputs = list(mlir.attribute(function, "function_type").inputs)
     type_ = ir.FunctionType.get(inputs, [result.type for result in results])
     function.attributes["function_type"] = trace.to_attribute(type_)
-    function.attributes["res_attrs"] = trace.to_attribute(attributes)
+    _mark_data_sized(values, attributes)

@@ -131,6 +131,9 @@ class Value:
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))  # noqa: N815
     real, imag = property(_method(np.real)), property(_method(np.imag))
 
+    def compress(self, condition: Any, axis: Any = None) -> Any:
+        return dispatch.call(np.compress, condition, self, axis)
+
     def copy(self, order: str = "C") -> Any:
         return dispatch.call(np.copy, self, order)
 

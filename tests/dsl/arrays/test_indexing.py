@@ -110,7 +110,6 @@ def test_slices_with_bounds_from_the_data_clamp(bound):
         (mb.BoundsError, "index 6 is out", lambda x, at: np.add.at(x, 2 * at, 1)),
         (mb.BoundsError, "too many", lambda x, at: x[0, 0, 0, 0]),
         (mb.BoundsError, "must be an integer", lambda x, at: x[1.0]),
-        (mb.UnsupportedError, "depend on the data", lambda x, at: x[x > 0]),
         (mb.ShapeError, "read-only", lambda x, at: np.broadcast_to(x, x.shape).fill(0)),
         (mb.TraceError, "a diagonal", lambda x, at: x.diagonal().fill(0)),
         (mb.TraceError, "may share memory", lambda x, at: x[..., ::3].reshape(-1).fill(0)),
@@ -119,11 +118,6 @@ def test_slices_with_bounds_from_the_data_clamp(bound):
 )
 def test_errors(error, match, function):
     refuses(error, match, function, X.copy(), AT)
-
-
-def test_the_shape_of_a_result_cannot_depend_on_the_data():
-    with pytest.raises(mb.UnsupportedError, match="cannot depend on the data"):
-        mb.kernel(lambda x, at: x[: at[0, 0]]).mlir(X, AT)
 
 
 def test_a_view_that_goes_stale_in_a_later_iteration_is_refused():

@@ -3,6 +3,7 @@
 libraries    loads the runtime, and resolves symbols
 linking      finds the symbols that SciPy ships
 executable   a loaded module
+handover     results whose shape depends on the data
 call_tables  what the launcher checks a call against
 launcher     the call from Python
 ffi          the call from XLA

@@ -17,7 +17,7 @@ from ... import symbols as c_symbols
 from ...llvm import codegen, constants
 from ...protocol import Shortcut
 from ..loops.calls import PRINT, import_name
-from . import call_tables, launcher, libraries
+from . import call_tables, handover, launcher, libraries
 
 
 def failure(sites: Sequence[dict[str, Any]], record: Sequence[int]) -> ModelBuilderError:
@@ -80,7 +80,7 @@ class Executable:
     ) -> Callable[..., Any]:
         code, launch = self.code, libraries.load("launcher")[launcher.SYMBOL]
         functions = code.address(name), code.address(name, "_shapes")
-        signature = self.signatures[name]
+        signature, request = handover.through_records(self.signatures[name], request)
         plan = call_tables.make(
             functions, signature, code.constants, request, code.fail, is_checked
         )

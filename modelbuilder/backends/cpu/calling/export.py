@@ -194,6 +194,7 @@ def build(
     target = host() if cpu is None else _named_target(str(cpu))
     options = settings.get("options") or CompilationOptions()
     (function,) = defined_functions(module).values()
+    Signature.of(function).require_known_shapes("a C caller")
     rules = {routines.rule_name(op): op for op in mlir.walk(function)}
     if "mb.print" in rules:
         message = "mb.print needs Python, so it cannot be exported"

@@ -201,6 +201,7 @@ class Handler:
 
 def result_shapes(code: Code, signature: Signature, sizes: list[int]) -> list[tuple[int, ...]]:
     """The shapes of the results that are not tied, given the values of the dynamic sizes."""
+    signature.require_known_shapes("JAX")
     ranks = [len(result.shape) for result in signature.results if result.tied is None]
     given, found = (ctypes.c_int64 * len(sizes))(*sizes), (ctypes.c_int64 * sum(ranks))()
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)

@@ -7,6 +7,7 @@ pointwise  stages that store
 reduction  stages that reduce
 tiling     matrix products
 ordered    scatters and scans
+selections `x[mask]`, and memory that grows
 tasks      outlines parallel work; allocation and failed checks
 calls      calls to other functions, to C and to print
 """

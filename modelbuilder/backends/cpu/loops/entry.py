@@ -7,6 +7,8 @@
 constant. `sizes` holds the dynamic sizes, in the order of `Signature.size_names`. The first
 function writes the sizes of all results that are not tied, one after another; the caller allocates
 those. `results` has a place for every result, and ignores the tied ones, updated in place.
+In place of a result whose shape depends on the data, there is a record of int64: the address of a
+block that the caller must give to `mb_free`, and then the sizes.
 
 The second returns 0, or else fills `error` with a site's number plus one, and that site's values.
 No written argument may overlap another argument, and no result may.
@@ -21,7 +23,7 @@ from ....fusion import rules  # noqa: F401  (importing rules fills their tables)
 from ....fusion.formulas import Lazy, Storage
 from ....fusion.rules.elements import element, node_of
 from ....ir import dtypes, mlir, symbolic
-from ....ir.dtypes import I32
+from ....ir.dtypes import I32, I64
 from ....ir.mlir import ir
 from ....ir.registers import Reg
 from ....ir.signature import Signature, defined_functions
@@ -31,8 +33,9 @@ from ...llvm import unit
 from ...llvm.functions import define
 from ...llvm.pointers import Pointer, variable
 from .. import lapack, sparse  # noqa: F401
-from . import calls, ordered, tasks  # noqa: F401
-from .lowering import Lowering
+from ..runtime import heap
+from . import calls, ordered, selections, tasks  # noqa: F401
+from .lowering import Lowering, is_whole_temporary
 
 
 def emit_module(module: mlir.Module) -> dict[str, str]:
@@ -127,16 +130,21 @@ def _return(
 ) -> list[Index]:
     """Stores the results, and returns the sizes of those that the caller allocates."""
     shapes: list[Index] = []
+    records: list[tuple[Pointer, Pointer, Shape]] = []
     for number, (value, place) in enumerate(zip(values, places, strict=True)):
         # Until it is stored, each counts as live, so that storing another does not disturb it.
         lowering.tensors[number] = (
             value if isinstance(value, Lazy) else Lazy((), node_of(value, place.dtype))
         )
     for number, result in enumerate(signature.results):
-        if result.tied is None:
+        if result.is_data_sized:
+            array = lowering.tensors.pop(number)
+            shapes.append(1 + len(array.shape))
+            records.append((places[number].of(I64), lowering.surrender(array), array.shape))
+        elif result.tied is None:
             array = lowering.tensors.pop(number)
             shapes += array.shape
-            if _is_whole_temporary(array):
+            if is_whole_temporary(array):
                 lowering.adopt(array.load.storage, places[number])
             else:
                 storage = Storage(
@@ -147,11 +155,8 @@ def _return(
         if result.tied is not None:
             lowering.write(inputs[result.tied], lowering.tensors.pop(number))
     lowering.finish()
+    for record, block, shape in records:  # only now, when nothing can fail any more
+        heap.detach(block.of(I64))
+        for word, value in enumerate([block, *shape]):
+            record[word] = value
     return shapes
-
-
-def _is_whole_temporary(array: Lazy) -> bool:
-    if not array.is_contiguous:
-        return False
-    storage = array.load.storage
-    return storage.is_temporary and symbolic.product(storage.shape) == symbolic.product(array.shape)

@@ -7,7 +7,7 @@ from typing import Any
 from ....fusion import lowering
 from ....fusion.formulas import Lazy, Load, Node, Storage, axes
 from ....fusion.grouping import Group
-from ....ir import mlir, scf
+from ....ir import mlir, scf, symbolic
 from ....ir.symbolic import Index
 from ....ir.walking import RuleTable
 from ...llvm import scalars, unit
@@ -74,3 +74,21 @@ class Lowering(lowering.Lowering):
             mlir.producer(storage.pointer.value).erase()  # type: ignore[union-attr]
             self._allocated.pop(storage, None)
         storage.pointer, storage.is_temporary = memory, False
+
+    def surrender(self, array: Lazy) -> Pointer:
+        """A heap block that will hold `array`, and that the lowering will not free."""
+        storage = array.load.storage if is_whole_temporary(array) else None
+        if storage is None or (storage.pointer is not None and storage not in self._allocated):
+            storage = self.copy(array).load.storage
+        if storage.pointer is None:
+            storage.pointer = tasks.on_heap(storage.dtype, storage.shape, unit.frame().allocations)
+        self._allocated.pop(storage, None)
+        storage.is_temporary = False
+        return storage.pointer
+
+
+def is_whole_temporary(array: Lazy) -> bool:
+    if not array.is_contiguous:
+        return False
+    storage = array.load.storage
+    return storage.is_temporary and symbolic.product(storage.shape) == symbolic.product(array.shape)

@@ -60,11 +60,16 @@ def allocate(dtype: DType, shape: Shape) -> tuple[Pointer, bool]:
         size = count * dtype.itemsize
         if size <= _STACK_ARRAY_BYTES and (size <= 64 or frame.stack_bytes < _STACK_FRAME_BYTES):
             return stack(dtype, max(count, 1)), False
-    size_reg = byte_count(dtype, shape)
-    pointer = call("mb_allocate", [frame.allocations, size_reg], Pointer)
-    check(pointer.address.ne(0), "AllocationError", "cannot allocate {} bytes", [size_reg])
+    return on_heap(dtype, shape, frame.allocations), True
+
+
+def on_heap(dtype: DType, shape: Shape, allocations: Pointer) -> Pointer:
+    """A new block in a function's list of `allocations`."""
+    size = byte_count(dtype, shape)
+    pointer = call("mb_allocate", [allocations, size], Pointer)
+    check(pointer.address.ne(0), "AllocationError", "cannot allocate {} bytes", [size])
     unit.current().bases.add(pointer.value)
-    return pointer.of(dtype), True
+    return pointer.of(dtype)
 
 
 def free(pointer: Pointer) -> None:
@@ -73,9 +78,9 @@ def free(pointer: Pointer) -> None:
 
 @contextmanager
 def scratch(dtype: DType, *shape: Index) -> Iterator[Pointer]:
-    pointer, on_heap = allocate(dtype, shape)
+    pointer, is_on_heap = allocate(dtype, shape)
     yield pointer
-    if on_heap:
+    if is_on_heap:
         free(pointer)
 
 

@@ -61,11 +61,21 @@ def _emit_allocate() -> None:
         ret(block)
 
 
+def _unlink(block: Pointer) -> None:
+    block.follow(_LINK)[0] = block.follow(_NEXT)
+    with scf.when(block[_NEXT].ne(0)):
+        block.follow(_NEXT)[_LINK] = block.follow(_LINK)
+
+
+def detach(block: Pointer) -> None:
+    """Takes a block out of its function's list, so that it can be freed after the function ends."""
+    _unlink(block)
+    block[_NEXT], block[_LINK] = 0, block + _NEXT
+
+
 def _emit_free() -> None:
     with define("mb_free", None, [Pointer]) as (block,):
-        block.follow(_LINK)[0] = block.follow(_NEXT)
-        with scf.when(block[_NEXT].ne(0)):
-            block.follow(_NEXT)[_LINK] = block.follow(_LINK)
+        _unlink(block)
         leaving = variable(block)
         is_spare = (block[_SIZE] >= _SMALLEST_SPARE) & (block[_SIZE] <= _LARGEST_SPARE)
         # The newest goes first, and pushes the others down as far as an empty slot.
