@@ -99,7 +99,7 @@ class ModelRunner:
     def lower(self, **options: Any) -> str:
         """The back end's own IR, as text, under the options of the latest `compile`.
 
-        The CPU takes `stage="loops"`, `"llvm"` or `"asm"`.
+        The CPU takes `stage="fused"`, `"loops"`, `"llvm"` or `"asm"`.
         """
         settings = self._compiled.options if self._compiled else self._options
         with self._lock:

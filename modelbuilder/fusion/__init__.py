@@ -8,5 +8,6 @@ stages      a store or a reduction that is still to be emitted
 products    recognises a stage as a matrix product
 grouping    which stages share a loop
 queue       holds the groups until something needs their results
+listing     the groups as text
 target      what emits them; `indices` has code that all targets need
 """

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ..ir.symbolic import Shape
+from . import listing
 from .formulas import Storage
 from .grouping import Group, accesses, row_size
 from .stages import Stage
@@ -51,6 +52,7 @@ class Queue:
             for storage in () if result in dying else used:
                 if storage in dying and _may_overwrite(group, storage):
                     hand_on(storage, result)
+            listing.note(group, local, self.depth)
             self.target.emit(group, local, allocate, self.depth)
             for storage in used:
                 if storage in dying:

@@ -4,7 +4,7 @@ import importlib.util
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from iree.compiler import ir as _ir
 from iree.compiler._mlir_libs import _mlirDialectsLLVM
@@ -14,14 +14,26 @@ from iree.compiler.passmanager import PassManager
 
 from ..errors import BackendError, Where
 
-# The wheel ships no type stubs, so its classes are opaque to the type checker.
+# The wheel ships no type stubs. These let the type checker at least tell its classes apart.
 ir: Any = _ir
-Block: TypeAlias = Any
+if TYPE_CHECKING:
+
+    class _Opaque:
+        def __getattr__(self, name: str) -> Any: ...
+
+    class Block(_Opaque): ...
+
+    class Module(_Opaque): ...
+
+    class Operation(_Opaque): ...
+
+    class Type(_Opaque): ...
+
+    class Value(_Opaque): ...
+
+else:
+    Block, Module, Operation, Type, Value = ir.Block, ir.Module, ir.Operation, ir.Type, ir.Value
 Context: TypeAlias = Any
-Module: TypeAlias = Any
-Operation: TypeAlias = Any
-Type: TypeAlias = Any
-Value: TypeAlias = Any
 
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
 _DIALECTS = "arith bufferization complex func linalg math memref scf tensor vector"

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...errors import BackendError
+from ...fusion import listing
 from ...ir import mlir
 from .. import cache
 from ..llvm import codegen, unit
@@ -65,9 +66,13 @@ def lower(
     options: CompilationOptions | None = None,
     symbols: Mapping[str, Any] | None = None,
 ) -> str:
-    """`stage` is "loops" for MLIR after fusion and vectorisation, "llvm", or "asm"."""
-    if stage not in ("loops", "llvm", "asm"):
-        raise BackendError(f"there is no stage {stage!r}", fix='Choose "loops", "llvm" or "asm".')
+    """`stage` is "fused" for what shares a loop, "loops" for vectorised MLIR, "llvm", or "asm"."""
+    if stage not in ("fused", "loops", "llvm", "asm"):
+        fix = 'Choose "fused", "loops", "llvm" or "asm".'
+        raise BackendError(f"there is no stage {stage!r}", fix=fix)
+    if stage == "fused":
+        with listing.recording() as fused, _lowered(module, host(), *_settings(schedule, options)):
+            return str(fused)
     with _lowered(module, host(), *_settings(schedule, options)) as (state, _):
         if stage == "loops":
             mlir.run_passes(state.module, "canonicalize,cse")

@@ -20,7 +20,7 @@ class Folder:
         self._unknown: set[mlir.Value] = set()
 
     def __call__(self, value: mlir.Value) -> Any:
-        known, ops, seen = self._machine.values, list[mlir.Operation](), set[mlir.Value]()
+        known, ops, seen = self._machine.values, list[Any](), set[mlir.Value]()
         path = [(value, iter([value]))]  # each value, and its inputs that are still to visit
         while path:
             needed = next(path[-1][1], None)

@@ -21,7 +21,7 @@ def define(
     name: str, result: Any, arguments: Sequence[Any], *, internal: bool = False
 ) -> Iterator[list[Any]]:
     """Defines a C function. Its types are dtypes or Pointer, and a result of None is void."""
-    types = [unit.native_type(argument) for argument in arguments]
+    types = [type_ for argument in arguments if (type_ := unit.native_type(argument))]
     with unit.function(name, unit.native_type(result), types, internal=internal) as values:
         yield [
             Pointer(v) if t is Pointer else Reg(v, t)

@@ -12,7 +12,7 @@ from ...ir.dtypes import I64, U32
 from ..interpreter.folding import Folder
 from . import device
 from .device import Shapes
-from .kernels.kernel import STATUS, Array, Kernel
+from .kernels.kernel import STATUS, HbmArray, Kernel
 from .program import Move, Program
 from .registers import blocks
 from .simulator import simulate
@@ -21,7 +21,7 @@ NDArray = np.ndarray[Any, Any]
 Launch = Callable[[Kernel, list[Any]], Sequence[Any]]
 
 
-def _shapes(arrays: Iterable[Array]) -> Shapes:
+def _shapes(arrays: Iterable[HbmArray]) -> Shapes:
     """The shape and dtype of each part. An empty array has one element, which nothing reads."""
     return [
         (tuple(max(size, 1) for size in blocks.stored_shape(x.shape)), dtype)
@@ -30,7 +30,7 @@ def _shapes(arrays: Iterable[Array]) -> Shapes:
     ]
 
 
-def _to_parts(x: Any, array: Array) -> list[Any]:
+def _to_parts(x: Any, array: HbmArray) -> list[Any]:
     """An array of NumPy's or JAX's, as it is stored."""
     shapes = _shapes([array])
     if 0 in array.shape:
@@ -40,7 +40,7 @@ def _to_parts(x: Any, array: Array) -> list[Any]:
     return [word.astype(dtype) for word, (_, dtype) in zip(words, shapes, strict=True)]
 
 
-def _from_parts(parts: Sequence[Any], array: Array) -> Any:
+def _from_parts(parts: Sequence[Any], array: HbmArray) -> Any:
     x = parts[0]
     if array.dtype == I64:
         x = (parts[1].astype(I64) << 32) | x.view(U32).astype(I64)
@@ -48,7 +48,7 @@ def _from_parts(parts: Sequence[Any], array: Array) -> Any:
     return x.astype(array.dtype).reshape(array.shape)
 
 
-def _grouped(arrays: Iterable[Array], parts: Iterable[Any]) -> list[tuple[Array, list[Any]]]:
+def _grouped(arrays: Iterable[HbmArray], parts: Iterable[Any]) -> list[tuple[HbmArray, list[Any]]]:
     remaining = iter(parts)
     return [(x, [next(remaining) for _ in blocks.stored_as(x.dtype)]) for x in arrays]
 
@@ -183,14 +183,14 @@ class Function:
         return outputs[: len(signature.results)]
 
 
-def _converted(array: Array, given: dict[mlir.Value, Any]) -> Any:
+def _converted(array: HbmArray, given: dict[mlir.Value, Any]) -> Any:
     """A value that the host should compute, from an argument that JAX is tracing."""
     op = mlir.producer(array.key)
     if op is None or op.name != "arith.truncf" or op.operands[0] not in given:
         raise UnsupportedError(
             "a TPU has no float64, and this one is traced by JAX, so the host cannot compute it",
             fix="Pass an np.float32, or make the argument static.",
-            where=mlir.where(op),
+            where=mlir.where(op) if op else None,
         )
     return given[op.operands[0]].astype(array.dtype)
 

@@ -17,7 +17,7 @@ from . import limits
 from .kernels import gridded, resident, terms
 from .kernels.blocking import Fuser
 from .kernels.host import Host, is_splat
-from .kernels.kernel import Array, Kernel
+from .kernels.kernel import HbmArray, Kernel
 from .kernels.terms import Nest, shape_of
 from .registers import blocks
 from .registers.reductions import Precision
@@ -28,8 +28,8 @@ _SMALL = 16  # an op is small if this many of its largest value fit in the budge
 class Move(NamedTuple):
     """Gives an array another name, and perhaps another shape."""
 
-    source: Array
-    target: Array
+    source: HbmArray
+    target: HbmArray
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Program:
     signature: Signature
     host: Host
     arguments: Sequence[mlir.Value]
-    inputs: Sequence[Array]  # those of the arguments that are used, and what the host supplies
+    inputs: Sequence[HbmArray]  # those of the arguments that are used, and what the host supplies
     steps: Sequence[Kernel | Move]
-    outputs: Sequence[Array]  # the results, then the final contents of the memrefs written
+    outputs: Sequence[HbmArray]  # the results, then the final contents of the memrefs written
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -138,7 +138,7 @@ class _Splitter:
         ]
         inputs = {
             x: None
-            for x in (*wanted, *map(Array.of, outputs))
+            for x in (*wanted, *map(HbmArray.of, outputs))
             if isinstance(x.key, ir.Value) and (x.key in self._arguments or self._host.has(x.key))
         }
         return Program(
@@ -147,7 +147,7 @@ class _Splitter:
             self._arguments,
             list(inputs),
             steps,
-            list(map(Array.of, outputs)),
+            list(map(HbmArray.of, outputs)),
         )
 
     def _place(self, op: mlir.Operation) -> None:
@@ -156,7 +156,7 @@ class _Splitter:
             return  # it has been fused into all its users
         if move := self._as_move(op):
             self._close_run()
-            self._steps.append(Move(*map(Array.of, move)))
+            self._steps.append(Move(*map(HbmArray.of, move)))
             self._needed[move[0]] = None
         elif len(op.results) == 1 and op.result in self._large:
             self._close_run()

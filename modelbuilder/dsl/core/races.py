@@ -17,7 +17,7 @@ def refuse_race(home: trace.Region, position: Index | mlir.Value) -> None:
     for region in reversed(trace.current().region.inside(home)):
         if region.kind == "mb.if_":  # which may single out one iteration
             return
-        if region.kind == "mb.prange" and not _varies(position, region.op):
+        if region.kind == "mb.prange" and region.op and not _varies(position, region.op):
             raise TraceError(
                 "every iteration of mb.prange writes to this same place, so they would race",
                 fix="Give each iteration its own element and reduce afterwards, or use mb.range.",
@@ -29,8 +29,10 @@ def _varies(position: Index | mlir.Value, loop: mlir.Operation) -> bool:
 
     Memory from outside the loop counts as fixed: if iterations change it, that is a race too.
     """
-    is_index = isinstance(position, int | Poly)
-    pending = [leaf.value for leaf in symbolic.leaves(position)] if is_index else [position]
+    if isinstance(position, int | Poly):
+        pending = [leaf.value for leaf in symbolic.leaves(position)]
+    else:
+        pending = [position]
     seen = set(pending)
     for value in pending:
         op = mlir.producer(value) or value.owner.owner.operation

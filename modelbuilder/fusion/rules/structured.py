@@ -67,10 +67,8 @@ def _structured(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[
     for inner in nest.body:
         body.add(inner, indices)
     if nest.reduced and (combiner := nest.combiner()):
-        terms, combine = (
-            Lazy(shape, body[combiner[1]]),
-            Operation.of(mlir.producer(nest.yielded[0])),
-        )
+        name, term = combiner
+        terms, combine = Lazy(shape, body[term]), Operation(name, output.dtype, output.dtype)
         results = [lowering.reduce(terms, len(nest.reduced), combine, output.node)]
     else:
         results = [Lazy(shape, body[value]) for value in nest.yielded]

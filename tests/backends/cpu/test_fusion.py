@@ -80,9 +80,27 @@ def test_dynamic(function):
 
 @pytest.mark.parametrize("function", [softmax, layer_norm])
 def test_rows_stay_in_cache(function):
+    text = mb.kernel(function).lower(mb.spec((2048, 1024), np.float32), stage="fused")
+    heading, *stages, last = text.splitlines()
+    temporaries = [stage.split()[0].rstrip(":") for stage in stages]
+    assert heading == f"rows [2048], keeping {' '.join(temporaries)} to itself"
+    assert last.startswith("  out0: f32[2048, 1024] =")
+
+
+def test_the_listing_of_a_softmax():
+    assert mb.kernel(softmax).lower(mb.spec((2048, 1024), np.float32), stage="fused") == (
+        "rows [2048], keeping t0 t1 t2 to itself\n"
+        "  t0: f32[2048] = maximumf along [1024] of {}(in0)\n"
+        "  t1: f32[2048, 1024] = {subf exp}(in0, t0)\n"
+        "  t2: f32[2048] = addf along [1024] of {}(t1)\n"
+        "  out0: f32[2048, 1024] = {divf}(t1, t2)\n"
+    )
+
+
+@pytest.mark.parametrize("function", [softmax, layer_norm])
+def test_rows_are_threaded_and_need_no_heap(function):
     text = mb.kernel(function).lower(mb.spec((2048, 1024), np.float32))
-    assert text.count("call @mb_parallel") == 1
-    assert "call @mb_allocate" not in text
+    assert "@mb_parallel" in text and "@mb_allocate" not in text
 
 
 @pytest.mark.parametrize("shape", [(20_000_000,), (3_000_000, 3), (3, 3_000_000)])

@@ -28,7 +28,7 @@ def layer_arguments(m, k, n, dtype=np.float32):
 
 
 def is_tiled(function, *args):
-    return "_strip" in mb.kernel(function).lower(*args)
+    return "product [" in mb.kernel(function).lower(*args, stage="fused")
 
 
 @pytest.mark.smoke
@@ -131,6 +131,14 @@ def accumulated(x, w):
 )
 def test_epilogues_and_operands(function):
     agree(function, random(200, 70), random(70, 70) / 8)
+
+
+def test_the_bias_and_the_activation_are_the_epilogue_of_the_product():
+    assert mb.kernel(layer).lower(*layer_arguments(256, 128, 64), stage="fused") == (
+        "product [256, 64, 128], keeping t0 to itself\n"
+        "  t0: f32[256, 64] = addf along [128] of {mulf}(in0, in1)\n"
+        "  out0: f32[256, 64] = {addf tanh}(t0, in2)\n"
+    )
 
 
 def test_the_layer_needs_no_temporary_but_its_panels():

@@ -16,7 +16,7 @@ from ....ir.symbolic import Index
 from ...llvm.pointers import Pair, Pointer, number, parts, variable
 from ...llvm.unit import to_i64
 from ..loops.lowering import Lowering
-from .fortran import Array, Batch, Place, Work
+from .fortran import Batch, Batched, Place, Work
 
 # Read by columns, a row-major matrix is its transpose. These two can work on that instead.
 _BY_ROWS = ("trsm", "potrf")
@@ -43,7 +43,7 @@ def lower(lowering: Lowering, call: Call, operands: Sequence[Lazy], used: set[st
             core = call.shape(slot)[len(call.batch) :]
             memory[slot.name] = lowering.new((*call.batch, *core[::-1]), slot.dtype(call.dtype))
     arrays = {
-        name: Array(lowering.pointer(array), symbolic.product(array.shape[len(call.batch) :]))
+        name: Batched(lowering.pointer(array), symbolic.product(array.shape[len(call.batch) :]))
         for name, array in memory.items()
     }
     lowering.flush()
@@ -56,7 +56,7 @@ class _Job(Batch):
     """A batch, with its arrays and sizes under the table's names."""
 
     def __init__(
-        self, call: Call, arrays: dict[str, Array], used: set[str], cleanup: ExitStack
+        self, call: Call, arrays: dict[str, Batched], used: set[str], cleanup: ExitStack
     ) -> None:
         super().__init__(call, cleanup)
         self.call, self.options, self._arrays = call, call.options, arrays
@@ -66,18 +66,18 @@ class _Job(Batch):
         self.work = Work(call.dtype)
         self.info = arrays["info"] if "info" in arrays else self.scratch(I32)
 
-    def __getitem__(self, name: str) -> Array:
+    def __getitem__(self, name: str) -> Batched:
         """An operand or result. One that was not asked for is a placeholder."""
         return self._arrays[name] if name in self._arrays else self.scratch(self.call.dtype)
 
-    def matrix(self, name: str, rows: str = "m") -> tuple[Array, Index]:
+    def matrix(self, name: str, rows: str = "m") -> tuple[Batched, Index]:
         """A matrix and its leading dimension."""
         return self[name], symbolic.maximum(self.call.sizes[rows], 1)
 
     def letter(self, option: str, if_set: str = "V", otherwise: str = "N") -> str:
         return if_set if self.options[option] else otherwise
 
-    def real_scratch(self, length: Index) -> Array | None:
+    def real_scratch(self, length: Index) -> Batched | None:
         """The workspace that only the complex form of a routine takes."""
         return self.scratch(self.real, length) if self.is_complex else None
 
@@ -217,7 +217,7 @@ def _gesdd(job: _Job) -> None:
                     basis[i * side + i] = 1
 
 
-def _eigenvalues(job: _Job) -> list[Array]:
+def _eigenvalues(job: _Job) -> list[Batched]:
     """Real routines give the real and imaginary parts apart."""
     return [job.scratch(job.call.dtype, job.n) for _ in range(1 if job.is_complex else 2)]
 

@@ -27,7 +27,7 @@ class Place(NamedTuple):
     worker: Index
 
 
-class Array(NamedTuple):
+class Batched(NamedTuple):
     """An array for each matrix of the batch, or else for each worker."""
 
     start: Pointer
@@ -60,21 +60,21 @@ class Batch:
         if self._count != 1 and tasks.is_worth_threads(self._cycles):
             self._workers = symbolic.from_reg(is_ours.select(count.minimum(threads), 1), low=1)
 
-    def scratch(self, dtype: DType, length: Index = 1) -> Array:
+    def scratch(self, dtype: DType, length: Index = 1) -> Batched:
         line = ALIGNMENT // dtype.itemsize  # workers share no cache line
         padded = (length // line + 1) * line
         start = self._cleanup.enter_context(tasks.scratch(dtype, self._workers, padded))
-        return Array(start, padded, True)
+        return Batched(start, padded, True)
 
     def bind(self, name: str, *arguments: Any) -> Callable[[Place], None]:
         """A function that emits the call for one matrix.
 
-        An argument is an `Array`, a `Work`, a pointer, a letter, a size, or None to leave it out.
+        An argument is a `Batched`, a `Work`, a pointer, a letter, a size, or None to leave it out.
         """
         name = _COMPLEX_NAMES.get(name, name) if self._dtype.kind == "c" else name
         symbol = f"{PRECISIONS[self._dtype]}{name}_"
         letter_lengths = [1 for argument in arguments if isinstance(argument, str)]
-        passed: list[Array | Pointer] = []
+        passed: list[Batched | Pointer] = []
         asked = []
         for argument in arguments:
             if isinstance(argument, Work):
@@ -83,11 +83,11 @@ class Batch:
             elif isinstance(argument, str):
                 passed.append(variable(ord(argument), I8))
             elif argument is not None:
-                is_address = isinstance(argument, Array | Pointer)
+                is_address = isinstance(argument, Batched | Pointer)
                 passed.append(argument if is_address else variable(argument, I32))
 
         def emit(place: Place) -> None:
-            addresses = [x.at(place) if isinstance(x, Array) else x for x in passed]
+            addresses = [x.at(place) if isinstance(x, Batched) else x for x in passed]
             pointers.call(symbol, [*addresses, *letter_lengths])
 
         if asked:

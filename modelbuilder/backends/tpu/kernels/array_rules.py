@@ -7,7 +7,7 @@ from ....errors import UnsupportedError
 from ....ir import combiners, dtypes, mlir, nests
 from ..registers import arithmetic, blocks, gathers
 from ..registers.arithmetic import both, compare, compute, number
-from ..registers.blocks import Lanes
+from ..registers.blocks import Vregs
 from . import control_rules, terms
 from .buffers import Buffer
 from .resident import Reshaped, Resident, rule
@@ -15,12 +15,12 @@ from .terms import Access, Block, Nest, shape_of
 
 
 @rule(*arithmetic.RULES)
-def _arithmetic(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _arithmetic(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     return [arithmetic.RULES[op.name](op, *resident.operands(op))]
 
 
-def _run_nest(resident: Resident, nest: Nest) -> list[Lanes]:
-    def read(access: Access) -> Lanes:
+def _run_nest(resident: Resident, nest: Nest) -> list[Vregs]:
+    def read(access: Access) -> Vregs:
         return terms.picked(resident[access.tensor], access, access.lines, nest.extents)
 
     block = Block(nest.extents, [None] * len(nest.extents), read, resident.host, resident.precision)
@@ -28,7 +28,7 @@ def _run_nest(resident: Resident, nest: Nest) -> list[Lanes]:
 
 
 @rule("linalg.*", "mb.scan")
-def _nest(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _nest(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     nest = terms.nest_of(op)
     if nest is None:
         raise UnsupportedError(f"{op.name} is not supported on a TPU", where=mlir.where(op))
@@ -41,13 +41,13 @@ def _nest(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule(*terms.RESHAPES, "vector.shape_cast")
-def _reshape(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _reshape(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     source = op.operands[0]
     return [blocks.reshaped(resident[source], shape_of(source), shape_of(op.result))]
 
 
 @rule("tensor.dim", "memref.dim")
-def _dim(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _dim(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     result = number(0)
     for axis, size in enumerate(shape_of(op.operands[0])):
         result = arithmetic.select(
@@ -57,7 +57,7 @@ def _dim(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("tensor.from_elements")
-def _from_elements(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _from_elements(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     elements = resident.operands(op)
     flat = blocks.concatenated(elements, [[1]] * len(elements), 0)
     return [blocks.reshaped(flat, [len(elements)], shape_of(op.result))]
@@ -84,12 +84,12 @@ def _to_buffer(resident: Resident, op: mlir.Operation) -> list[Any]:
 
 
 @rule("bufferization.to_tensor")
-def _to_tensor(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _to_tensor(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     return resident.operands(op)
 
 
 @rule("bufferization.materialize_in_destination", "memref.copy")
-def _overwrite(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _overwrite(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     source, target = op.operands
     if len(op.results):
         return [resident[source]]
@@ -100,7 +100,7 @@ def _overwrite(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 def _sliced(resident: Resident, op: mlir.Operation, whole: Any, of: int, like: mlir.Value) -> Any:
     """The view that a slicing op takes of `whole`, which is its operand number `of`."""
     box = nests.box_of(op, resident.operands(op, of + 1))
-    if any(isinstance(x, Lanes) for x in (*box[1], *box[2])):
+    if any(isinstance(x, Vregs) for x in (*box[1], *box[2])):
         raise UnsupportedError("a TPU cannot slice by a dynamic step", where=mlir.where(op))
     kept = nests.kept_axes(box[1], like.type.shape)
     return resident.part(whole, shape_of(op.operands[of]), box, kept)
@@ -126,7 +126,7 @@ def _reinterpret(resident: Resident, op: mlir.Operation) -> list[Any]:
 
 
 @rule("tensor.extract_slice")
-def _extract_slice(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _extract_slice(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     if nest := terms.nest_of(op):
         return _run_nest(resident, nest)
     return [resident.load(_sliced(resident, op, resident.memory(op.operands[0]), 0, op.result))]
@@ -141,7 +141,7 @@ def _insert_slice(resident: Resident, op: mlir.Operation) -> list[Any]:
     return [result]
 
 
-def _element(resident: Resident, whole: Any, shape: Any, at: list[Lanes]) -> Any:
+def _element(resident: Resident, whole: Any, shape: Any, at: list[Vregs]) -> Any:
     """The view of one element, which has axes if it is a vector."""
     lane_axes = range(len(at), len(shape))
     box = [*at, *[0] * len(lane_axes)], [1] * len(at) + [*shape[len(at) :]], [1] * len(shape)
@@ -149,9 +149,9 @@ def _element(resident: Resident, whole: Any, shape: Any, at: list[Lanes]) -> Any
 
 
 @rule("tensor.extract", "memref.load")
-def _load(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _load(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     array, at = op.operands[0], resident.operands(op, 1)
-    if isinstance(x := resident.held(array), Lanes):
+    if isinstance(x := resident.held(array), Vregs):
         return [gathers.element(x, at)]
     return [resident.load(_element(resident, x, shape_of(array), at))]
 
@@ -174,7 +174,7 @@ def _scatter(resident: Resident, op: mlir.Operation) -> list[Any]:
     positions, updates = map(resident.memory, sources)
     combine = mlir.attribute(op, "combine")
 
-    def update(at: list[Lanes]) -> None:
+    def update(at: list[Vregs]) -> None:
         if len(at) < len(counts):
             with control_rules.loop(number(0), number(counts[len(at)]), number(1)) as counter:
                 return update([*at, counter])

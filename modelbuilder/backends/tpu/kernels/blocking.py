@@ -41,7 +41,7 @@ def _tile(tensor: mlir.Value) -> list[int]:
     return [*[1] * rank, SUBLANES * packing, LANES][2:] if rank else []
 
 
-class Plan:
+class Blocking:
     """Fused nests, and a grid: the axes of their result, then the loops of one reduction."""
 
     def __init__(
@@ -203,10 +203,10 @@ class Fuser:
         self._nests, self._users, self._is_inline, self._budget = nests, users, is_inline, budget
         self._order = {value: number for number, value in enumerate(nests)}
 
-    def plan(self, root: mlir.Value) -> Plan:
+    def plan(self, root: mlir.Value) -> Blocking:
         """The largest group that fits: with all its reductions, one, none, or `root` alone."""
         for reductions, most in ((_MOST_FUSED,) * 2, (1, _MOST_FUSED), (0, _MOST_FUSED), (0, 1)):
-            plan = Plan(root, self._group(root, reductions, most), self._is_inline)
+            plan = Blocking(root, self._group(root, reductions, most), self._is_inline)
             needed = plan.shrink(self._budget)
             if needed <= self._budget or (needed <= VMEM_LIMIT and (plan.can_shrink or most == 1)):
                 return plan

@@ -15,7 +15,7 @@ from ....ir.mlir import ir
 from ....ir.trace import emit
 from ..registers import arithmetic, blocks, gathers
 from ..registers.arithmetic import add, both, compare, compute, multiply, number, select, subtract
-from ..registers.blocks import LANES, SUBLANES, Lanes
+from ..registers.blocks import LANES, SUBLANES, Vregs
 from ..registers.gathers import Line
 from . import kernel
 
@@ -28,7 +28,7 @@ class UnalignedError(UnsupportedError):
 class Buffer:
     """An evenly stepped box in an array. The first three fields follow the refs' own axes."""
 
-    offsets: tuple[Lanes | None, ...]  # None is 0
+    offsets: tuple[Vregs | None, ...]  # None is 0
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     kept: tuple[int, ...]  # for each axis of the view, the axis of the refs
@@ -47,7 +47,7 @@ class Buffer:
 
     def view(
         self,
-        offsets: Sequence[Lanes],
+        offsets: Sequence[Vregs],
         sizes: Sequence[int],
         strides: Sequence[int],
         kept: Sequence[int],
@@ -66,14 +66,14 @@ class Buffer:
             (size - 1) * stride + 1 for size, stride in zip(self.sizes, self.strides, strict=True)
         ]
 
-    def load(self) -> Lanes:
+    def load(self) -> Vregs:
         """The view's elements, labelled by its axes."""
         x = self._load_spans()
         for axis, (size, stride) in enumerate(zip(self.sizes, self.strides, strict=True)):
             x = gathers.along(x, axis, Line(axis, stride), size)
         return x.relabelled({axis: i for i, axis in enumerate(self.kept)})
 
-    def store(self, x: Lanes) -> None:
+    def store(self, x: Vregs) -> None:
         x, spans = x.relabelled(self.kept), self._spans
         if max(self.strides) > 1:
             hit = number(1, dtypes.BOOL)
@@ -93,19 +93,19 @@ class Buffer:
                 part = select(gathers.in_slice(steps, 0, spans[-1], 1), part, self._read(at, shape))
             kernel.write(self.refs, at, blocks.row_major(part, shape).words)
 
-    def _read(self, at: Sequence[mlir.Value], shape: Sequence[int]) -> Lanes:
+    def _read(self, at: Sequence[mlir.Value], shape: Sequence[int]) -> Vregs:
         return blocks.from_words(
             kernel.read(self.refs, at, shape), self.dtype, tuple(range(len(shape)))
         )
 
-    def _load_spans(self) -> Lanes:
+    def _load_spans(self) -> Vregs:
         spans, accesses = self._spans, list(self._accesses())
         column, (_, shape, within) = len(spans) - 1, accesses[0]
         rows = [self._read(at, shape) for at, _, _ in accesses]
         x = blocks.concatenated(rows, [shape] * len(rows), column - 1)
         return gathers.shifted(x, column, within, spans[-1])
 
-    def _accesses(self) -> Iterator[tuple[list[mlir.Value], list[int], Lanes]]:
+    def _accesses(self) -> Iterator[tuple[list[mlir.Value], list[int], Vregs]]:
         """The position and shape of each access, and the column in it where the view begins."""
         *leading, row, column = (number(0) if x is None else x for x in self.offsets)
         *outer, height, width = self._spans
@@ -128,11 +128,11 @@ class Buffer:
         yield [*at, _index(row, SUBLANES), _index(start, LANES)], [*outer, height, size], column
 
 
-def _is_aligned(position: Lanes, unit: int) -> bool:
+def _is_aligned(position: Vregs, unit: int) -> bool:
     return position.known is not None or position.multiple % unit == 0
 
 
-def _index(position: Lanes, unit: int) -> mlir.Value:
+def _index(position: Vregs, unit: int) -> mlir.Value:
     if position.known is not None:
         return kernel.index(position.known)
     word = blocks.scalar(position).value
@@ -142,7 +142,7 @@ def _index(position: Lanes, unit: int) -> mlir.Value:
     return emit("arith.index_cast", [word], ir.IndexType.get())
 
 
-def clamped(position: Lanes, last: int) -> Lanes:
+def clamped(position: Vregs, last: int) -> Vregs:
     """A position that is safe even after its check has failed, and no less aligned."""
     if arithmetic.within(arithmetic.bounds(position), (0, last)):
         return position
@@ -150,7 +150,7 @@ def clamped(position: Lanes, last: int) -> Lanes:
     return arithmetic.minimum(arithmetic.maximum(position, 0), last // unit * unit)
 
 
-def overhangs(position: Lanes, count: int, size: int) -> list[tuple[Lanes, Lanes, int]]:
+def overhangs(position: Vregs, count: int, size: int) -> list[tuple[Vregs, Vregs, int]]:
     """The cases of `count` lanes that may pass an end: a condition, a position, and how many fit.
 
     Few positions hang over the end, so each has a case, in which its shape is static.

@@ -12,14 +12,14 @@ from ....ir.registers import Reg
 from ....ir.trace import create, new_block
 from ..registers import arithmetic, blocks
 from ..registers.arithmetic import WORD, both, bounds, compare
-from ..registers.blocks import Lanes
+from ..registers.blocks import Vregs
 from .buffers import Buffer
 from .resident import Resident, rule
 from .terms import shape_of
 
 
 @contextmanager
-def loop(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[Lanes]:
+def loop(start: Vregs, stop: Vregs, step: Vregs) -> Iterator[Vregs]:
     """A loop whose bounds fit in a word. Yields its counter."""
     low, high, multiple = (
         bounds(start)[0],
@@ -28,11 +28,11 @@ def loop(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[Lanes]:
     )
     op = create("scf.for", [blocks.scalar(x).value for x in (start, stop, step)], [], 1)
     with new_block(op, [op.operands[0].type]) as (counter,):
-        yield Lanes((Reg(counter),), start.dtype, (), (low, max(low, high)), multiple)
+        yield Vregs((Reg(counter),), start.dtype, (), (low, max(low, high)), multiple)
         create("scf.yield")
 
 
-def _as_word(resident: Resident, op: mlir.Operation, bound: Lanes) -> Lanes:
+def _as_word(resident: Resident, op: mlir.Operation, bound: Vregs) -> Vregs:
     def failure(values: Sequence[int]) -> RangeError:
         return RangeError(
             f"a TPU counts in 32 bits, so a loop cannot go to {values[0]}", where=mlir.where(op)
@@ -55,7 +55,7 @@ def _fill(resident: Resident, slots: Sequence[Buffer], held: Sequence[Any]) -> N
 
 
 @rule("scf.for")
-def _for(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _for(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     start, stop, step, *state = resident.operands(op)
     if compare("sge", start, stop).known:
         return state
@@ -69,7 +69,7 @@ def _for(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("scf.parallel")
-def _parallel(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _parallel(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     nests.require_no_results(op)
     limits = [_as_word(resident, op, bound) for bound in resident.operands(op)]
     rank = len(limits) // 3
@@ -81,7 +81,7 @@ def _parallel(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("scf.if")
-def _if(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _if(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     condition, slots = resident[op.operands[0]], _slots(resident, op, op.results)
     for region, taken in zip(op.regions, (condition, compare("eq", condition, 0)), strict=True):
         if len(region.blocks) and taken.known != 0:
@@ -91,7 +91,7 @@ def _if(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("scf.while")
-def _while(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _while(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     state, passed = _slots(resident, op, op.operands), _slots(resident, op, op.results)
     _fill(resident, state, resident.operands(op))
     loop_ = create("scf.while", [], [], 2)

@@ -7,16 +7,16 @@ from ....ir import dtypes, mlir, scf
 from ....ir.registers import Reg
 from ..registers import arithmetic, blocks
 from ..registers.arithmetic import both, compare
-from ..registers.blocks import Lanes
+from ..registers.blocks import Vregs
 from ..registers.reductions import Precision
 from . import kernel, terms
-from .blocking import Dims, Plan, Reading
+from .blocking import Blocking, Dims, Reading
 from .host import Host, is_splat
-from .kernel import Array, Builder, Kernel, Span
+from .kernel import Builder, HbmArray, Kernel, Span
 from .terms import Access, Block, Nest
 
 
-def inline(host: Host, value: mlir.Value) -> Lanes | None:
+def inline(host: Host, value: mlir.Value) -> Vregs | None:
     """A constant whose lanes are all equal."""
     array = host.constant(value)
     if array is None or not is_splat(array):
@@ -24,13 +24,13 @@ def inline(host: Host, value: mlir.Value) -> Lanes | None:
     return arithmetic.number(array.flat[0] if array.size else 0, array.dtype)
 
 
-def lower(name: str, plan: Plan, host: Host, precision: Precision) -> Kernel:
+def lower(name: str, plan: Blocking, host: Host, precision: Precision) -> Kernel:
     with plan.nests[plan.root].op.location:
         return _Gridded(name, plan, host, precision).kernel
 
 
 class _Gridded:
-    def __init__(self, name: str, plan: Plan, host: Host, precision: Precision) -> None:
+    def __init__(self, name: str, plan: Blocking, host: Host, precision: Precision) -> None:
         self._plan, self._host, self._precision = plan, host, precision
         counts = [-(-n // block) for n, block in zip(plan.extents, plan.blocks, strict=True)]
         self._split = [dim for dim, count in enumerate(counts) if count > 1]
@@ -38,7 +38,7 @@ class _Gridded:
         grid = [counts[dim] for dim in self._split] or [1]  # only a grid has windows
         self._builder = Builder(name, plan.nests[plan.root].op, grid, len(self._reduced))
         self._steps = dict(zip(self._split, self._builder.steps, strict=False))
-        self._blocks: dict[tuple[mlir.Value, Dims], Lanes] = {}
+        self._blocks: dict[tuple[mlir.Value, Dims], Vregs] = {}
         self.kernel = self._builder.kernel
         with self._builder.body():
             if self._reduced:
@@ -50,7 +50,7 @@ class _Gridded:
         plan = self._plan
         shape = plan.blocks[: plan.rank]
         spans = [Span(size, 0, int(dim in self._split), dim) for dim, size in enumerate(shape)]
-        refs = self._builder.output(Array.of(plan.root), list(map(self._on_grid, spans)))
+        refs = self._builder.output(HbmArray.of(plan.root), list(map(self._on_grid, spans)))
         kernel.store(refs, self._block_of(plan.root, plan.root_dims), shape)
 
     def _accumulate(self, counts: Sequence[int]) -> None:
@@ -93,7 +93,7 @@ class _Gridded:
         )
         return Block(sizes, origins, read, self._host, self._precision)
 
-    def _block_of(self, value: mlir.Value, dims: Dims) -> Lanes:
+    def _block_of(self, value: mlir.Value, dims: Dims) -> Vregs:
         if (value, dims) not in self._blocks:
             nest = self._plan.nests[value]
             with nest.op.location:
@@ -101,19 +101,21 @@ class _Gridded:
             self._blocks[value, dims] = nest.by_axis(result)
         return self._blocks[value, dims]
 
-    def _read(self, nest: Nest, dims: Dims, access: Access) -> Lanes:
+    def _read(self, nest: Nest, dims: Dims, access: Access) -> Vregs:
         plan, tensor = self._plan, access.tensor
         if tensor in plan.nests:
             return self._block_of(tensor, plan.axis_dims(access, dims)).relabelled(access.labels)
         if constant := inline(self._host, tensor):
             return constant
-        array, readings = Array.of(tensor), plan.readings(nest, dims, access)
+        array, readings = HbmArray.of(tensor), plan.readings(nest, dims, access)
         layout = blocks.in_order(range(len(readings)))
         x = blocks.from_words(self._windows(array, readings, []), array.dtype, layout)
         lines = [reading.line for reading in readings]
         return terms.picked(x, access, lines, plan.sizes(nest.extents, dims))
 
-    def _windows(self, array: Array, readings: Sequence[Reading], spans: list[Span]) -> list[Reg]:
+    def _windows(
+        self, array: HbmArray, readings: Sequence[Reading], spans: list[Span]
+    ) -> list[Reg]:
         """The windows that have these first spans, joined along the other axes."""
         if len(spans) == len(readings):
             return kernel.read_all(self._builder.input(array, list(map(self._on_grid, spans))))

@@ -13,14 +13,14 @@ from ....ir.registers import Reg
 from ....ir.signature import full_shape
 from ....ir.trace import create, emit, new_block, to_attribute
 from ..registers import blocks
-from ..registers.blocks import Lanes
+from ..registers.blocks import Vregs
 
 VMEM_LIMIT = 32 * 2**20  # what each kernel may take: half of the least that a TPU has since v5
 
 Failure = Callable[[Sequence[int]], ModelBuilderError]  # from the values that a check recorded
 
 
-class Array(NamedTuple):
+class HbmArray(NamedTuple):
     """An array in the TPU's main memory."""
 
     key: Any  # the value that it holds, or some other name
@@ -28,8 +28,8 @@ class Array(NamedTuple):
     dtype: DType
 
     @staticmethod
-    def of(value: mlir.Value) -> "Array":
-        return Array(value, full_shape(value.type), dtypes.dtype_of(value.type))
+    def of(value: mlir.Value) -> "HbmArray":
+        return HbmArray(value, full_shape(value.type), dtypes.dtype_of(value.type))
 
 
 class Span(NamedTuple):
@@ -43,18 +43,18 @@ class Span(NamedTuple):
 
 @dataclass
 class Kernel:
-    """One launch. Each array is passed as the parts that `lanes.stored_as` lists."""
+    """One launch. Each array is passed as the parts that `blocks.stored_as` lists."""
 
     name: str
     where: Where | None
     module: mlir.Module
-    inputs: list[Array] = field(default_factory=list)
-    outputs: list[Array] = field(default_factory=list)
+    inputs: list[HbmArray] = field(default_factory=list)
+    outputs: list[HbmArray] = field(default_factory=list)
     literals: dict[Hashable, Any] = field(default_factory=dict)  # constants that lowering made
     failures: list[Failure] = field(default_factory=list)  # if any, an output is keyed STATUS
 
 
-STATUS = Array("status", (5,), I64)  # 1 + the number of the first failed check, and its values
+STATUS = HbmArray("status", (5,), I64)  # 1 + the number of the first failed check, and its values
 
 
 def read(refs: Sequence[mlir.Value], at: Sequence[mlir.Value], shape: Sequence[int]) -> list[Reg]:
@@ -84,11 +84,11 @@ def read_all(refs: Sequence[mlir.Value]) -> list[Reg]:
     return read(refs, [index(0)] * refs[0].type.rank, refs[0].type.shape)
 
 
-def load(refs: Sequence[mlir.Value], dtype: DType, rank: int) -> Lanes:
+def load(refs: Sequence[mlir.Value], dtype: DType, rank: int) -> Vregs:
     return blocks.from_words(read_all(refs), dtype, blocks.in_order(range(rank)))
 
 
-def store(refs: Sequence[mlir.Value], x: Lanes, shape: Sequence[int]) -> None:
+def store(refs: Sequence[mlir.Value], x: Vregs, shape: Sequence[int]) -> None:
     write(refs, [index(0)] * refs[0].type.rank, blocks.row_major(x, shape).words)
 
 
@@ -107,14 +107,14 @@ class Builder:
             self._main = create("func.func", [], [], 1, sym_name="main")
         with new_block(self._main, [dtypes.element_type(I32)] * len(grid)) as steps:
             self.steps = [
-                Lanes((Reg(step),), I64, (), (0, count - 1))
+                Vregs((Reg(step),), I64, (), (0, count - 1))
                 for step, count in zip(steps, grid, strict=True)
             ]
 
     def at_entry(self) -> Any:
         return ir.InsertionPoint.at_block_begin(mlir.body(self._main))
 
-    def _new(self, group: int, array: Array, spans: Sequence[Span] | None) -> list[mlir.Value]:
+    def _new(self, group: int, array: HbmArray, spans: Sequence[Span] | None) -> list[mlir.Value]:
         shape = tuple(max(size, 1) for size in blocks.stored_shape(array.shape))
         window = [*[Span(1)] * (2 - len(array.shape)), *spans] if spans else list(map(Span, shape))
         refs = []
@@ -125,25 +125,25 @@ class Builder:
             self._refs[group].append((refs[-1], shape, window))
         return refs
 
-    def input(self, array: Array, spans: Sequence[Span] | None = None) -> list[mlir.Value]:
+    def input(self, array: HbmArray, spans: Sequence[Span] | None = None) -> list[mlir.Value]:
         key = (array.key, tuple(spans or map(Span, array.shape)))
         if key not in self._inputs:
             self.kernel.inputs.append(array)
             self._inputs[key] = self._new(0, array, spans)
         return self._inputs[key]
 
-    def output(self, array: Array, spans: Sequence[Span] | None = None) -> list[mlir.Value]:
+    def output(self, array: HbmArray, spans: Sequence[Span] | None = None) -> list[mlir.Value]:
         self.kernel.outputs.append(array)
         return self._new(1, array, spans)
 
     def scratch(self, shape: Sequence[int], dtype: DType) -> list[mlir.Value]:
-        return self._new(2, Array(None, tuple(shape), F32 if dtype == BF16 else dtype), None)
+        return self._new(2, HbmArray(None, tuple(shape), F32 if dtype == BF16 else dtype), None)
 
-    def literal(self, array: Any) -> Lanes:
+    def literal(self, array: Any) -> Vregs:
         """A constant. Mosaic takes one only if all its lanes are equal, so it is an input."""
         name = object()
         self.kernel.literals[name] = array
-        return load(self.input(Array(name, array.shape, array.dtype)), array.dtype, array.ndim)
+        return load(self.input(HbmArray(name, array.shape, array.dtype)), array.dtype, array.ndim)
 
     @contextmanager
     def body(self) -> Iterator[None]:

@@ -14,12 +14,12 @@ from ....ir.mlir import ir
 from ....ir.walking import RuleTable, rule_for
 from ..registers import arithmetic, blocks
 from ..registers.arithmetic import compare, number
-from ..registers.blocks import Lanes
+from ..registers.blocks import Vregs
 from ..registers.reductions import Precision
 from . import buffers, gridded, kernel
 from .buffers import Buffer
 from .host import Host
-from .kernel import STATUS, Array, Builder, Failure, Kernel
+from .kernel import STATUS, Builder, Failure, HbmArray, Kernel
 from .terms import shape_of
 
 RULES = RuleTable()  # (resident, op) -> results
@@ -39,7 +39,7 @@ class Reshaped:
 class Resident:
     """The state of one kernel's lowering.
 
-    A scalar, vector or tensor is `Lanes`, labelled by its axes, and a memref is a `Buffer`. A
+    A scalar, vector or tensor is `Vregs`, labelled by its axes, and a memref is a `Buffer`. A
     tensor that is an input stays in its buffer until it is used, since only part may be read.
     """
 
@@ -77,20 +77,20 @@ class Resident:
             return RULES[op.name](self, op)[0]
         if constant := gridded.inline(self.host, value):
             return constant
-        array = Array.of(value)
+        array = HbmArray.of(value)
         refs = self.builder.input(array)
         if array.dtype == dtypes.BF16 or not isinstance(value.type, ir.RankedTensorType):
             return kernel.load(refs, array.dtype, len(array.shape))
         return Buffer.whole(refs, len(array.shape), array.dtype)
 
-    def __getitem__(self, value: mlir.Value) -> Lanes:
+    def __getitem__(self, value: mlir.Value) -> Vregs:
         """A value in registers; of a memref, what it holds now."""
         return self.load(self.held(value))
 
-    def operands(self, op: mlir.Operation, first: int = 0) -> list[Lanes]:
+    def operands(self, op: mlir.Operation, first: int = 0) -> list[Vregs]:
         return [self[operand] for operand in list(op.operands)[first:]]
 
-    def allocate(self, shape: Sequence[int], dtype: DType, contents: Lanes | None = None) -> Buffer:
+    def allocate(self, shape: Sequence[int], dtype: DType, contents: Vregs | None = None) -> Buffer:
         buffer = Buffer.whole(self.builder.scratch(shape, dtype), len(shape), dtype)
         if contents:
             buffer.store(contents)
@@ -102,7 +102,7 @@ class Resident:
     def memory(self, value: mlir.Value) -> Buffer | Reshaped:
         """A memref, or a tensor put where it can be read at dynamic positions."""
         held = self.held(value)
-        return self.copy_of(value) if isinstance(held, Lanes) else held
+        return self.copy_of(value) if isinstance(held, Vregs) else held
 
     def part(
         self,
@@ -113,7 +113,7 @@ class Resident:
     ) -> Buffer | Reshaped:
         """A view, by offsets, sizes and strides, of an array of `shape`."""
         offsets, sizes, strides = box
-        starts = [x if isinstance(x, Lanes) else number(x) for x in offsets]
+        starts = [x if isinstance(x, Vregs) else number(x) for x in offsets]
         spans = zip(starts, sizes, strides, shape, strict=True)
         starts = [self.safe(at, size - 1 - (n - 1) * step) for at, n, step, size in spans]
         view = functools.partial(
@@ -123,15 +123,15 @@ class Resident:
             return view(whole)
         return Reshaped(whole.source, whole.shape, whole.start, (*whole.views, view))
 
-    def safe(self, position: Lanes, last: int) -> Lanes:
+    def safe(self, position: Vregs, last: int) -> Vregs:
         return buffers.clamped(position, max(last, 0)) if self._checks else position
 
-    def load(self, held: Lanes | Buffer | Reshaped) -> Lanes:
+    def load(self, held: Vregs | Buffer | Reshaped) -> Vregs:
         if isinstance(held, Reshaped):
             return self._unfolded(held)[1].load()
-        return held if isinstance(held, Lanes) else held.load()
+        return held if isinstance(held, Vregs) else held.load()
 
-    def store(self, target: Buffer | Reshaped, x: Lanes) -> None:
+    def store(self, target: Buffer | Reshaped, x: Vregs) -> None:
         if isinstance(target, Buffer):
             return target.store(x)
         copy, part = self._unfolded(target)
@@ -158,18 +158,18 @@ class Resident:
         return copy, functools.reduce(lambda part, step: step(part), view.views, copy)
 
     @contextmanager
-    def when(self, condition: Lanes) -> Iterator[None]:
+    def when(self, condition: Vregs) -> Iterator[None]:
         is_certain = condition.known == 1
         with nullcontext() if is_certain else scf.when(arithmetic.mask(blocks.scalar(condition))):
             yield
 
-    def is_healthy(self) -> Lanes:
+    def is_healthy(self) -> Vregs:
         """Whether no check has failed yet."""
         return (
             compare("eq", self._status_of(0).load(), 0) if self._checks else number(1, dtypes.BOOL)
         )
 
-    def check(self, ok: Lanes, values: Sequence[Lanes], failure: Failure) -> None:
+    def check(self, ok: Vregs, values: Sequence[Vregs], failure: Failure) -> None:
         """A kernel cannot stop, so it records its first failure and goes on."""
         if ok.known == 1:
             return
@@ -208,5 +208,5 @@ def lower(
                 resident.values[value] = resident.copy_of(value)
         resident.run(ops)
         for value in outputs:
-            kernel.store(builder.output(Array.of(value)), resident[value], shape_of(value))
+            kernel.store(builder.output(HbmArray.of(value)), resident[value], shape_of(value))
     return builder.kernel

@@ -10,7 +10,7 @@ from ....ir.mlir import ir
 from ....ir.signature import full_shape
 from ..registers import arithmetic, blocks, gathers, reductions
 from ..registers.arithmetic import both, compare, compute, select
-from ..registers.blocks import Lanes, Layout
+from ..registers.blocks import Layout, Vregs
 from ..registers.gathers import SOURCE, Line
 from ..registers.reductions import Precision
 from .host import Host
@@ -35,12 +35,12 @@ class Block:
     """The part of a nest that is computed at once, and the values that it reads."""
 
     sizes: Sequence[int]  # for each loop
-    origins: Sequence[Lanes | None]  # None where the block is the whole loop
-    read: Callable[[Access], Lanes]  # labelled as the access says
+    origins: Sequence[Vregs | None]  # None where the block is the whole loop
+    read: Callable[[Access], Vregs]  # labelled as the access says
     host: Host
     precision: Precision
 
-    def position(self, loop: int, layout: Layout = ()) -> Lanes:
+    def position(self, loop: int, layout: Layout = ()) -> Vregs:
         """The loop's counter, laid out to meet a value with this layout."""
         origin, size = self.origins[loop], self.sizes[loop]
         if loop not in layout:
@@ -50,7 +50,7 @@ class Block:
 
 
 class Step(Protocol):
-    def __call__(self, block: Block, so_far: Lanes | None = None) -> list[Lanes]:
+    def __call__(self, block: Block, so_far: Vregs | None = None) -> list[Vregs]:
         """The results, labelled by loops. A reduction goes on from `so_far`, if that is given."""
 
 
@@ -66,7 +66,7 @@ class Nest:
     unsplit: Sequence[int] = ()  # loops that a block must cover
     factors: Sequence[Access] = ()  # of a product that the matrix unit computes
 
-    def by_axis(self, x: Lanes, result: int = 0) -> Lanes:
+    def by_axis(self, x: Vregs, result: int = 0) -> Vregs:
         return x.relabelled(
             {loop: axis for axis, loop in enumerate(self.results[result]) if loop is not None}
         )
@@ -142,7 +142,7 @@ def _insert(
     ]
     source, target = Access(op.operands[0], tuple(lines)), _whole(op.operands[1])
 
-    def step(block: Block, so_far: Lanes | None = None) -> list[Lanes]:
+    def step(block: Block, so_far: Vregs | None = None) -> list[Vregs]:
         inside, old = arithmetic.number(1, dtypes.BOOL), block.read(target)
         for axis, span in enumerate(zip(offsets, sizes, strides, strict=True)):
             inside = both(inside, gathers.in_slice(block.position(axis, old.layout), *span))
@@ -155,7 +155,7 @@ def _scan(op: mlir.Operation) -> Nest:
     access, axis, shape = _whole(op.operands[0]), mlir.attribute(op, "axis"), shape_of(op.result)
     combiner = combiners.for_ufunc(mlir.attribute(op, "combine"), dtypes.dtype_of(op.result.type))
 
-    def step(block: Block, so_far: Lanes | None = None) -> list[Lanes]:
+    def step(block: Block, so_far: Vregs | None = None) -> list[Vregs]:
         return [reductions.scan(combiner.op, block.read(access), axis, shape[axis])]
 
     return Nest(op, shape, [access], [range(len(shape))], step, unsplit=[axis])
@@ -163,14 +163,13 @@ def _scan(op: mlir.Operation) -> Nest:
 
 def _affine(index: mlir.Value) -> dict[int | None, int] | None:
     """An index as a factor for each loop, and under None a constant; if it is such a sum."""
-    op = mlir.producer(index)
-    name = "" if op is None else op.name
-    if name in ("arith.constant", "linalg.index"):
-        is_constant = name == "arith.constant"
-        return (
-            {None: mlir.attribute(op, "value")} if is_constant else {mlir.attribute(op, "dim"): 1}
-        )
-    if op is None or name not in ("arith.addi", "arith.muli"):
+    if (op := mlir.producer(index)) is None:
+        return None
+    if (name := op.name) == "arith.constant":
+        return {None: mlir.attribute(op, "value")}
+    if name == "linalg.index":
+        return {mlir.attribute(op, "dim"): 1}
+    if name not in ("arith.addi", "arith.muli"):
         return None
     a, b = map(_affine, op.operands)
     if a is None or b is None:
@@ -268,10 +267,10 @@ class _Body:
             factors=matrices if is_matmul else (),
         )
 
-    def _step(self, block: Block, so_far: Lanes | None = None) -> list[Lanes]:
-        values: dict[mlir.Value, Lanes] = {}
+    def _step(self, block: Block, so_far: Vregs | None = None) -> list[Vregs]:
+        values: dict[mlir.Value, Vregs] = {}
 
-        def value_of(value: mlir.Value) -> Lanes:
+        def value_of(value: mlir.Value) -> Vregs:
             if value not in values:
                 values[value] = self._evaluate(value, block, value_of)
             return values[value]
@@ -282,7 +281,7 @@ class _Body:
         start = so_far or value_of(self.loops.block.arguments[self.loops.input_count])
         reduced = {loop: block.sizes[loop] for loop in self.loops.reduced}
 
-        def masked(x: Lanes) -> Lanes:
+        def masked(x: Vregs) -> Vregs:
             """What lies past the end of a loop may be anything, so it must not count."""
             for loop, size in reduced.items():
                 if self.extents[loop] % size:
@@ -296,8 +295,8 @@ class _Body:
         return [compute(name, start, reductions.reduce(name, masked(value_of(term)), reduced))]
 
     def _evaluate(
-        self, value: mlir.Value, block: Block, value_of: Callable[[mlir.Value], Lanes]
-    ) -> Lanes:
+        self, value: mlir.Value, block: Block, value_of: Callable[[mlir.Value], Vregs]
+    ) -> Vregs:
         op = mlir.producer(value)
         if access := self.reads.get(value):
             x = block.read(access)
@@ -315,7 +314,7 @@ class _Body:
         return arithmetic.RULES[op.name](op, *map(value_of, op.operands))
 
 
-def picked(x: Lanes, access: Access, lines: Sequence[Line | None], sizes: Sequence[int]) -> Lanes:
+def picked(x: Vregs, access: Access, lines: Sequence[Line | None], sizes: Sequence[int]) -> Vregs:
     """What `access` reads in a block of `sizes`, given the part `x` of its tensor."""
     for axis, line in enumerate(lines):
         if line is not None:

@@ -18,52 +18,52 @@ from ....ir.trace import emit
 from ...interpreter import tpu as meaning
 from ..registers import blocks, gathers, reductions
 from ..registers.arithmetic import add, both, compare, compute, multiply, number, subtract
-from ..registers.blocks import LANES, SUBLANES, Lanes
+from ..registers.blocks import LANES, SUBLANES, Vregs
 from . import buffers
 from .resident import Resident, rule
 from .terms import shape_of
 
 
-def _positions(op: mlir.Operation, axis: int) -> Lanes:
+def _positions(op: mlir.Operation, axis: int) -> Vregs:
     shape = shape_of(op.result)
     return blocks.positions(axis, blocks.in_order(range(len(shape))), shape[axis])
 
 
 @rule("vector.broadcast")
-def _broadcast(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _broadcast(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     rank, (source,) = len(shape_of(op.result)), op.operands
     return [resident[source].relabelled(range(rank - len(shape_of(source)), rank))]
 
 
 @rule("vector.step")
-def _step(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _step(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     return [_positions(op, 0)]
 
 
 @rule("vector.transpose")
-def _transpose(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _transpose(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     order = mlir.attribute(op, "permutation")
     return [resident[op.operands[0]].relabelled({old: new for new, old in enumerate(order)})]
 
 
-def _position(resident: Resident, op: mlir.Operation, first: int) -> list[Lanes]:
+def _position(resident: Resident, op: mlir.Operation, first: int) -> list[Vregs]:
     at = nests.merged(mlir.attribute(op, "static_position"), iter(resident.operands(op, first)))
-    return [x if isinstance(x, Lanes) else number(x) for x in at]
+    return [x if isinstance(x, Vregs) else number(x) for x in at]
 
 
 @rule("vector.extract")
-def _extract(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _extract(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     return [gathers.element(resident[op.operands[0]], _position(resident, op, 1))]
 
 
 @rule("vector.insert")
-def _insert(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _insert(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     new, x = resident.operands(op)[:2]
     return [gathers.replaced(x, shape_of(op.result), _position(resident, op, 2), new)]
 
 
 @rule("vector.extract_strided_slice")
-def _extract_slice(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _extract_slice(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     x = resident[op.operands[0]]
     for axis, span in enumerate(
         zip(mlir.attribute(op, "offsets"), mlir.attribute(op, "sizes"), strict=True)
@@ -73,7 +73,7 @@ def _extract_slice(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("vector.multi_reduction", "vector.reduction")
-def _reduce(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _reduce(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     (x, *start), shape = resident.operands(op), shape_of(op.operands[0])
     axes, combiner = mlir.attribute(op, "reduction_dims", [0]), nests.vector_combiner(op)
     total = reductions.reduce(combiner, x, {axis: shape[axis] for axis in axes})
@@ -82,7 +82,7 @@ def _reduce(resident: Resident, op: mlir.Operation) -> list[Lanes]:
     return [compute(combiner, start[0], total) if start else total]
 
 
-def _contract(resident: Resident, op: mlir.Operation, loops: Sequence[Sequence[int]]) -> Lanes:
+def _contract(resident: Resident, op: mlir.Operation, loops: Sequence[Sequence[int]]) -> Vregs:
     """A sum of products, given the loop behind each axis of the two factors and of the total."""
     a, b, start = (x.relabelled(of) for x, of in zip(resident.operands(op), loops, strict=True))
     inner = zip(loops[0], shape_of(op.operands[0]), strict=True)
@@ -92,7 +92,7 @@ def _contract(resident: Resident, op: mlir.Operation, loops: Sequence[Sequence[i
 
 
 @rule("vector.contract")
-def _vector_contract(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _vector_contract(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     if COMBINERS[nests.vector_combiner(op)].ufunc is not np.add:
         raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
     maps = mlir.attribute(op, "indexing_maps")
@@ -100,7 +100,7 @@ def _vector_contract(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("vector.outerproduct")
-def _outerproduct(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _outerproduct(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     a, b, *start = resident.operands(op)
     product = compute("arith.mulf" if a.bounds is None else "arith.muli", a, b.relabelled([1]))
     return [compute(nests.vector_combiner(op), start[0], product) if start else product]
@@ -128,7 +128,7 @@ def _transfers(
 
 
 @rule("vector.transfer_read", "vector.load")
-def _read(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _read(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     array, shape = op.operands[0], shape_of(op.result)
     parts = _transfers(resident, op, array, resident.memory(array), op.result)
     if all(mlir.attribute(op, "in_bounds", [True])):
@@ -154,17 +154,17 @@ def _write(resident: Resident, op: mlir.Operation) -> list[Any]:
 
 
 @rule("tpu.matmul")
-def _matmul(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _matmul(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     return [_contract(resident, op, meaning.matmul_loops(op))]
 
 
 @rule("tpu.iota")
-def _iota(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _iota(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     return [replace(_positions(op, meaning.axis_of(op)), dtype=I32)]
 
 
 @rule("tpu.concatenate")
-def _concatenate(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _concatenate(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     return [
         blocks.concatenated(
             resident.operands(op), list(map(shape_of, op.operands)), meaning.axis_of(op)
@@ -173,7 +173,7 @@ def _concatenate(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("tpu.dynamic_gather")
-def _dynamic_gather(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _dynamic_gather(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     (x, index), axis = resident.operands(op), meaning.axis_of(op)
     if "dimension" in op.attributes:  # the first row of indices, as the op once meant
         index = blocks.sliced(index, 0, 0, 1).relabelled({1: axis})
@@ -181,7 +181,7 @@ def _dynamic_gather(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("tpu.gather")
-def _gather(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _gather(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     """Mosaic's own gather takes only some shapes and patterns, and its dynamic one takes all."""
     axis, indices = meaning.axis_of(op), np.array(mlir.attribute(op, "indices"), I32)
     return [
@@ -192,12 +192,12 @@ def _gather(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("tpu.dynamic_rotate", "tpu.rotate")
-def _rotate(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _rotate(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     (x, *given), axis, shape = resident.operands(op), meaning.axis_of(op), shape_of(op.result)
     amount = replace(given[0], dtype=dtypes.I64) if given else number(mlir.attribute(op, "amount"))
     size, stored = shape[axis], blocks.stored_shape(shape)
 
-    def wrapped(position: Lanes) -> Lanes:
+    def wrapped(position: Vregs) -> Vregs:
         return compute("arith.remsi", add(compute("arith.remsi", position, size), size), size)
 
     amount, stride = wrapped(amount), mlir.attribute(op, "stride", 0) % size
@@ -222,7 +222,7 @@ def _rotate(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("tpu.create_mask")
-def _create_mask(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _create_mask(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     limits, inside = resident.operands(op), number(1, BOOL)
     for axis in range(rank := len(limits) // 2):
         at = _positions(op, axis)
@@ -233,7 +233,7 @@ def _create_mask(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("tpu.all_reduce")
-def _all_reduce(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _all_reduce(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     axis = mlir.attribute(op, "dim")
     return [
         reductions.reduce(
@@ -243,7 +243,7 @@ def _all_reduce(resident: Resident, op: mlir.Operation) -> list[Lanes]:
 
 
 @rule("tpu.broadcast_in_sublanes")
-def _broadcast_in_sublanes(resident: Resident, op: mlir.Operation) -> list[Lanes]:
+def _broadcast_in_sublanes(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     row = blocks.sliced(resident[op.operands[0]], 0, 0, 1)
     return [
         blocks.sliced(row, 1, mlir.attribute(op, "lane"), shape_of(op.result)[0]).relabelled({1: 0})

@@ -15,7 +15,7 @@ from ....ir import dtypes, mlir
 from ....ir.dtypes import BF16, BOOL, F32, I32, I64, U32, DType
 from ....ir.registers import FLOAT_PREDICATES, INT_PREDICATES, Reg
 from . import blocks, elementary, int64
-from .blocks import Bounds, Lanes
+from .blocks import Bounds, Vregs
 
 WORD: Bounds = (-(2**31), 2**31 - 1)
 
@@ -36,15 +36,15 @@ _NEUTRAL = {"arith.addi": 0, "arith.subi": 0, "arith.muli": 1, "arith.divsi": 1}
 _BITWISE = {"arith.andi": operator.and_, "arith.ori": operator.or_, "arith.xori": operator.xor}
 
 
-def number(value: Any, dtype: DType = I64) -> Lanes:
+def number(value: Any, dtype: DType = I64) -> Vregs:
     if dtypes.kind(dtype) == "f":
-        return Lanes((Reg.of(value, F32),), dtype)
+        return Vregs((Reg.of(value, F32),), dtype)
     value = int(value)
     words = [value] if within((value, value), WORD) else [value, value >> 32]
-    return Lanes(tuple(Reg.of(word, I32) for word in words), dtype, (), (value, value), abs(value))
+    return Vregs(tuple(Reg.of(word, I32) for word in words), dtype, (), (value, value), abs(value))
 
 
-def bounds(x: Lanes) -> Bounds:
+def bounds(x: Vregs) -> Bounds:
     assert x.bounds is not None
     return x.bounds
 
@@ -53,7 +53,7 @@ def within(inner: Bounds, outer: Bounds) -> bool:
     return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
-def bounded(x: Lanes, low: int, high: int) -> Lanes:
+def bounded(x: Vregs, low: int, high: int) -> Vregs:
     """An integer that is known to be in this range."""
     low, high = max(low, bounds(x)[0]), min(high, bounds(x)[1])
     if low == high:
@@ -63,12 +63,12 @@ def bounded(x: Lanes, low: int, high: int) -> Lanes:
     )
 
 
-def _lifted(*xs: Lanes | float) -> list[Lanes]:
-    dtype = next(x.dtype for x in xs if isinstance(x, Lanes))
-    return [x if isinstance(x, Lanes) else number(x, dtype) for x in xs]
+def _lifted(*xs: Vregs | float) -> list[Vregs]:
+    dtype = next(x.dtype for x in xs if isinstance(x, Vregs))
+    return [x if isinstance(x, Vregs) else number(x, dtype) for x in xs]
 
 
-def _wrapped(reg: Reg, dtype: DType, like: Lanes) -> Lanes:
+def _wrapped(reg: Reg, dtype: DType, like: Vregs) -> Vregs:
     """A word that may have bits beyond those of `dtype`, as a value of that dtype."""
     if dtype == BOOL:
         reg = reg & 1
@@ -77,7 +77,7 @@ def _wrapped(reg: Reg, dtype: DType, like: Lanes) -> Lanes:
     return blocks.from_words([reg], dtype, like.layout)
 
 
-def _zero_extended(x: Lanes) -> Reg:
+def _zero_extended(x: Vregs) -> Reg:
     is_negative = x.dtype.itemsize < 4 and bounds(x)[0] < 0
     return x.reg & ((1 << 8 * x.dtype.itemsize) - 1) if is_negative else x.reg
 
@@ -99,7 +99,7 @@ def _result_bounds(name: str, a: Bounds, b: Bounds) -> Bounds | None:
     return None
 
 
-def _integer(name: str, a: Lanes, b: Lanes) -> Lanes:
+def _integer(name: str, a: Vregs, b: Vregs) -> Vregs:
     dtype, exact = a.dtype, _result_bounds(name, bounds(a), bounds(b))
     if exact and not within(exact, bounds(blocks.from_words(a.parts, dtype, a.layout))):
         exact = None  # it may wrap around
@@ -122,7 +122,7 @@ def _integer(name: str, a: Lanes, b: Lanes) -> Lanes:
     return bounded(result, *exact) if exact else result
 
 
-def _power(base: Lanes, exponent: Lanes) -> Lanes:
+def _power(base: Vregs, exponent: Vregs) -> Vregs:
     result = number(1, base.dtype)
     for bit in range(bounds(exponent)[1].bit_length()):
         is_set = compare("ne", compute("arith.andi", exponent, 1 << bit), 0)
@@ -130,7 +130,7 @@ def _power(base: Lanes, exponent: Lanes) -> Lanes:
     return result
 
 
-_DERIVED: dict[str, Callable[..., Lanes]] = {
+_DERIVED: dict[str, Callable[..., Vregs]] = {
     "arith.maxui": lambda a, b: select(compare("ult", a, b), b, a),
     "arith.minui": lambda a, b: select(compare("ult", a, b), a, b),
     "math.absi": lambda x: compute("arith.maxsi", x, compute("arith.subi", 0, x)),
@@ -138,11 +138,11 @@ _DERIVED: dict[str, Callable[..., Lanes]] = {
 }
 
 
-def _rounded(reg: Reg, dtype: DType, like: Lanes) -> Lanes:
-    return Lanes((reg.cast(BF16).cast(F32) if dtype == BF16 else reg,), dtype, like.layout)
+def _rounded(reg: Reg, dtype: DType, like: Vregs) -> Vregs:
+    return Vregs((reg.cast(BF16).cast(F32) if dtype == BF16 else reg,), dtype, like.layout)
 
 
-def compute(name: str, *operands: Lanes | float) -> Lanes:
+def compute(name: str, *operands: Vregs | float) -> Vregs:
     """An op whose operands and result have one dtype."""
     xs = _lifted(*operands)
     if name in _DERIVED:
@@ -155,7 +155,7 @@ def compute(name: str, *operands: Lanes | float) -> Lanes:
     return _rounded(elementary.FUNCTIONS[name](*(x.reg for x in xs)), xs[0].dtype, xs[0])
 
 
-def _binary(name: str) -> Callable[[Lanes | int, Lanes | int], Lanes]:
+def _binary(name: str) -> Callable[[Vregs | int, Vregs | int], Vregs]:
     return functools.partial(compute, f"arith.{name}")
 
 
@@ -163,11 +163,11 @@ add, subtract, multiply = _binary("addi"), _binary("subi"), _binary("muli")
 minimum, maximum = _binary("minsi"), _binary("maxsi")
 
 
-def both(a: Lanes, b: Lanes) -> Lanes:
+def both(a: Vregs, b: Vregs) -> Vregs:
     return b if a.known else a if b.known else compute("arith.andi", a, b)
 
 
-def _truth(mask: Reg, like: Lanes) -> Lanes:
+def _truth(mask: Reg, like: Vregs) -> Vregs:
     return blocks.from_words([mask.cast(I32)], BOOL, like.layout)
 
 
@@ -177,7 +177,7 @@ def mask(truth: Reg) -> Reg:
     return Reg(op.operands[0]) if op is not None and op.name == "arith.extui" else truth.ne(0)
 
 
-def compare(predicate: str, left: Lanes | int, right: Lanes | int) -> Lanes:
+def compare(predicate: str, left: Vregs | int, right: Vregs | int) -> Vregs:
     """`arith.cmpi`."""
     a, b = _lifted(left, right)
     relation, is_signed = predicate[-2:], not predicate.startswith("u")
@@ -216,7 +216,7 @@ def _ordered(predicate: str, a: Reg, b: Reg) -> Reg:
     )
 
 
-def select(condition: Lanes, if_true: Lanes | float, if_false: Lanes | float) -> Lanes:
+def select(condition: Vregs, if_true: Vregs | float, if_false: Vregs | float) -> Vregs:
     a, b = _lifted(if_true, if_false)
     if condition.known is not None:
         return a if condition.known else b
@@ -227,10 +227,10 @@ def select(condition: Lanes, if_true: Lanes | float, if_false: Lanes | float) ->
     chosen = mask(condition.reg)
     hull = a.bounds and b.bounds and (min(a.bounds + b.bounds), max(a.bounds + b.bounds))
     parts = tuple(chosen.select(x, y) for x, y in pairs)
-    return Lanes(parts, a.dtype, a.layout, hull, math.gcd(a.multiple, b.multiple))
+    return Vregs(parts, a.dtype, a.layout, hull, math.gcd(a.multiple, b.multiple))
 
 
-def _resized(x: Lanes, dtype: DType, signed: bool) -> Lanes:
+def _resized(x: Vregs, dtype: DType, signed: bool) -> Vregs:
     """An integer, extended or truncated."""
     if x.dtype == BOOL and signed:
         return subtract(0, replace(x, dtype=dtype))
@@ -242,7 +242,7 @@ def _resized(x: Lanes, dtype: DType, signed: bool) -> Lanes:
     return replace(_wrapped(x.reg, dtype, x), multiple=math.gcd(x.multiple, blocks.LANES))
 
 
-def convert(name: str, x: Lanes, dtype: DType) -> Lanes:
+def convert(name: str, x: Vregs, dtype: DType) -> Vregs:
     """One of arith's casts."""
     signed = not name.endswith(("ui", "uitofp"))
     if name == "arith.extf":
@@ -267,16 +267,16 @@ def convert(name: str, x: Lanes, dtype: DType) -> Lanes:
     return _resized(x, dtype, signed)
 
 
-def _compare_floats(op: mlir.Operation, a: Lanes, b: Lanes) -> Lanes:
+def _compare_floats(op: mlir.Operation, a: Vregs, b: Vregs) -> Vregs:
     a, b = blocks.unified(a, b)
     return _truth(_ordered(FLOAT_PREDICATES[mlir.attribute(op, "predicate")], a.reg, b.reg), a)
 
 
-def _same_type(op: mlir.Operation, *xs: Lanes) -> Lanes:
+def _same_type(op: mlir.Operation, *xs: Vregs) -> Vregs:
     return compute(op.name, *xs)
 
 
-def _cast(op: mlir.Operation, x: Lanes) -> Lanes:
+def _cast(op: mlir.Operation, x: Vregs) -> Vregs:
     return convert(op.name, x, dtypes.dtype_of(op.result.type))
 
 
@@ -285,7 +285,7 @@ _CASTS = [
     "sitofp", "truncf", "trunci", "uitofp",
 ]  # fmt: skip
 
-RULES: dict[str, Callable[..., Lanes]] = {  # (op, *operands) -> result
+RULES: dict[str, Callable[..., Vregs]] = {  # (op, *operands) -> result
     **dict.fromkeys([*elementary.FUNCTIONS, *int64.OPS, *_DERIVED], _same_type),
     **{f"arith.{name}": _cast for name in _CASTS},
     "arith.cmpf": _compare_floats,

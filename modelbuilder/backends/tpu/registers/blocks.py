@@ -22,7 +22,7 @@ Bounds = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
-class Lanes:
+class Vregs:
     """A scalar, or an array whose axes have labels: their own numbers, or the loops of a nest.
 
     The value is constant along any label that `layout` lacks. So broadcasts and transposes cost
@@ -55,12 +55,12 @@ class Lanes:
         """The value of an integer that is constant."""
         return self.bounds[0] if self.bounds and self.bounds[0] == self.bounds[1] else None
 
-    def map(self, move: Callable[[Reg], Reg], layout: Layout | None = None) -> "Lanes":
+    def map(self, move: Callable[[Reg], Reg], layout: Layout | None = None) -> "Vregs":
         """Moves the lanes of each part, without changing their values."""
         parts, layout = tuple(map(move, self.parts)), self.layout if layout is None else layout
         return replace(self, parts=parts, layout=_without_units(layout, parts[0].shape))
 
-    def relabelled(self, labels: Mapping[int, int | None] | Sequence[int | None]) -> "Lanes":
+    def relabelled(self, labels: Mapping[int, int | None] | Sequence[int | None]) -> "Vregs":
         return replace(self, layout=tuple(None if x is None else labels[x] for x in self.layout))
 
 
@@ -99,11 +99,11 @@ def in_order(labels: Sequence[int | None]) -> Layout:
     return (*[None] * (2 - len(labels)), *labels)
 
 
-def from_words(words: Sequence[Reg], dtype: DType, layout: Layout) -> Lanes:
+def from_words(words: Sequence[Reg], dtype: DType, layout: Layout) -> Vregs:
     """A value of which nothing is known but its dtype."""
     half = 1 << (8 * dtype.itemsize - 1)
     bounds = {"b": (0, 1), "i": (-half, half - 1)}.get(dtype.kind)
-    return Lanes(tuple(words), dtype, _without_units(layout, words[0].shape), bounds)
+    return Vregs(tuple(words), dtype, _without_units(layout, words[0].shape), bounds)
 
 
 def vector_type(shape: Sequence[int], dtype: DType) -> mlir.Type:
@@ -158,13 +158,13 @@ def cut(reg: Reg, axis: int, start: int, count: int) -> Reg:
     return join([*before, reg, *after], axis)
 
 
-def sliced(x: Lanes, label: int, start: int, count: int) -> Lanes:
+def sliced(x: Vregs, label: int, start: int, count: int) -> Vregs:
     if label not in x.layout:
         return x
     return x.map(lambda reg: cut(reg, x.layout.index(label), start, count))
 
 
-def laid_out(x: Lanes, layout: Layout, sizes: Sizes) -> Lanes:
+def laid_out(x: Vregs, layout: Layout, sizes: Sizes) -> Vregs:
     """`x`, transposed and broadcast to a vector with this layout."""
     have = x.sizes
     order, target = list(have), [label for label in layout if label in have]
@@ -182,18 +182,18 @@ def laid_out(x: Lanes, layout: Layout, sizes: Sizes) -> Lanes:
     return x.map(move, layout)
 
 
-def row_major(x: Lanes, shape: Sequence[int]) -> Lanes:
+def row_major(x: Vregs, shape: Sequence[int]) -> Vregs:
     """An array whose labels are its axes, as a vector of its stored shape."""
     return laid_out(x, in_order(range(len(shape))), dict(enumerate(shape)))
 
 
-def spanning(x: Lanes, sizes: Sizes) -> Lanes:
+def spanning(x: Vregs, sizes: Sizes) -> Vregs:
     """`x` with real lanes along each of these labels."""
     every = {label: size for label, size in sizes.items() if size > 1} | x.sizes
     return x if every == x.sizes else laid_out(x, in_order(sorted(every)), every)
 
 
-def unified(*xs: Lanes) -> list[Lanes]:
+def unified(*xs: Vregs) -> list[Vregs]:
     """The values in one layout: one that they already have, if any has all the labels."""
     if all(x.layout == xs[0].layout for x in xs):
         return list(xs)
@@ -204,14 +204,14 @@ def unified(*xs: Lanes) -> list[Lanes]:
     return [laid_out(x, layout, sizes) for x in xs]
 
 
-def positions(label: int, layout: Layout, size: int) -> Lanes:
+def positions(label: int, layout: Layout, size: int) -> Vregs:
     """0, 1, 2... along `label`, on the axis that it has in `layout`."""
     own = tuple(label if other == label else None for other in layout)
     steps = iota([size if other == label else 1 for other in layout], layout.index(label))
-    return Lanes((steps,), I64, _without_units(own, steps.shape), (0, size - 1))
+    return Vregs((steps,), I64, _without_units(own, steps.shape), (0, size - 1))
 
 
-def scalar(x: Lanes) -> Reg:
+def scalar(x: Vregs) -> Reg:
     """The low word of a value with one lane, in a scalar register."""
     if not x.layout:
         return x.reg
@@ -220,7 +220,7 @@ def scalar(x: Lanes) -> Reg:
     return Reg(emit("vector.extract", [x.reg.value], type_, static_position=origin))
 
 
-def concatenated(xs: Sequence[Lanes], shapes: Sequence[Sequence[int]], axis: int) -> Lanes:
+def concatenated(xs: Sequence[Vregs], shapes: Sequence[Sequence[int]], axis: int) -> Vregs:
     layout = in_order(range(len(shapes[0])))
     words = zip(
         *(row_major(x, shape).words for x, shape in zip(xs, shapes, strict=True)), strict=True
@@ -228,7 +228,7 @@ def concatenated(xs: Sequence[Lanes], shapes: Sequence[Sequence[int]], axis: int
     return from_words([join(regs, layout.index(axis)) for regs in words], xs[0].dtype, layout)
 
 
-def reshaped(x: Lanes, old: Sequence[int], new: Sequence[int]) -> Lanes:
+def reshaped(x: Vregs, old: Sequence[int], new: Sequence[int]) -> Vregs:
     before, after = ([i for i, size in enumerate(shape) if size != 1] for shape in (old, new))
     if not x.sizes or [old[i] for i in before] == [new[i] for i in after]:
         return x.relabelled(dict(zip(before, after, strict=False)))

@@ -10,7 +10,7 @@ from ....ir.mlir import ir
 from ....ir.registers import Reg
 from . import arithmetic, blocks, reductions
 from .arithmetic import add, both, compare, compute, multiply, subtract
-from .blocks import LANES, SUBLANES, Lanes
+from .blocks import LANES, SUBLANES, Vregs
 
 SOURCE = 1000  # labels from here on mark axes that are about to be gathered from
 Reach = Callable[[int, int], tuple[int, int]]
@@ -31,11 +31,11 @@ class Line(NamedTuple):
 
 
 def gather(
-    x: Lanes,
+    x: Vregs,
     label: int,
-    index: Lanes,
+    index: Vregs,
     reach: Reach | None = None,
-) -> Lanes:
+) -> Vregs:
     """`x` at `index` along `label`. A position outside the axis gives some value, and no fault.
 
     `reach` bounds the positions in a range of an index that has one label.
@@ -80,7 +80,7 @@ def gather(
     return blocks.laid_out(x, blocks.in_order([*others, label]), sizes).map(move, layout)
 
 
-def _single(x: Lanes, label: int, index: Lanes) -> Lanes:
+def _single(x: Vregs, label: int, index: Vregs) -> Vregs:
     """A gather of one lane from each row: the sum of its bits and of zeros."""
     hit = compare(
         "eq", blocks.positions(label, x.layout, x.sizes[label]), replace(index, dtype=I64)
@@ -93,13 +93,13 @@ def _single(x: Lanes, label: int, index: Lanes) -> Lanes:
     return replace(x, parts=tuple(words), layout=total.layout)
 
 
-def take_along(x: Lanes, label: int, index: Lanes, reach: Reach | None = None) -> Lanes:
+def take_along(x: Vregs, label: int, index: Vregs, reach: Reach | None = None) -> Vregs:
     """NumPy's `take_along_axis`, where `index` may have that same label."""
     labels = {other: other for other in x.sizes} | {label: SOURCE}
     return gather(x.relabelled(labels), SOURCE, index, reach)
 
 
-def along(x: Lanes, label: int, line: Line, count: int) -> Lanes:
+def along(x: Vregs, label: int, line: Line, count: int) -> Vregs:
     """`x` at the first `count` positions of `line`, along the axis `label`, which stays."""
     if label not in x.layout:
         return x
@@ -110,14 +110,14 @@ def along(x: Lanes, label: int, line: Line, count: int) -> Lanes:
     return take_along(x, label, index, line.reach)
 
 
-def shifted(x: Lanes, label: int, start: Lanes, count: int) -> Lanes:
+def shifted(x: Vregs, label: int, start: Vregs, count: int) -> Vregs:
     """`count` positions along `label`, from a start that may be dynamic."""
     if start.known is not None:
         return blocks.sliced(x, label, start.known, count)
     return take_along(x, label, add(blocks.positions(label, (None, label), count), start))
 
 
-def in_slice(position: Lanes, offset: int, size: int, stride: int) -> Lanes:
+def in_slice(position: Vregs, offset: int, size: int, stride: int) -> Vregs:
     """Whether a position is one of those that a slice takes."""
     steps = subtract(position, offset)
     inside = compare("ule", steps, (size - 1) * stride)  # a negative step is huge as unsigned
@@ -128,14 +128,14 @@ def in_slice(position: Lanes, offset: int, size: int, stride: int) -> Lanes:
     )
 
 
-def element(x: Lanes, at: Sequence[Lanes]) -> Lanes:
+def element(x: Vregs, at: Sequence[Vregs]) -> Vregs:
     """`x[at]`, for an array that is labelled by its axes."""
     for axis, position in enumerate(at):
         x = gather(x, axis, position)
     return x.relabelled({label: label - len(at) for label in x.sizes})
 
 
-def replaced(x: Lanes, shape: Sequence[int], at: Sequence[Lanes], new: Lanes) -> Lanes:
+def replaced(x: Vregs, shape: Sequence[int], at: Sequence[Vregs], new: Vregs) -> Vregs:
     """`x` after `x[at] = new`."""
     hit, layout = arithmetic.number(1, BOOL), blocks.in_order(range(len(shape)))
     for axis, position in enumerate(at):

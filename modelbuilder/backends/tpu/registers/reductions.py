@@ -12,7 +12,7 @@ from ....ir.registers import Reg
 from ....ir.trace import emit
 from . import arithmetic, blocks
 from .arithmetic import compute
-from .blocks import Lanes, Sizes
+from .blocks import Sizes, Vregs
 
 Precision = Literal["float32", "bfloat16"]
 
@@ -21,18 +21,18 @@ _NATIVE = {f"arith.{name}" for name in "addf maximumf minimumf addi maxsi minsi"
 _ON_BOOL = {"arith.ori": "arith.maxsi", "arith.andi": "arith.minsi"}
 
 
-def identity(combiner: str, dtype: DType) -> Lanes:
+def identity(combiner: str, dtype: DType) -> Vregs:
     return arithmetic.number(COMBINERS[combiner].identity(dtype), dtype)
 
 
-def reduce(combiner: str, x: Lanes, reduced: Sizes) -> Lanes:
+def reduce(combiner: str, x: Vregs, reduced: Sizes) -> Vregs:
     x = blocks.spanning(x, reduced)
     for label in [label for label in x.sizes if label in reduced]:
         x = _natively(combiner, x, label) or _by_halves(combiner, x, label, reduced[label])
     return x
 
 
-def _natively(combiner: str, x: Lanes, label: int) -> Lanes | None:
+def _natively(combiner: str, x: Vregs, label: int) -> Vregs | None:
     if label not in x.layout:
         return None
     combiner = _ON_BOOL.get(combiner, combiner) if x.dtype == BOOL else combiner
@@ -59,7 +59,7 @@ def _natively(combiner: str, x: Lanes, label: int) -> Lanes | None:
     return replace(result, bounds=bounds)
 
 
-def _by_halves(combiner: str, x: Lanes, label: int, size: int) -> Lanes:
+def _by_halves(combiner: str, x: Vregs, label: int, size: int) -> Vregs:
     odd = []
     while size > 1:
         if size % 2:
@@ -71,7 +71,7 @@ def _by_halves(combiner: str, x: Lanes, label: int, size: int) -> Lanes:
     return x
 
 
-def scan(combiner: str, x: Lanes, label: int, size: int) -> Lanes:
+def scan(combiner: str, x: Vregs, label: int, size: int) -> Vregs:
     """Running totals, in steps that double how far back each lane has looked."""
     x = blocks.spanning(x, {label: size})
     for step in range((size - 1).bit_length()):
@@ -82,7 +82,7 @@ def scan(combiner: str, x: Lanes, label: int, size: int) -> Lanes:
     return x
 
 
-def contract(a: Lanes, b: Lanes, start: Lanes, reduced: Sizes, precision: Precision) -> Lanes:
+def contract(a: Vregs, b: Vregs, start: Vregs, reduced: Sizes, precision: Precision) -> Vregs:
     """`start` plus the sum of `a * b` over the `reduced` labels. The factors may be bfloat16."""
     sizes, is_float = a.sizes | b.sizes, dtypes.kind(a.dtype) == "f"
     shared = [label for label in reduced if label in a.layout and label in b.layout]
@@ -104,7 +104,7 @@ def contract(a: Lanes, b: Lanes, start: Lanes, reduced: Sizes, precision: Precis
     lead = [math.prod(sizes[label] for label in batch)] if batch else []
     rows, n = math.prod(sizes[label] for label in own_a), len(lead)
 
-    def operand(x: Lanes, labels: list[int], height: int) -> Reg:
+    def operand(x: Vregs, labels: list[int], height: int) -> Reg:
         reg = blocks.laid_out(x, (*batch, *labels), sizes).reg
         return blocks.shape_cast(reg, [*lead, height, reg.shape[-1]])
 
@@ -126,7 +126,7 @@ def contract(a: Lanes, b: Lanes, start: Lanes, reduced: Sizes, precision: Precis
         transpose_lhs_hint=False,
     )
     layout = (*batch, *own_a, column)
-    result = Lanes((blocks.shape_cast(Reg(product), [sizes[x] for x in layout]),), F32, layout)
+    result = Vregs((blocks.shape_cast(Reg(product), [sizes[x] for x in layout]),), F32, layout)
     if is_final:
         return result
     rest = {label: sizes[label] for label in shared[:-1]}
