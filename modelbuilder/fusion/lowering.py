@@ -59,7 +59,6 @@ class Lowering:
         self.indices: Sequence[symbolic.Index] = ()  # of the enclosing linalg op
         self.op: mlir.Operation = None  # the one whose rule is running
         self.checks_indices = "mb.unchecked" in module.operation.attributes
-        self.callers: list[mlir.Operation] = []
         self.constants = {op: number for number, op in enumerate(array_constants(module))}
         self.has_scalar_loops = False  # which the target's compiler may try to vectorise
         self._allocated: dict[Storage, None] = {}  # on the heap, and not yet freed

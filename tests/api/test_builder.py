@@ -168,15 +168,14 @@ def test_calls(b, backend):
     assert x.tolist() == [1, 2, 1, 2]
 
 
-def test_only_the_interpreter_recurses(b):
+@pytest.mark.parametrize("backend", ["interpreter", "cpu"])
+def test_a_function_may_call_itself(b, backend):
     with b.scope(factorial := b.make_function("factorial", [b.i64], [b.i64])) as (n,):
         result = mb.var(1, np.int64)
         with mb.if_(n > 1):
             result.value = n * b.call(factorial, n - 1)
         b.ret(result.value)
-    assert mb.interpret(factorial, 5) == [120]
-    with pytest.raises(mb.UnsupportedError, match="recursion"):
-        mb.ModelRunner(b, "cpu").compile()
+    assert mb.ModelRunner(b, backend).invoke("factorial", 5) == 120
 
 
 @on_each

@@ -10,4 +10,5 @@ ordered    scatters and scans
 selections `x[mask]`, and memory that grows
 tasks      outlines parallel work; allocation and failed checks
 calls      calls to other functions, to C and to print
+recursion  functions that call themselves
 """

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ....errors import UnsupportedError
 from ....fusion.formulas import Lazy
 from ....fusion.rules.control import Slots
 from ....fusion.rules.elements import node_of
@@ -12,7 +11,7 @@ from ....ir.mlir import ir
 from ... import symbols
 from ...llvm import unit
 from ...llvm.pointers import Pointer, call, stack
-from . import tasks
+from . import recursion, tasks
 from .lowering import Lowering, rule
 
 PRINT = "mb_print"
@@ -28,9 +27,8 @@ def _call(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
     callee = effects.callee_of(op)
     if not effects.has_body(callee):
         return _call_c(lowering, op, callee, operands)
-    if callee in lowering.callers:
-        raise UnsupportedError("the cpu back end does not support recursion", where=mlir.where(op))
-    lowering.callers.append(callee)
+    if recursion.is_recursive(callee):
+        return recursion.emit_call(lowering, op, operands)
     attributes = mlir.attribute(callee, "llvm.passthrough")
     if not attributes or any(mlir.DYNAMIC in getattr(x.type, "shape", ()) for x in op.results):
         results = lowering.run(mlir.body(callee), operands)
@@ -47,7 +45,6 @@ def _call(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
         with tasks.outlined(attributes), lowering.region():
             slots.store(lowering.run(mlir.body(callee), arguments))
         results = slots.load()
-    lowering.callers.pop()
     return results
 
 

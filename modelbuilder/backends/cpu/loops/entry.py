@@ -70,7 +70,6 @@ def emit_function(module: mlir.Module, function: mlir.Operation, symbol: str) ->
             _base(results, number, result.dtype) for number, result in enumerate(signature.results)
         ]
         with tasks.outlined():  # whose arguments can be marked as not overlapping
-            lowering.callers.append(function)
             lowering.hold(*inputs)
             block = mlir.body(function)
             values = [

@@ -60,6 +60,8 @@ class Lowering(lowering.Lowering):
 
     def __init__(self, module: mlir.Module) -> None:
         super().__init__(module, Loops())
+        self.module = module
+        self.recursive: dict[Any, str] = {}  # the functions that have been emitted for calls
 
     def pointer(self, view: Lazy, *, write: bool = False) -> Pointer:
         """The address of the first element of `view`. Ask for it outside any loop of your own."""
@@ -74,6 +76,10 @@ class Lowering(lowering.Lowering):
             mlir.producer(storage.pointer.value).erase()  # type: ignore[union-attr]
             self._allocated.pop(storage, None)
         storage.pointer, storage.is_temporary = memory, False
+
+    def entrust(self, storage: Storage, block: Pointer) -> None:
+        """Makes a new temporary live in a heap `block`, which the lowering will free."""
+        storage.pointer, self._allocated[storage] = block, None
 
     def surrender(self, array: Lazy) -> Pointer:
         """A heap block that will hold `array`, and that the lowering will not free."""

@@ -74,10 +74,11 @@ class _Moving(Pointer):
 
 @rule("mb.growable")
 def _growable(lowering: Lowering, op: mlir.Operation) -> list[Any]:
-    # A size that equals no other keeps it on the heap, and keeps others from taking it over.
+    # A size that equals no other keeps others from taking it over.
     size = symbolic.from_reg(to_i64(_FIRST_CAPACITY), low=0)
     memory = lowering.new((size,), dtypes.dtype_of(op.result.type))
-    memory.load.storage.pointer = _Moving(lowering.pointer(memory), memory.dtype)
+    first = tasks.on_heap(memory.dtype, (size,), unit.frame().allocations)
+    lowering.entrust(memory.load.storage, _Moving(first, memory.dtype))
     return [memory]
 
 

@@ -5,13 +5,14 @@ allocated, and the error record holds the number of a site and that site's value
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from ....errors import Where
 from ....fusion.indices import byte_count, nest, unravel
 from ....ir import dtypes, mlir, scf, symbolic
-from ....ir.dtypes import I32, I64, DType
+from ....ir.dtypes import I8, I32, I64, DType
 from ....ir.mlir import ir
 from ....ir.registers import Reg
 from ....ir.routines import MAX_CHECK_VALUES
@@ -24,7 +25,7 @@ from ...llvm.target import MAX_THREADS
 from ...llvm.unit import pointer_type, to_i64
 from ..runtime.pool import MIN_PARALLEL_WORK
 
-_STACK_ARRAY_BYTES, _STACK_FRAME_BYTES = 8192, 65536
+_STACK_ARRAY_BYTES, STACK_FRAME_BYTES = 8192, 65536
 _ALREADY_RECORDED = -1
 
 
@@ -43,24 +44,46 @@ def check(
         _fail(len(sites) - 1, values)
 
 
-def _pass_on(status: Reg) -> None:
+def pass_on(status: Reg) -> None:
     with scf.when(status.ne(0)):
         _fail(_ALREADY_RECORDED)
 
 
 def end_basic_block() -> None:
     """A branch that is never taken, though LLVM cannot know: no allocation is at address 1."""
-    _pass_on(unit.frame().allocations.atomic_load().eq(1).cast(I32))
+    pass_on(unit.frame().allocations.atomic_load().eq(1).cast(I32))
+
+
+@dataclass(frozen=True)
+class _Either(Pointer):
+    """Memory that is on the stack if it has turned out to be small."""
+
+    is_large: Reg | None = None
+
+
+def _is_repeated() -> bool:
+    """Whether the insertion point is inside a loop."""
+    op = ir.InsertionPoint.current.block.owner.operation
+    while op.name == "scf.if":
+        op = op.parent
+    return op.name != "llvm.func"
 
 
 def allocate(dtype: DType, shape: Shape) -> tuple[Pointer, bool]:
-    """Uninitialised memory, and whether it is on the heap, so that it has to be freed."""
-    frame, count = unit.frame(), symbolic.upper_bound(symbolic.product(shape))
-    if count is not None:
-        size = count * dtype.itemsize
-        if size <= _STACK_ARRAY_BYTES and (size <= 64 or frame.stack_bytes < _STACK_FRAME_BYTES):
-            return stack(dtype, max(count, 1)), False
-    return on_heap(dtype, shape, frame.allocations), True
+    """Uninitialised memory, and whether it has to be freed."""
+    count, has_room = symbolic.product(shape), unit.frame().stack_bytes < STACK_FRAME_BYTES
+    most, fits = symbolic.upper_bound(count), (_STACK_ARRAY_BYTES if has_room else 64)
+    if most is not None and most * dtype.itemsize <= fits:
+        return stack(dtype, max(most, 1)), False
+    allocations = unit.frame().allocations
+    if isinstance(count, int) or not has_room or not _is_repeated():
+        return on_heap(dtype, shape, allocations), True
+    found, is_large = variable(stack(I8, fits)), byte_count(dtype, shape) > fits
+    with scf.when(is_large):
+        found[0] = on_heap(dtype, shape, allocations)
+    pointer = _Either(found.follow().value, dtype, is_large)
+    unit.current().bases.add(pointer.value)
+    return pointer, True
 
 
 def on_heap(dtype: DType, shape: Shape, allocations: Pointer) -> Pointer:
@@ -73,7 +96,9 @@ def on_heap(dtype: DType, shape: Shape, allocations: Pointer) -> Pointer:
 
 
 def free(pointer: Pointer) -> None:
-    call("mb_free", [pointer])
+    is_large = getattr(pointer, "is_large", None)
+    with nullcontext() if is_large is None else scf.when(is_large):
+        call("mb_free", [pointer])
 
 
 @contextmanager
@@ -140,7 +165,7 @@ def outlined(attributes: Sequence[Any] = ()) -> Iterator[None]:
     with _body(name, 0, caller.serial, attributes):
         function = unit.frame().op
         yield
-    _pass_on(call(name, [caller.error, *map(Pointer, _capture(function))], I32))
+    pass_on(call(name, [caller.error, *map(Pointer, _capture(function))], I32))
 
 
 def thread_count() -> Reg:
@@ -175,9 +200,6 @@ def parallel(count: Index, work: Index) -> Iterator[tuple[Index, Index]]:
             Symbol(Reg(stop).as_index(), 0, count).poly,
         )
     captured = _capture(function)
-    closure = stack(I64, max(len(captured), 1))
-    for slot, value in enumerate(captured):
-        create("llvm.store", [value, (closure + slot).value])
     types = [pointer_type(), pointer_type(), *[dtypes.element_type(I64)] * 2]
     with unit.function(f"{name}_task", dtypes.element_type(I32), types, internal=True) as (
         slots,
@@ -187,15 +209,17 @@ def parallel(count: Index, work: Index) -> Iterator[tuple[Index, Index]]:
             emit("llvm.load", [(Pointer(slots) + i).value], x.type) for i, x in enumerate(captured)
         ]
         unit.ret(call(name, list(map(Pointer, [*passed, *loaded])), I32))
-    threads = state.schedule.threads or MAX_THREADS
-    work = min(work, 2**62) if isinstance(work, int) else work
-    _pass_on(
-        call(
-            "mb_parallel",
-            [Pointer.to(f"{name}_task"), closure, caller.error, count, work, threads],
-            I32,
-        )
-    )
+    is_large = None if isinstance(work, int) else to_i64(work) >= MIN_PARALLEL_WORK
+    if is_large is not None:  # a short slice in an inner loop must not pay for a visit to the pool
+        with scf.when(~is_large & (to_i64(count) > 0)):
+            pass_on(call(name, [caller.error, 0, count, *map(Pointer, captured)], I32))
+    with nullcontext() if is_large is None else scf.when(is_large):
+        closure = stack(I64, max(len(captured), 1))
+        for slot, value in enumerate(captured):
+            create("llvm.store", [value, (closure + slot).value])
+        job = [Pointer.to(f"{name}_task"), closure, caller.error, count]
+        work = min(work, 2**62) if isinstance(work, int) else work
+        pass_on(call("mb_parallel", [*job, work, state.schedule.threads or MAX_THREADS], I32))
 
 
 def shared_loops(extents: Shape) -> int:
