@@ -5,6 +5,7 @@ lowering    walks a function, with the rule for each op in `rules/`
 operations  the scalar ops
 formulas    an array as a formula for one element
 stages      a store or a reduction that is still to be emitted
+inlining    a waiting copy, as a formula again
 products    recognises a stage as a matrix product
 grouping    which stages share a loop
 queue       holds the groups until something needs their results

@@ -40,9 +40,10 @@ class Group:
         product = self.stages[0]
         if stage.combine or stage.target.storage in product.value.storages:
             return False
-        if stage.loops == self.shape and all(map(stage.can_merge, self.layout)):
-            stage = stage.regrouped(self.layout)
-        elif stage.loops != product.loops[:-1]:
+        split = stage.refined(self.shape)
+        if split and split.loops == self.shape and all(map(split.can_merge, self.layout)):
+            stage = split.regrouped(self.layout)
+        elif stage.loops != product.loops[: product.kept]:
             return False
         if stage.gathers_along(-1) or not any(map(stage.conflicts_with, self.stages)):
             return False

@@ -208,10 +208,10 @@ class Lowering:
         stage = Stage(
             terms.shape, result.load, terms.node, count, combine, start
         ).without_unit_loops()
-        if (product := products.recognise(stage, self.copy)) is None:
+        if (product := products.recognise(stage, self.queue, self.copy)) is None:
             self.queue.add(stage)
             return result
-        self.queue.add(*product, stage.loops[: stage.kept])
+        self.queue.add(*product)
         is_zero = isinstance(start, Constant) and not start.number
         return result if is_zero else Lazy(shape, formulas.apply(combine, start, result.node))
 

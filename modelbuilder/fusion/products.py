@@ -3,16 +3,48 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..ir import dtypes, symbolic
-from ..ir.dtypes import F32, F64
-from ..ir.symbolic import Index
-from .formulas import Apply, Constant, Lazy, Load, Node, apply, axes, axis_indices, substituted
+from ..ir.dtypes import BOOL, F32, F64, I32
+from ..ir.symbolic import Index, Shape
+from . import inlining
+from .formulas import (
+    Apply,
+    Constant,
+    Lazy,
+    Load,
+    Node,
+    apply,
+    axes,
+    axis_indices,
+    cost,
+    loads,
+    stride_of,
+    substituted,
+)
 from .operations import Operation
+from .queue import Queue
 from .stages import Stage
 
 _SMALLEST = 4096  # multiply-adds; below this, calling the tile costs more than it saves
 _SMALLEST_COMPLEX = 16  # rows, and columns
+_SMALLEST_INLINED = 2**14  # elements; a smaller temporary stays in cache
+_FEWEST_NARROW = 16  # columns; with fewer, threads have to share the sum instead
+_CHEAP_FACTOR, _COSTLY_FACTOR = 12, 64
+_ONE_BLOCK = 512  # columns
+_LONGEST_PERIOD = 256  # columns that a block may have to be a multiple of
+_SUMS_OF_PRODUCTS = {
+    F32: ("arith.addf", "arith.mulf"),
+    F64: ("arith.addf", "arith.mulf"),
+    I32: ("arith.addi", "arith.muli"),
+}
+
+
+class Product(NamedTuple):
+    stage: Stage
+    layout: list[list[int]]  # the groups of kept loops that became batches, rows and columns
+    shape: Shape  # of those loops
 
 
 def _most(sizes: Iterable[Index]) -> float:
@@ -39,31 +71,120 @@ def _in_memory(
     return copy.at([symbols[loop].poly for loop in used])
 
 
-def recognise(stage: Stage, store: Callable[[Lazy], Lazy]) -> tuple[Stage, list[list[int]]] | None:
+class _Roles(NamedTuple):
+    """The factors of a sum of products, and its loops by which of them they move in."""
+
+    left: Node
+    right: Node
+    rows: list[int]
+    columns: list[int]
+    depth: list[int]
+
+    @staticmethod
+    def of(stage: Stage) -> "_Roles":
+        symbols, kept = stage.axes, stage.kept
+        left, right = sorted(stage.value.inputs, key=lambda x: symbols[kept - 1] in x.axes)
+        rows = [loop for loop in range(kept) if symbols[loop] not in right.axes]
+        columns = [loop for loop in range(kept) if symbols[loop] in right.axes - left.axes]
+        return _Roles(left, right, rows, columns, list(range(kept, len(symbols))))
+
+
+def is_depth_major(stage: Stage, factor: Node, across: int) -> bool:
+    """Whether `factor` lies in memory along the last loop, rather than along the loop `across`."""
+    alone = replace(stage, value=factor)
+    return alone.gathers_along(-1) < alone.gathers_along(across)
+
+
+def _is_narrow(factor: Node) -> bool:
+    """Whether `factor` is unpacked from fewer bits."""
+    largest = max(loads(factor), key=lambda read: len(read.axes), default=factor)
+    return largest.dtype != BOOL and largest.dtype.itemsize < factor.dtype.itemsize
+
+
+def _cost_limits(stage: Stage, columns: Sequence[int]) -> tuple[int, int]:
+    """The most that each factor may cost. The left is computed again for each block of columns."""
+    is_wide = _most(stage.loops[loop] for loop in columns) > _ONE_BLOCK
+    return _CHEAP_FACTOR if is_wide else _COSTLY_FACTOR, _COSTLY_FACTOR
+
+
+def _with_formulas(stage: Stage, queue: Queue) -> Stage:
+    """`stage`, reading no large temporary that it could compute as it goes."""
+    for read in stage.reads:
+        if _most(read.storage.shape) >= _SMALLEST_INLINED and read in loads(stage.value):
+            source = queue.formula_of(read.storage)
+            if source and (other := inlining.inlined(stage, read, source)):
+                left, right, _, columns, _ = _Roles.of(other)
+                most_left, most_right = _cost_limits(other, columns)
+                is_product = other.kept - 1 in columns
+                if is_product and cost(left) <= most_left and cost(right) <= most_right:
+                    return _with_formulas(other, queue)
+    return stage
+
+
+def _along_right_factor(stage: Stage) -> Stage:
+    """Orders the sum so that its last loop walks along the right factor's memory, if one does."""
+    _, right, _, _, depth = _Roles.of(stage)
+    alone = replace(stage, value=right)
+    walking = [
+        loop
+        for loop in depth
+        if any(stride_of(read.offset, stage.axes[loop]) == 1 for read in alone.reads)
+    ]
+    last = min(reversed(walking), key=alone.gathers_along, default=depth[-1])
+    order = sorted(range(len(stage.loops)), key=lambda loop: loop == last)
+    return stage.regrouped([[loop] for loop in order]).merged(stage.kept)
+
+
+def _column_run(stage: Stage, roles: _Roles) -> list[list[int]]:
+    """The loops of columns. A block of a row-major factor should be wide, so may span several."""
+    run = _trailing_run(stage, roles.columns)
+    groups, period = [run], symbolic.product(stage.loops[loop] for loop in run)
+    if is_depth_major(stage, roles.right, run[-1]):
+        return groups
+    while isinstance(period, int) and period <= _LONGEST_PERIOD:
+        if (loop := groups[0][0] - 1) not in roles.columns:
+            break
+        groups.insert(0, [loop])
+        period *= stage.loops[loop]
+    return groups
+
+
+def recognise(stage: Stage, queue: Queue, store: Callable[[Lazy], Lazy]) -> Product | None:
     """`stage` as a tiled product, if it is a sum of products that is worth tiling.
 
-    Also gives the groups of its kept loops that became batches, rows and columns. `store` puts a
-    factor into memory.
+    `store` puts a factor into memory.
     """
-    value, symbols, kept = stage.value, stage.axes, stage.kept
-    if not (isinstance(value, Apply) and stage.combine and kept and value.dtype in (F32, F64)):
+    value, computes = stage.value, queue.target.computes_factors
+    if not (isinstance(value, Apply) and stage.combine and stage.kept and stage.reduced):
         return None
-    if (stage.combine.name, value.operation.name) != ("arith.addf", "arith.mulf"):
+    if (stage.combine.name, value.operation.name) != _SUMS_OF_PRODUCTS.get(value.dtype):
         return None
-    left, right = sorted(value.inputs, key=lambda factor: symbols[kept - 1] in factor.axes)
-    rows = [loop for loop in range(kept) if symbols[loop] not in right.axes]
-    columns = [loop for loop in range(kept) if symbols[loop] in right.axes - left.axes]
-    depth = list(range(kept, len(symbols)))
-    m, n, k = (_most(stage.loops[loop] for loop in group) for group in (rows, columns, depth))
+    if value.dtype == I32 and not computes:
+        return None
+    roles = _Roles.of(stage)
+    m, n, k = (_most(stage.loops[loop] for loop in group) for group in roles[2:])
+    if stage.kept - 1 not in roles.columns or m * n * k < _SMALLEST or n < 4:
+        return None
+    if computes:
+        stage = _along_right_factor(_with_formulas(stage, queue))
+    left, right, rows, columns, depth = roles = _Roles.of(stage)
     is_fixed = isinstance(right, Load) and right.storage.constant is not None
-    # With one row nothing is reused, so only weights that are packed beforehand gain.
-    if kept - 1 not in columns or m * n * k < _SMALLEST or n < 4 or (m == 1 and not is_fixed):
+    # With one row nothing is reused, so only weights that are packed, or are to be, gain.
+    if m == 1 and not is_fixed and not (computes and _is_narrow(right) and n >= _FEWEST_NARROW):
         return None
-    factors = _in_memory(stage, left, (), store), _in_memory(stage, right, columns, store)
-    stage = replace(stage, value=apply(value.operation, *factors))
-    rows, columns = _trailing_run(stage, rows), _trailing_run(stage, columns)
-    groups = [*([loop] for loop in range(kept) if loop not in rows + columns), rows, columns]
-    return replace(stage.regrouped([*groups, depth]), is_tiled=True), groups
+    most_left, most_right = _cost_limits(stage, columns)
+    is_turned = bool(rows) and not is_depth_major(stage, left, rows[-1]) and not _is_narrow(left)
+    if not computes or cost(left) > most_left or (is_turned and left.inputs):
+        left = _in_memory(stage, left, (), store)
+    if not computes or cost(right) > most_right:
+        right = _in_memory(stage, right, columns, store)
+    stage = replace(stage, value=apply(value.operation, left, right))
+    across = _column_run(stage, roles) if computes else [_trailing_run(stage, columns)]
+    groups = [_trailing_run(stage, rows), *across]
+    batches = [loop for loop in range(stage.kept) if not any(loop in group for group in groups)]
+    groups[:0] = ([loop] for loop in sorted(batches, key=rows.__contains__))
+    tiled = stage.regrouped([*groups, *([[loop] for loop in depth] if computes else [depth])])
+    return Product(replace(tiled, column_loops=len(across)), groups, stage.loops[: stage.kept])
 
 
 def by_parts(terms: Lazy, count: int, reduce: Callable[..., Lazy]) -> Node | None:

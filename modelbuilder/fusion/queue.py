@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ..ir.symbolic import Shape
-from . import listing
-from .formulas import Storage
+from . import inlining, listing
+from .formulas import Lazy, Storage
 from .grouping import Group, accesses, row_size
 from .stages import Stage
 from .target import Target
@@ -18,6 +18,7 @@ class Queue:
         self.groups: list[Group] = []
         self.storages: set[Storage] = set()
         self.written: set[Storage] = set()
+        self._optional: set[Storage] = set()  # whose stages may have lost all their readers
         self.depth = 0  # of the user's loops and conditions around the insertion point
 
     def add(self, stage: Stage, layout: list[list[int]] | None = None, shape: Shape = ()) -> None:
@@ -32,6 +33,38 @@ class Queue:
                 break
         self.groups.append(Group([stage], row_loops, layout or [], shape))
 
+    def formula_of(self, storage: Storage) -> Lazy | None:
+        """What the waiting stages will fill `storage` with, if a reader may compute that instead.
+
+        Not if they share a loop with a reduction or a product, where their inputs are in cache.
+        """
+        if storage not in self.written or storage.pointer is not None:
+            return None
+        writers: list[Stage] = []
+        sources: set[Storage] = set()
+        for group in self.groups:
+            for stage in group.stages if writers or storage in group.storages else ():
+                if stage.target.storage is storage:
+                    if any(other.combine for other in group.stages):
+                        return None
+                    writers.append(stage)
+                    sources |= stage.value.storages
+                if stage.target.storage in sources:
+                    return None
+        self._optional.add(storage)
+        return inlining.definition(writers)
+
+    def _drop_unread(self, live: set[Storage]) -> None:
+        unread = self._optional - live
+        for group in reversed(self.groups) if unread else ():
+            kept = []
+            for stage in reversed(group.stages):
+                if stage.target.storage not in unread:
+                    kept.append(stage)
+                    unread -= stage.storages
+            group.stages = kept[::-1]
+        self.groups, self._optional = [group for group in self.groups if group.stages], set()
+
     def flush(
         self,
         live: set[Storage],
@@ -40,6 +73,7 @@ class Queue:
         hand_on: Callable[[Storage, Storage], None],
     ) -> None:
         """Emits every stage. What is not `live` afterwards is released as early as can be."""
+        self._drop_unread(live)
         needed, plan = set(live), []
         for group in reversed(self.groups):
             plan.append((group, set(group.storages) - needed))

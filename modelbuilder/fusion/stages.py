@@ -3,12 +3,22 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ..ir import symbolic
 from ..ir.symbolic import Index, Shape, Symbol
 from . import formulas
-from .formulas import Load, Node, Storage, axes, can_merge, stride_of, substituted
+from .formulas import (
+    Load,
+    Node,
+    Point,
+    Storage,
+    axes,
+    axis_indices,
+    can_merge,
+    stride_of,
+    substituted,
+)
 from .operations import Operation
 
 
@@ -26,7 +36,12 @@ class Stage:
     combine: Operation | None = None
     start: Node | None = None
     prefetched: tuple[Load, ...] = ()  # what later stages will need, fetched along the way
-    is_tiled: bool = False  # a product of two views, whose last loops are rows, columns and depth
+    # Of a tiled product, whose loops are batches, one of rows, these of columns, and the depth.
+    column_loops: int = 0
+
+    @property
+    def is_tiled(self) -> bool:
+        return self.column_loops > 0
 
     @property
     def axes(self) -> list[Symbol]:
@@ -70,18 +85,46 @@ class Stage:
             for new, group in zip(axes(len(groups)), groups, strict=True)
             if group
         }
-        target = substituted(self.target, point)
-        prefetched: Any = tuple(substituted(place, point) for place in self.prefetched)
-        assert isinstance(target, Load)
+        loops = tuple(symbolic.product(self.loops[loop] for loop in group) for group in groups)
+        reduced = sum(bool(group) and group[0] >= self.kept for group in groups)
+        return self.moved(point, loops=loops, reduced=reduced)
+
+    def moved(self, point: Point, **changes: Any) -> Self:
+        """The stage with `point` substituted into all its formulas."""
         return replace(
             self,
-            loops=tuple(symbolic.product(self.loops[loop] for loop in group) for group in groups),
-            target=target,
-            prefetched=prefetched,
+            target=cast(Load, substituted(self.target, point)),
+            prefetched=tuple(cast(Load, substituted(x, point)) for x in self.prefetched),
             value=substituted(self.value, point),
             start=self.start and substituted(self.start, point),
-            reduced=sum(bool(group) and group[0] >= self.kept for group in groups),
+            **changes,
         )
+
+    def split(self, loop: int, inner: Index) -> Self:
+        """The stage with one loop made two, of which the second has the size `inner`."""
+        indices = axis_indices(len(self.loops) + 1)
+        indices[loop : loop + 2] = [indices[loop] * inner + indices[loop + 1]]
+        loops = (*self.loops[:loop], self.loops[loop] // inner, inner, *self.loops[loop + 1 :])
+        point = dict(zip(self.axes, indices, strict=True))
+        return self.moved(point, loops=loops, reduced=self.reduced + (loop >= self.kept))
+
+    def refined(self, leading: Shape) -> Self | None:
+        """The stage with kept loops split so that they begin with `leading`, if they can be."""
+        stage = self
+        for loop, size in enumerate(leading):
+            if loop >= stage.kept:
+                return None
+            if stage.loops[loop] != size:
+                if (inner := symbolic.exact_quotient(stage.loops[loop], size)) is None:
+                    return None
+                stage = stage.split(loop, inner)
+        return stage
+
+    def boxed(self, starts: Shape, sizes: Shape) -> Self:
+        """The part of the stage where the first loops do `sizes` steps from `starts`."""
+        point = {axis: axis.poly + start for axis, start in zip(self.axes, starts, strict=False)}
+        point |= {x: at for x, at, size in zip(self.axes, starts, sizes, strict=False) if size == 1}
+        return self.moved(point, loops=(*sizes, *self.loops[len(sizes) :]))
 
     def can_merge(self, group: Sequence[int]) -> bool:
         symbols = self.axes

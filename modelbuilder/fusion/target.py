@@ -20,6 +20,9 @@ class Target(Protocol):
 
     name: str
     rules: RuleTable  # for the ops that it lowers in its own way; these come first
+    # Whether a tiled product may sum integers, have formulas as its factors, and have several
+    # loops of columns and of depth. Otherwise it is two views of floats, with one loop of each.
+    computes_factors: bool
 
     def allocate(self, dtype: DType, shape: Shape) -> tuple[Any, bool]:
         """Uninitialised memory, as a `Storage.pointer`, and whether it has to be freed."""

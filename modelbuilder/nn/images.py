@@ -97,12 +97,9 @@ def conv2d(
             for i, tap in enumerate(rows(column))
         ]
     else:
-        # Each row of the window is one product, unless joining the rows moves less than summing.
-        factors = rows(np.concatenate(columns, -1))
-        if width * inputs < outputs:
-            factors = [np.concatenate(factors, -1)]
-        w = w.reshape(len(factors), height * width * inputs // len(factors), outputs)
-        products = [factor @ w[i] for i, factor in enumerate(factors)]
+        # A compiled product reads the patches where they lie in the image.
+        patches = np.concatenate(rows(np.concatenate(columns, -1)), -1)
+        products = [patches @ w.reshape(height * width * inputs, outputs)]
     y = functools.reduce(np.add, products).astype(dtype, copy=False)
     return y if bias is None else y + bias
 

@@ -8,8 +8,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ....errors import DomainError
 from ....ir import mlir, trace
 from ....ir.mlir import ir
@@ -38,15 +36,14 @@ def symbols_of(state: unit.Unit) -> dict[str, list[str]]:
 
 
 def emit(name: str) -> None:
-    """Adds "core", "launcher", or one of the "matmul_DTYPE_BYTES" to the current unit."""
+    """Adds "core", "launcher", or one of the "matmul_KIND_BYTES" to the current unit."""
     if name == "core":
         heap.emit_library()
         pool.emit_library()
     elif name == "launcher":
         launcher.emit_library()
     else:
-        _, dtype, width = name.split("_")
-        microkernels.emit_library(microkernels.Tile.of(np.dtype(dtype), int(width)))
+        microkernels.emit_library(microkernels.Tile.named(name))
 
 
 def compiled(name: str, target: Target, emit: Callable[[str], None] = emit) -> cache.Entry:

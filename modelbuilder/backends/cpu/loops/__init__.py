@@ -5,7 +5,9 @@ lowering   the CPU as a target of fusion
 groups     the loops that stages share
 pointwise  stages that store
 reduction  stages that reduce
-tiling     matrix products
+factors    a product's factors and epilogue, a block at a time
+thin       products of a few rows
+tiling     other products
 ordered    scatters and scans
 selections `x[mask]`, and memory that grows
 tasks      outlines parallel work; allocation and failed checks

@@ -25,7 +25,7 @@ _INLINE_GROUPS = 8  # after these, groups get their own functions, to keep LLVM'
 class Loops:
     """Emits threaded vector loops into the current unit."""
 
-    name, rules = "cpu", RULES
+    name, rules, computes_factors = "cpu", RULES, True
     allocate, free = staticmethod(tasks.allocate), staticmethod(tasks.free)
     check, compute = staticmethod(tasks.check), staticmethod(scalars.compute)
     row_loops = staticmethod(groups.row_loops)

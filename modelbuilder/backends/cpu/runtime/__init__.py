@@ -2,5 +2,6 @@
 
 pool          threads
 heap          temporaries
+instructions  the processors' own dot products
 microkernels  packing, and a product's register tile
 """

@@ -9,8 +9,10 @@ import itertools
 import operator
 from dataclasses import dataclass
 
+import numpy as np
+
 from ....ir import scf, symbolic
-from ....ir.dtypes import I64, DType
+from ....ir.dtypes import I32, I64, DType
 from ....ir.registers import Reg
 from ....ir.symbolic import Index, Shape, from_reg
 from ...llvm import unit
@@ -20,27 +22,43 @@ from ...llvm.pointers import (
     Pointer,
     compiler_barrier,
     first_lanes,
+    lane,
     stack,
     transposed,
     variable,
 )
 from ...llvm.scalars import multiply_add
 from ...llvm.target import MAX_DEPTH
+from .instructions import DOTS, Dot
 
 
 @dataclass(frozen=True)
 class Tile:
-    """The register tile: `rows` by `vectors` accumulators of `lanes` each."""
+    """The register tile: `rows` by `vectors` accumulators of `lanes` each.
+
+    With `dot`, each element of the factors is a word that holds several steps of the sum.
+    """
 
     dtype: DType
     lanes: int
     vectors: int
+    dot: Dot | None = None
     rows: int = 6
 
     @staticmethod
-    def of(dtype: DType, vector_bytes: int) -> "Tile":
+    def of(dtype: DType, vector_bytes: int, dot: Dot | None = None) -> "Tile":
         # Three quarters of the registers hold sums, and the rest hold operands.
-        return Tile(dtype, vector_bytes // dtype.itemsize, unit.current().target.registers // 8)
+        vectors = unit.current().target.registers // 8
+        return Tile(dtype, vector_bytes // dtype.itemsize, vectors, dot)
+
+    @staticmethod
+    def named(library: str) -> "Tile":
+        _, kind, width = library.split("_")
+        dot = DOTS.get(kind)
+        return Tile.of(dot.sums if dot else np.dtype(kind), int(width), dot)
+
+    def multiply_add(self, a: Reg, b: Reg, total: Reg) -> Reg:
+        return self.dot.add(a, b, total) if self.dot else add_product(a, b, total)
 
     @property
     def columns(self) -> int:
@@ -48,10 +66,14 @@ class Tile:
 
     @property
     def library(self) -> str:
-        return f"matmul_{self.dtype.name}_{self.lanes * self.dtype.itemsize}"
+        return f"matmul_{(self.dot or self.dtype).name}_{self.lanes * self.dtype.itemsize}"
 
     def symbol(self, routine: str) -> str:
         return f"mb_{self.library}_{routine}"
+
+
+def add_product(a: Reg, b: Reg, total: Reg) -> Reg:
+    return multiply_add(a, b, total) if a.kind == "f" else a * b + total
 
 
 def emit_library(tile: Tile) -> None:
@@ -106,6 +128,7 @@ class _Strip:
     c: Pointer
     c_stride: Index
     accumulate: Reg
+    starts: Pointer | None  # for each row, what its sums begin at, if not zero
 
     def multiply(self, rows: int, column: Index, count: int, mask: Reg | None = None) -> None:
         """One tile of `rows` by `count` vectors. `mask` is for the last of them.
@@ -137,7 +160,8 @@ class _Strip:
                 return (b_columns[j] + k * self.b_stride).load(lanes, mask=masks[j])
 
             return [
-                multiply_add(left(i), right(j), x) for (i, j), x in zip(cells, sums, strict=True)
+                tile.multiply_add(left(i), right(j), x)
+                for (i, j), x in zip(cells, sums, strict=True)
             ]
 
         def two_steps(k: Index, sums: list[Reg]) -> list[Reg]:
@@ -155,6 +179,8 @@ class _Strip:
         for corner, ahead in itertools.product(corners, lines):
             (corner + ahead).prefetch()
         sums, paired = [Reg.of(0, tile.dtype, (lanes,))] * len(cells), self.depth // 2 * 2
+        if self.starts:
+            sums = [self.starts[i].broadcast((lanes,)) for i, _ in cells]
         if is_main := rows == tile.rows and mask is None:
             sums = scf.fold(0, paired, 2, sums, two_steps)
         sums = scf.fold(paired if is_main else 0, self.depth, 1, sums, step)
@@ -197,6 +223,21 @@ def _copy_strip(tile: Tile, strip: Pointer, source: Pointer, shape: Shape, strid
         strip[r * depth + k] = source[r * down + k * along]
 
 
+def _corrections(tile: Tile, a: Pointer, stride: Index, rows: Index, depth: Index) -> Pointer:
+    """For each row, minus what the offset of the right factor's elements adds to its sums."""
+    starts, lanes = stack(I32, tile.rows), tile.lanes
+    offsets = Reg.of(0x80808080, I32, (lanes,))
+    with scf.loop(0, rows) as i:
+
+        def step(k: Index, sums: list[Reg]) -> list[Reg]:
+            words = (a + (i * stride + k)).load(lanes, mask=first_lanes(depth - k, lanes))
+            return [tile.multiply_add(words, offsets, sums[0])]
+
+        (sums,) = scf.fold(0, depth, lanes, [offsets.like(0)], step)
+        starts[i] = -functools.reduce(operator.add, (lane(sums, j) for j in range(lanes)))
+    return starts
+
+
 def _emit_strip(tile: Tile) -> None:
     """strip(a, b, c, rows, columns, depth, a's two strides, b's two, c's, accumulate)"""
     with define(tile.symbol("strip"), None, [*[Pointer] * 3, *[I64] * 9]) as arguments:
@@ -212,9 +253,11 @@ def _emit_strip(tile: Tile) -> None:
         with scf.when(arguments[7].ne(1)):
             _copy_strip(tile, copy, a, (rows, depth), (a_stride, a_step))
             left[0], left_stride[0] = copy, depth
+        a, a_stride = left.follow(0, tile.dtype), from_reg(left_stride[0])
+        is_offset = tile.dot and tile.dot.is_offset
         strip = _Strip(
-            tile, depth, left.follow(0, tile.dtype), from_reg(left_stride[0]), b, b_stride,
-            panel_stride, c, c_stride, arguments[11].ne(0),
+            tile, depth, a, a_stride, b, b_stride, panel_stride, c, c_stride, arguments[11].ne(0),
+            _corrections(tile, a, a_stride, rows, depth) if is_offset else None,
         )  # fmt: skip
         for count in range(1, tile.rows + 1):
             with scf.when(arguments[3].eq(count)):

@@ -1,0 +1,116 @@
+"""A product's factors and its epilogue, a block at a time."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from ....fusion.formulas import (
+    Apply,
+    Constant,
+    Lazy,
+    Node,
+    Point,
+    Storage,
+    apply,
+    axis_indices,
+    can_merge,
+    load,
+    substituted,
+)
+from ....fusion.operations import Operation
+from ....fusion.stages import Stage
+from ....ir import dtypes, symbolic
+from ....ir.dtypes import BF16, I8, I32, DType
+from ....ir.symbolic import Index, Shape, Symbol
+from ...llvm import unit
+from ...llvm.lanes import Lanes
+from ...llvm.pointers import Pointer
+from ..runtime.instructions import DOTS, Dot
+from . import pointwise
+
+Box = Mapping[Symbol, Index]  # how many steps each of some loops takes, outermost first
+
+
+@contextmanager
+def serially() -> Iterator[None]:
+    """Keeps the loops in here from being shared among threads."""
+    frame = unit.frame()
+    was_serial, frame.serial = frame.serial, True
+    yield
+    frame.serial = was_serial
+
+
+def part(size: Index, start: Index, most: Index) -> Index:
+    """The size of the block at `start`, a multiple of `most`, in a form that shows its factors."""
+    if size % most == 0:
+        return most
+    common = math.gcd(size, most) if isinstance(size, int) and isinstance(most, int) else 1
+    return common * symbolic.minimum(most // common, (size - start) // common)
+
+
+def is_matrix(factor: Node, box: Box) -> bool:
+    """Whether `factor` is in memory, where the loops of `box` can be walked as one."""
+    return Lazy((), factor).is_view and can_merge([factor], list(box), tuple(box.values()))
+
+
+def compute(factor: Node, corner: Point, box: Box, room: Pointer, strides: Shape) -> None:
+    """Stores the `box` of `factor` that starts at `corner`."""
+    indices = axis_indices(len(box))
+    point = {**corner, **{x: corner.get(x, 0) + i for x, i in zip(box, indices, strict=True)}}
+    storage = Storage(factor.dtype, (), pointer=room.of(factor.dtype), is_temporary=False)
+    target = load(storage, symbolic.dot(indices, strides))
+    stage = Stage(tuple(box.values()), target, substituted(factor, point))
+    pointwise.emit(stage.without_unit_loops(), Lanes({}))
+
+
+def finish(epilogue: Sequence[Stage], starts: Shape, sizes: Shape) -> None:
+    """Runs the epilogue on a box of the result."""
+    for stage in epilogue:
+        pointwise.emit(stage.boxed(starts, sizes).without_unit_loops(), Lanes({}))
+
+
+def _bounds(node: Node, depth: int = 8) -> tuple[int, int]:
+    """The least and the most that an integer formula can be, read as signed."""
+    limits = np.iinfo(dtypes.signed(node.dtype))
+    low, high = anything = int(limits.min), int(limits.max)
+    if isinstance(node, Constant):
+        return (int(np.asarray(node.number or 0).astype(limits.dtype)),) * 2
+    if not isinstance(node, Apply) or not depth or not dtypes.is_integer(node.inputs[0].dtype):
+        return anything
+    (a, b), *others = (_bounds(x, depth - 1) for x in node.inputs)
+    match node.operation.name, others:
+        case "arith.extui", _ if a < 0:
+            low, high = 0, 256**node.operation.source.itemsize - 1
+        case "arith.extsi" | "arith.extui", _:
+            low, high = a, b
+        case "arith.addi", [(c, d)]:
+            low, high = a + c, b + d
+        case "arith.subi", [(c, d)]:
+            low, high = a - d, b - c
+        case "arith.andi", [(c, d)] if c >= 0:
+            low, high = 0, d
+    return (low, high) if limits.min <= low and high <= limits.max else anything
+
+
+def _narrowed(factor: Node, dtype: DType) -> Node | None:
+    """`factor` as `dtype`, if that is sure to lose nothing."""
+    if dtype == BF16:
+        is_widened = isinstance(factor, Apply) and factor.operation[:2] == ("arith.extf", BF16)
+        return factor.inputs[0] if is_widened else None
+    if factor.dtype != I32:
+        return None
+    (low, high), limits = _bounds(factor), np.iinfo(dtype)
+    fits = limits.min <= low and high <= limits.max
+    return apply(Operation("arith.trunci", I32, dtypes.signless(dtype)), factor) if fits else None
+
+
+def narrowest(left: Node, right: Node) -> tuple[Dot | None, Node, Node]:
+    """The fastest instruction that can multiply the factors, and the factors as it takes them."""
+    for dot in DOTS.values():
+        a, b = _narrowed(left, dot.left), _narrowed(right, dot.right)
+        if a and b and dot.is_available:
+            flip = Operation("arith.xori", I8, I8)
+            return dot, a, apply(flip, b, Constant(I8, (), -128)) if dot.is_offset else b
+    return None, left, right
