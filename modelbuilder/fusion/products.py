@@ -173,8 +173,11 @@ def recognise(stage: Stage, queue: Queue, store: Callable[[Lazy], Lazy]) -> Prod
     if m == 1 and not is_fixed and not (computes and _is_narrow(right) and n >= _FEWEST_NARROW):
         return None
     most_left, most_right = _cost_limits(stage, columns)
-    is_turned = bool(rows) and not is_depth_major(stage, left, rows[-1]) and not _is_narrow(left)
-    if not computes or cost(left) > most_left or (is_turned and left.inputs):
+    # A copy can turn the left factor in squares, or join the loop that makes what it reads.
+    is_turned = bool(rows) and not is_depth_major(stage, left, rows[-1])
+    can_join = any(read.axes == left.axes and read.storage in queue.written for read in loads(left))
+    is_better_stored = left.inputs and not _is_narrow(left) and (is_turned or can_join)
+    if not computes or cost(left) > most_left or is_better_stored:
         left = _in_memory(stage, left, (), store)
     if not computes or cost(right) > most_right:
         right = _in_memory(stage, right, columns, store)
