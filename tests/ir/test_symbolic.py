@@ -14,6 +14,7 @@ OPERATIONS = [
     (operator.mul, operator.mul),
     (symbolic.minimum, min),
     (symbolic.maximum, max),
+    (lambda a, b: symbolic.relu(a - 2) + b, lambda a, b: max(a - 2, 0) + b),
     (lambda a, b: a // 3 + b, lambda a, b: a // 3 + b),
     (lambda a, b: a % (symbolic.relu(b) + 1), lambda a, b: a % (max(b, 0) + 1)),
     (lambda a, b: a // (symbolic.relu(b) + 1), lambda a, b: a // (max(b, 0) + 1)),
@@ -45,3 +46,19 @@ def test_what_is_proved_holds_for_every_value(tree):
             assert symbolic.substitute(index, {symbols[x]: v for x, v in point.items()}) == value
             assert value >= 0 or not proved
             assert top is None or value <= top
+
+
+BENDS = st.lists(st.tuples(st.integers(-3, 3), st.integers(-6, 6)), min_size=1, max_size=4)
+
+
+@hypothesis.given(BENDS, st.integers(-3, 3), st.integers(-9, 9), st.sampled_from([None, 0]))
+def test_a_bent_line_has_one_spelling(bends, slope, start, low):
+    def line(x, relu):
+        return start + slope * x + sum(factor * relu(x - knee) for factor, knee in bends)
+
+    x = symbolic.Symbol(low=low)
+    index = line(x.poly, symbolic.relu)
+    above, below = symbolic.relu(index), symbolic.relu(-index)
+    assert above - below == index
+    for value in range(-40 if low is None else low, 40):
+        assert symbolic.substitute(above, {x: value}) == max(line(value, symbolic.relu), 0)

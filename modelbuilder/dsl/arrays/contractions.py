@@ -26,17 +26,16 @@ def _contract(terms: Sequence[tuple[Array, Labels]], output: Labels, dtype: DTyp
 
     Sizes of 1 broadcast. The result is in `dtype`, widened.
     """
+
+    def problem() -> str:
+        return "cannot multiply " + " by ".join(describe(array) for array, _ in terms)
+
     sizes: dict[Hashable, Index] = dict.fromkeys(output, 1)
     for array, labels in terms:
         for label, size in zip(labels, array._shape, strict=True):
-            if sizes.setdefault(label, 1) == 1:
-                sizes[label] = size
-            elif size != 1:
-                listed = routines.literal(" by ".join(describe(array) for array, _ in terms))
-                message = f"cannot multiply {listed}: the sizes {{}} and {{}} differ"
-                sizes[label] = routines.require_equal(sizes[label], size, ShapeError, message)
+            sizes[label] = operands.broadcast_sizes(sizes.get(label, 1), size, problem)
     loops, work = list(sizes), dtypes.widened(dtype)
-    inputs = [array._operand().through([loops.index(x) for x in labels]) for array, labels in terms]
+    inputs = [operands.along(array, map(loops.index, labels)) for array, labels in terms]
 
     def step(*elements: Reg) -> Reg:
         first, *others = (x.cast(dtype).cast(work) for x in elements[:-1])

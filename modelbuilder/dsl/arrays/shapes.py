@@ -175,6 +175,10 @@ def broadcast_to(array: Any, shape: Any) -> Any:
     operands.require_broadcasts(source, sizes)
     if isinstance(source, Vector):
         return Vector(source._reg.broadcast(tuple(map(operator.index, shape))))
+    if any(size != 1 and operands.stretches(size) for size in source._shape):
+        # A view would name the first element of an axis that may be empty.
+        copy = structured.arranged(operands.aligned(source, len(sizes)), sizes)
+        return Tensor._of(copy, sizes, source.dtype)._imitating(source, "a broadcast array")
     axes = [*[Axis(1)] * (len(sizes) - source.ndim), *source._view.axes]
     axes = [Axis(n) if a.size == 1 else a for a, n in zip(axes, sizes, strict=True)]
     return source._viewed(source._view.with_axes(axes), writeable=False)

@@ -94,8 +94,8 @@ class View:
     def sliced(self, axis: int, first: Index, size: Index, step: int = 1) -> "View":
         old, offsets, axes = self.axes[axis], list(self.offsets), list(self.axes)
         if old.along is not None:
-            offsets[old.along] += first * old.step
-        axes[axis] = Axis(size, old.along, old.step * step)
+            offsets[old.along] = symbolic.pinned(offsets[old.along] + first * old.step)
+        axes[axis] = Axis(symbolic.pinned(size), old.along, old.step * step)
         return replace(self, offsets=tuple(offsets), axes=tuple(axes))
 
     def indexed(self, axis: int, position: Index) -> "View":

@@ -59,7 +59,7 @@ def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]
     if op.name == "arith.addf" and dtypes.dtype_of(type_).itemsize > 2 and _accumulates(op):
         return [_reorderable_sum(*operands)]
     if (index := symbolic_result(op, operands)) is not None:
-        return [index]
+        return [symbolic.pinned(index)]
     result = lowering.target.compute(
         Operation.of(op), *(to_i64(x) if isinstance(x, int | Poly) else x for x in operands)
     )

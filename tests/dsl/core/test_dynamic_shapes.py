@@ -14,6 +14,11 @@ def smooth(x):
     return x[::-2]
 
 
+def spread(x):
+    x[1:] = x[:1]
+    return x
+
+
 def row_totals(x):
     totals = np.zeros(len(x), x.dtype)
     for i in (mb.prange if isinstance(x, mb.Tensor) else range)(len(x)):
@@ -32,6 +37,9 @@ def row_totals(x):
         lambda x: (np.tril(x), np.eye(*x.shape), np.arange(x.size), x.diagonal(), np.diff(x)),
         lambda x: (x[:, np.arange(x.shape[1]) // 2], np.searchsorted(np.arange(len(x)), x)),
         lambda x: np.convolve(np.append(x, [1, 2]), [1, 2], "same"),
+        lambda x: (x - x[:1], x[-1:] * x, x[:1] + x[-1:], x / x[:, :1], x[:1, None] @ x[..., None]),
+        lambda x: (np.broadcast_to(x[:1], x.shape), np.where(x[:, :1] > 0, x[:1], x)),
+        spread,
         smooth,
         row_totals,
     ],
@@ -52,6 +60,10 @@ def test_mismatched_sizes_raise(backend):
         add.compile(line, line)(random(3), random(1))
     with pytest.raises(mb.ShapeError, match="has made n 3"):
         add.compile(named, named)(random(3), random(2))
+    with pytest.raises(mb.ShapeError, match=r"f32\[max\(n - 1, 0\)\]: the sizes 3 and 2"):
+        mb.kernel(lambda a: a + a[1:], backend=backend).compile(named)(random(3))
+    with pytest.raises(mb.ShapeError, match="sizes 0 and 3 differ"):
+        mb.kernel(lambda a: a + a[3:4], backend=backend).compile(named)(random(3))
     with pytest.raises(mb.ShapeError, match="it has 5 elements"):
         mb.kernel(lambda a: a.reshape(-1, 2), backend=backend).compile(line)(random(5))
     with pytest.raises(mb.ShapeError, match="maximum of no elements"):

@@ -57,7 +57,7 @@ def emit_function(module: mlir.Module, function: mlir.Operation, symbol: str) ->
         frame.parameter_count = len(signature.parameters)
         unknowns = _unknowns(function, signature, arguments, sizes)
         known = {
-            key: Symbol(value, 0 if isinstance(key, str) else None)
+            key: Symbol(value, 0, role="size") if isinstance(key, str) else Symbol(value)
             for key, value in unknowns.items()
         }
         inputs = []
@@ -91,7 +91,8 @@ def emit_function(module: mlir.Module, function: mlir.Operation, symbol: str) ->
         for key, value in _unknowns(function, signature, arguments, sizes).items():
             known[key].value = value
         for number, size in enumerate(shapes):
-            out[number] = unit.to_i64(size).maximum(0)  # if it is negative, a check will fail
+            reg = Reg(symbolic.to_value(size, afresh=True)).cast(I64)
+            out[number] = reg.maximum(0)  # if it is negative, a check will fail
 
 
 def _unknowns(
