@@ -37,6 +37,22 @@ def chain_over_result() -> float:
     return peak() / result.nbytes
 
 
+def sum_over_result(terms: int) -> float:
+    """How far a sum of products raises the peak, in results. NumPy takes two."""
+
+    def total(x, w):
+        t = np.zeros((len(x), w.shape[2]), x.dtype)
+        for matrix in list(w):
+            t += x @ matrix
+        return t
+
+    x, w = random(8704, 8), random(terms, 8, 1024)
+    run = mb.kernel(total).compile(x, w)
+    peak = watch_peak()
+    result = run(x, w)
+    return peak() / result.nbytes
+
+
 def growth(calls: int) -> int:
     """The bytes added by many calls of a kernel that has a temporary and a result."""
     run, args = mb.kernel(lambda x, w: np.tanh(x @ w) @ w), (random(8, 32), random(32, 32))

@@ -84,6 +84,10 @@ def chain_memory() -> Figure:
     return Figure(in_new_process(memory.chain_over_result), "x", 1.05, "peak resident memory")
 
 
+def sum_memory() -> Figure:
+    return Figure(in_new_process(memory.sum_over_result, 40), "x", 2.1, "peak resident memory")
+
+
 def leak() -> Figure:
     return Figure(in_new_process(memory.growth, 100_000) / 2**20, " MiB", 0.25, "resident memory")
 
@@ -94,22 +98,48 @@ def more_rows() -> Figure:
     return _ratio(*times(calls, Effort()).values(), 12)
 
 
-def _compile_chain(cache: str, steps: int) -> float:
+def _chain(steps: int) -> tuple[Any, ...]:
     def chain(x, y):
-        for step in range(steps):
+        for step in list(range(steps)):  # a list, so that the loop is unrolled
             x = np.maximum(x * y + step, -x)
         return x
 
+    return chain, *random(2, 256, 256)
+
+
+def _integers(steps: int) -> tuple[Any, ...]:
+    def binomial(n, v):
+        for j in list(range(1, steps + 1)):
+            v = v * (n + 1 - j) // j % 1009
+        return v
+
+    return binomial, 500, 1
+
+
+def _stencils(steps: int) -> tuple[Any, ...]:
+    def smooth(x):
+        for _ in list(range(steps)):
+            x = x[2:] + x[1:-1] + x[:-2]
+        return x
+
+    return smooth, mb.spec(("n",), np.float32)
+
+
+Program = Callable[[int], tuple[Any, ...]]  # from a number of steps to a function and arguments
+
+
+def _compile(cache: str, program: Program, steps: int) -> float:
+    function, *args = program(steps)
     _start_up(cache)
-    return _seconds(partial(mb.kernel(chain).compile, *random(2, 256, 256)))
+    return _seconds(partial(mb.kernel(function).compile, *args))
 
 
-def more_ops() -> Figure:
-    def cold(steps: int) -> float:
+def more_steps(program: Program, steps: int) -> Figure:
+    def cold(count: int) -> float:
         with tempfile.TemporaryDirectory() as cache:
-            return in_new_process(_compile_chain, cache, steps)
+            return in_new_process(_compile, cache, program, count)
 
-    return _ratio(cold(250), cold(25), 12)
+    return _ratio(cold(10 * steps), cold(steps), 12)
 
 
 BENCHMARKS = {
@@ -118,7 +148,10 @@ BENCHMARKS = {
     "compile: the same, with the runtime": partial(first_call, "cold", "JAX", None, warm=False),
     "compile: from disk, over cold": partial(first_call, "cached", "cold", 0.25),
     "memory: fused chain, over its result": chain_memory,
+    "memory: sum of 40 products, over its result": sum_memory,
     "memory: added by 100,000 calls": leak,
     "growth: 5120 rows over 512": more_rows,
-    "growth: compiling 1000 ops over 100": more_ops,
+    "growth: compiling 1000 ops over 100": partial(more_steps, _chain, 25),
+    "growth: compiling 80 integer steps over 8": partial(more_steps, _integers, 8),
+    "growth: compiling 80 dynamic slices over 8": partial(more_steps, _stencils, 8),
 }

@@ -4,6 +4,7 @@ liveness    which ops matter, and when their arrays die
 lowering    walks a function, with the rule for each op in `rules/`
 operations  the scalar ops
 formulas    an array as a formula for one element
+hoarding    which formulas keep too much memory alive
 stages      a store or a reduction that is still to be emitted
 inlining    a waiting copy, as a formula again
 products    recognises a stage as a matrix product

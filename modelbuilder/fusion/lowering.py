@@ -16,6 +16,7 @@ from ..ir.symbolic import Shape
 from ..ir.walking import RuleTable
 from . import formulas, products
 from .formulas import Constant, Lazy, Node, Storage, axes
+from .hoarding import hoards
 from .liveness import Plan, plan_of
 from .operations import KNOWN, Operation
 from .queue import Queue
@@ -62,7 +63,7 @@ class Lowering:
         self.constants = {op: number for number, op in enumerate(array_constants(module))}
         self.has_scalar_loops = False  # which the target's compiler may try to vectorise
         self._allocated: dict[Storage, None] = {}  # on the heap, and not yet freed
-        self._formulas = 0
+        self._formulas = self._temporaries = 0  # how many have been made
         self._held: list[Storage] = []  # in use by the rules that are running
 
     def __getitem__(self, value: Any) -> Any:
@@ -99,7 +100,7 @@ class Lowering:
                 )
             operands, mark = [self[operand] for operand in op.operands], len(self._held)
             self.hold(*operands)
-            self.op = op
+            self.op, temporaries = op, self._temporaries
             if not len(op.regions):  # so that the rule may reuse the memory of what dies here
                 self.forget(dying)
             for result, lowered in zip(op.results, found(self, op, *operands), strict=True):
@@ -108,6 +109,8 @@ class Lowering:
                 self.bind(result, lowered)
             self.forget(dying)
             del self._held[mark:]
+            if self._temporaries > temporaries:
+                self._store_hoards()
         results = [self[value] for value in plan.yielded]
         self.hold(*results)
         self.forget(plan.remaining)
@@ -121,12 +124,22 @@ class Lowering:
         limit = _CHEAP if is_fork else _LARGEST_FORMULA
         return self.copy(array) if formulas.cost(array.node) > limit else array
 
+    def _store_hoards(self) -> None:
+        """Stores the formulas that pile up temporaries, now that there is yet another."""
+        for hoard in hoards(self.tensors.values(), self.buffers.values(), self.queue.depth):
+            stored = self.copy(hoard)
+            self._held.pop()
+            self.tensors.update({key: stored for key, x in self.tensors.items() if x is hoard})
+            if any(storage in self._allocated for storage in hoard.node.storages):
+                self.flush()  # its terms have memory already, which only this will free
+
     def hold(self, *values: Any) -> None:
         """Keeps the memory of these arrays until the current rule ends."""
         self._held += [s for x in values if isinstance(x, Lazy) for s in x.node.storages]
 
     def new(self, shape: Shape, dtype: DType) -> Lazy:
         """Uninitialised memory."""
+        self._temporaries += 1
         array = Lazy.over(Storage(dtype, shape, self.queue.depth))
         self.hold(array)
         return array

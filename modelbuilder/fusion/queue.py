@@ -27,9 +27,12 @@ class Queue:
         row_loops = 0 if stage.is_tiled else self.target.row_loops(stage)
         # It may go back past a few groups that it does not depend on, to join an earlier one.
         for group in self.groups[:-4:-1]:
-            if group.absorb(stage, row_loops):
+            is_dependent = any(map(stage.conflicts_with, group.stages))
+            # Only to share an input, a whole array is not worth making before its time.
+            is_worthwhile = is_dependent or stage.combine or group is self.groups[-1]
+            if is_worthwhile and group.absorb(stage, row_loops):
                 return
-            if any(map(stage.conflicts_with, group.stages)):
+            if is_dependent:
                 break
         self.groups.append(Group([stage], row_loops, layout or [], shape))
 
