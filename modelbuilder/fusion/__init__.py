@@ -1,6 +1,7 @@
 """From a module to groups of stages, for the CPU and for GPUs.
 
 liveness    which ops matter, and when their arrays die
+variables   which scalar variables only count, or only accumulate
 lowering    walks a function, with the rule for each op in `rules/`
 operations  the scalar ops
 formulas    an array as a formula for one element

@@ -7,7 +7,7 @@ from ..ir.mlir import ir
 from ..ir.walking import steps_of
 
 
-class Plan(NamedTuple):
+class Liveness(NamedTuple):
     steps: list[tuple[mlir.Operation, list[mlir.Value]]]  # each op, and the arrays that die with it
     yielded: list[mlir.Value]
     remaining: list[mlir.Value]  # the block's own arrays that last to its end
@@ -28,7 +28,7 @@ def _keeps_positions(op: mlir.Operation, value: mlir.Value) -> bool:
     )
 
 
-def plan_of(block: mlir.Block) -> Plan:
+def liveness_of(block: mlir.Block) -> Liveness:
     ops, end = steps_of(block)
     own = {*block.arguments, *(result for op in ops for result in op.results)}
     yielded = list(end.operands)
@@ -53,4 +53,4 @@ def plan_of(block: mlir.Block) -> Plan:
                 readers.setdefault(value, set()).add(sinks)
     forks = {value for value, sinks in readers.items() if len(sinks) > 1}
     remaining = [value for value in (*yielded, *block.arguments) if value in own]
-    return Plan(steps[::-1], yielded, remaining, forks)
+    return Liveness(steps[::-1], yielded, remaining, forks)

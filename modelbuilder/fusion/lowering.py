@@ -4,7 +4,7 @@ This does the work of bufferization. Memory is reused in place when nothing else
 contents, and is freed after its last use.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,15 +13,16 @@ from ..ir import effects, mlir, routines, symbolic
 from ..ir.dtypes import DType
 from ..ir.mlir import ir
 from ..ir.symbolic import Shape
-from ..ir.walking import RuleTable
+from ..ir.walking import RuleTable, rule_for
 from . import formulas, products
 from .formulas import Constant, Lazy, Node, Storage, axes
 from .hoarding import hoards
-from .liveness import Plan, plan_of
-from .operations import KNOWN, Operation
+from .liveness import liveness_of
+from .operations import Operation
 from .queue import Queue
 from .stages import Stage
 from .target import Target
+from .variables import Variables
 
 # (lowering, op, *operands) -> results. An array is a Lazy, a value of type `index` is an Index,
 # and any other scalar is what the target computes with: a Reg, unless it is complex.
@@ -39,11 +40,6 @@ def array_constants(module: mlir.Module) -> list[mlir.Operation]:
     return [op for op in ops if isinstance(op.result.type, ir.ShapedType)]
 
 
-def rule_for(name: str) -> Callable[..., Sequence[Any]] | None:
-    fallback = "scalar" if name in KNOWN else "linalg.*" if name.startswith("linalg.") else ""
-    return RULES.get(name) or RULES.get(fallback)
-
-
 def is_cheap(array: Lazy) -> bool:
     return formulas.cost(array.node) <= _CHEAP
 
@@ -58,9 +54,11 @@ class Lowering:
         self.buffers: dict[Any, Lazy] = {}
         self.queue = Queue(target)
         self.indices: Sequence[symbolic.Index] = ()  # of the enclosing linalg op
-        self.op: mlir.Operation = None  # the one whose rule is running
+        self.op: Any = None  # the one whose rule is running
         self.checks_indices = "mb.unchecked" in module.operation.attributes
         self.constants = {op: number for number, op in enumerate(array_constants(module))}
+        self.variables = Variables(module)
+        self.decided: dict[mlir.Value, bool] = {}  # conditions whose outcome is known here
         self.has_scalar_loops = False  # which the target's compiler may try to vectorise
         self._allocated: dict[Storage, None] = {}  # on the heap, and not yet freed
         self._formulas = self._temporaries = 0  # how many have been made
@@ -88,13 +86,13 @@ class Lowering:
 
     def run(self, block: mlir.Block, arguments: Sequence[Any] = ()) -> list[Any]:
         """Lowers a block, and returns the operands of its terminator."""
-        plan: Plan = plan_of(block)
+        plan = liveness_of(block)
         for argument, lowered in zip(block.arguments, arguments, strict=False):
             self.bind(argument, lowered)
         for count, (op, dying) in enumerate(plan.steps, 1):
             self.target.before_op(count)
-            name = routines.rule_name(op)
-            if (found := self.target.rules.get(name) or rule_for(name)) is None:
+            if (found := rule_for(op, self.target.rules, RULES)) is None:
+                name = routines.rule_name(op)
                 raise UnsupportedError(
                     f"the {self.target.name} back end has no rule for {name}", where=mlir.where(op)
                 )

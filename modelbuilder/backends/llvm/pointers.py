@@ -221,13 +221,11 @@ class Pointer:
             return
         bits = (value.cast(I8) if self.dtype == BOOL else value).value
         aligned = {"alignment": self._stored.itemsize}
-        if lanes and stride != 1:
+        is_scatter = isinstance(self.value.type, ir.VectorType)
+        if is_scatter or (lanes and stride != 1):
             mask = Reg.of(True, BOOL, (lanes,)) if mask is None else mask
-            create(
-                "llvm.intr.masked.scatter",
-                [bits, self._spread(stride, lanes).value, mask.value],
-                **aligned,
-            )
+            places = self if is_scatter else self._spread(stride, lanes)
+            create("llvm.intr.masked.scatter", [bits, places.value, mask.value], **aligned)
         elif mask is not None:
             create("llvm.intr.masked.store", [bits, self.value, mask.value], **aligned)
         else:

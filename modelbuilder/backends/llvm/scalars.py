@@ -60,6 +60,15 @@ def held(x: Reg) -> Reg:
     return Reg(x.value, dtypes.signless(x.dtype))
 
 
+def overflows(operation: str, a: Reg, b: Reg) -> Reg:
+    """Whether "add", "sub" or "mul" wraps, as the processor's flag says."""
+    a, b = (x.broadcast(a.shape or b.shape) for x in (a, b))
+    flag = a.type_for(BOOL)
+    pair = ir.Type.parse(f"!llvm.struct<({a.value.type}, {flag})>")
+    both = emit(f"llvm.intr.s{operation}.with.overflow", [a.value, b.value], pair)
+    return Reg(emit("llvm.extractvalue", [both], flag, position=ir.DenseI64ArrayAttr.get([1])))
+
+
 def multiply_add(a: Reg, b: Reg, c: Reg) -> Reg:
     return a.fma(b, c) if unit.current().target.has_fma else a * b + c
 

@@ -1,6 +1,5 @@
 """Rules for constants, and for scalar ops outside linalg bodies. Indices stay symbolic."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from ...ir.symbolic import Index, Poly
 from ..formulas import Constant, Lazy, Storage, apply
 from ..indices import to_i64
 from ..lowering import Lowering, rule
-from ..operations import Operation
+from ..operations import KNOWN, Operation
 from .elements import node_of
 
 _SYMBOLIC: dict[str, Callable[[Index, Index], Index]] = {
@@ -48,16 +47,20 @@ def _constant(lowering: Lowering, op: mlir.Operation) -> list[Any]:
     return [Lazy.over(storage)]
 
 
-@rule("scalar", "vector.fma")
-def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
+@rule(*KNOWN, "vector.fma")
+def scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
     type_ = op.result.type
     if isinstance(type_, ir.MemRefType):
         raise UnsupportedError(f"{op.name} on memrefs is not supported", where=mlir.where(op))
     if isinstance(type_, ir.ShapedType):
         nodes = map(node_of, operands, (dtypes.dtype_of(x.type) for x in op.operands))
         return [Lazy(operands[-1].shape, apply(Operation.of(op), *nodes))]
-    if op.name == "arith.addf" and dtypes.dtype_of(type_).itemsize > 2 and _accumulates(op):
-        return [_reorderable_sum(*operands)]
+    if op.result in lowering.decided:
+        return [lowering.target.element(Constant(dtypes.BOOL, (), lowering.decided[op.result]))]
+    if op.name == "arith.select" and op.operands[0] in lowering.decided:
+        return [operands[1 if lowering.decided[op.operands[0]] else 2]]
+    if dtypes.dtype_of(type_) in (dtypes.F32, dtypes.F64) and lowering.variables.accumulates(op):
+        return [_reorderable_sum(op.name, *operands)]
     if (index := symbolic_result(op, operands)) is not None:
         return [symbolic.pinned(index)]
     result = lowering.target.compute(
@@ -66,30 +69,10 @@ def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]
     return [symbolic.from_reg(result) if isinstance(type_, ir.IndexType) else result]
 
 
-def _accumulates(add: mlir.Operation) -> bool:
-    """Whether `add` is `total += x`, and nothing else reads the total before or after it."""
-    users = [use.owner.operation for use in add.result.uses]
-    if len(users) != 1 or users[0].name != "memref.store":
-        return False
-    sources = [mlir.producer(operand) for operand in add.operands if len(list(operand.uses)) == 1]
-    return any(
-        op and op.name == "memref.load" and op.operands[0] == users[0].operands[1] for op in sources
-    )
-
-
-def _reorderable_sum(*terms: Reg) -> Reg:
-    """An addition that LLVM may split among lanes, and fuse with a product."""
+def _reorderable_sum(name: str, *terms: Reg) -> Reg:
+    """An addition or subtraction that LLVM may split among lanes, and fuse with a product."""
     for source in map(mlir.producer, (term.value for term in terms)):
         if source is not None and source.name == "arith.mulf":
             source.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<contract>")
     flags = ir.Attribute.parse("#arith.fastmath<reassoc, contract>")
-    return terms[0].apply("arith.addf", terms[1], fastmath=flags)
-
-
-@rule("affine.apply", "affine.min", "affine.max")
-def _affine(lowering: Lowering, op: mlir.Operation, *operands: Index) -> list[Any]:
-    map_ = mlir.attribute(op, "map")
-    values = [nests.evaluate(x, operands, operands[map_.n_dims :]) for x in map_.results]
-    return [
-        functools.reduce(symbolic.maximum if op.name == "affine.max" else symbolic.minimum, values)
-    ]
+    return terms[0].apply(name, terms[1], fastmath=flags)

@@ -155,9 +155,9 @@ def _while(lowering: Lowering, op: mlir.Operation, *state: Any) -> list[Any]:
 
 @rule("mb.check")
 def _check(lowering: Lowering, op: mlir.Operation, ok: Reg, *values: Index) -> list[Any]:
-    lowering.target.check(
-        ok, mlir.attribute(op, "error"), mlir.attribute(op, "message"), values, mlir.where(op)
-    )
+    if not lowering.decided.get(op.operands[0]) and not lowering.variables.never_fails(op):
+        error, message = (mlir.attribute(op, name) for name in ("error", "message"))
+        lowering.target.check(ok, error, message, values, mlir.where(op))
     return []
 
 

@@ -26,8 +26,8 @@ def node_of(value: Any, dtype: dtypes.DType) -> Node:
 
 def _scalar_of(lowering: Lowering, node: Node, type_: mlir.Type) -> Any:
     """Computes a formula that mentions no axis."""
-    if isinstance(node, Position):
-        return node.index if isinstance(type_, ir.IndexType) else to_i64(node.index)
+    if isinstance(node, Position) and isinstance(type_, ir.IndexType):
+        return node.index
     lowering.prepare(Lazy((), node))
     value = lowering.target.element(node)
     return symbolic.from_reg(value) if isinstance(type_, ir.IndexType) else value
@@ -71,7 +71,8 @@ def store_element(lowering: Lowering, view: Lazy, indices: Sequence[Index], valu
         lowering.write(place, value)
     else:
         lowering.prepare(place, write=True)
-        lowering.target.store(place.load, to_i64(value) if isinstance(value, int | Poly) else value)
+        value = lowering.target.element(position(value)) if isinstance(value, int | Poly) else value
+        lowering.target.store(place.load, value)
 
 
 def require_equal(lowering: Lowering, op: mlir.Operation, sizes: Sequence[Index]) -> Index:

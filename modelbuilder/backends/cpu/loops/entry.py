@@ -33,6 +33,7 @@ from ...llvm import unit
 from ...llvm.functions import define
 from ...llvm.pointers import Pointer, variable
 from .. import lapack, sparse  # noqa: F401
+from ..iterations import counted  # noqa: F401
 from ..runtime import heap
 from . import calls, ordered, selections, tasks  # noqa: F401
 from .lowering import Lowering, is_whole_temporary

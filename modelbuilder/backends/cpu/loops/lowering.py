@@ -1,14 +1,21 @@
 """The CPU as a target of fusion."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ....fusion import lowering
-from ....fusion.formulas import Lazy, Load, Node, Storage, axes
+import numpy as np
+
+from ....errors import Where
+from ....fusion import lowering as fusion
+from ....fusion.formulas import Lazy, Load, Node, Storage, axes, position, substituted
 from ....fusion.grouping import Group
+from ....fusion.operations import Operation
+from ....fusion.stages import Stage
 from ....ir import mlir, scf, symbolic
-from ....ir.symbolic import Index
+from ....ir.dtypes import DType
+from ....ir.registers import Reg
+from ....ir.symbolic import Index, Shape
 from ....ir.walking import RuleTable
 from ...llvm import scalars, unit
 from ...llvm.lanes import Lanes
@@ -18,6 +25,7 @@ from . import groups, tasks
 RULES = RuleTable()
 rule = RULES.register
 
+_TINY = 9  # elements
 _LONGEST_RUN = 512  # ops without a branch; LLVM takes quadratic time over a basic block
 _INLINE_GROUPS = 8  # after these, groups get their own functions, to keep LLVM's time linear
 
@@ -26,18 +34,52 @@ class Loops:
     """Emits threaded vector loops into the current unit."""
 
     name, rules, computes_factors = "cpu", RULES, True
-    allocate, free = staticmethod(tasks.allocate), staticmethod(tasks.free)
-    check, compute = staticmethod(tasks.check), staticmethod(scalars.compute)
-    row_loops = staticmethod(groups.row_loops)
+    free, row_loops = staticmethod(tasks.free), staticmethod(groups.row_loops)
 
     def __init__(self) -> None:
         self._emitted = 0
 
+    def allocate(self, dtype: DType, shape: Shape) -> tuple[Pointer, bool]:
+        return tasks.allocate(dtype, shape)
+
     def emit(
         self, group: Group, local: list[Storage], allocate: Callable[[Storage], None], depth: int
     ) -> None:
+        if depth and all(map(self.is_tiny, group.stages)):
+            for storage in group.storages:
+                allocate(storage)
+            for stage in group.stages:
+                self._unroll(stage)
+            return
         self._emitted += 1
         groups.emit(group, local, allocate, self._emitted > _INLINE_GROUPS and not depth)
+
+    def is_tiny(self, stage: Stage) -> bool:
+        """Whether `stage` is best done on scalars, which LLVM can keep in registers."""
+        count = symbolic.product(stage.loops)
+        return isinstance(count, int) and count <= _TINY and (count < 4 or count % 4 != 0)
+
+    def _unroll(self, stage: Stage) -> None:
+        loops: Any = stage.loops
+
+        def at(node: Any, *indices: int) -> Any:
+            return substituted(node, dict(zip(stage.axes, indices, strict=False)))
+
+        for kept in np.ndindex(loops[: stage.kept]):
+            inner = np.ndindex(loops[stage.kept :])
+            value, *others = (self.element(at(stage.value, *kept, *rest)) for rest in inner)
+            if stage.combine:
+                for other in (*others, self.element(at(stage.start, *kept))):
+                    value = self.compute(stage.combine, value, other)
+            self.store(at(stage.target, *kept), value)
+
+    def compute(self, operation: Operation, *operands: Any) -> Any:
+        return scalars.compute(operation, *operands)
+
+    def check(
+        self, ok: Reg, error: str, message: str, values: Sequence[Any], where: Where | None
+    ) -> None:
+        tasks.check(ok, error, message, values, where)
 
     def element(self, node: Node) -> Any:
         return Lanes({})(node)
@@ -47,20 +89,21 @@ class Loops:
 
     @contextmanager
     def parallel(self, count: Index, work: Index) -> Iterator[Index]:
-        with tasks.parallel(count, work) as share, scf.loop(*share) as position:
-            yield position
+        with tasks.parallel(count, work) as share, scf.loop(*share) as counter:
+            yield counter
 
     def before_op(self, count: int) -> None:
         if count % _LONGEST_RUN == 0:
             tasks.end_basic_block()
 
 
-class Lowering(lowering.Lowering):
+class Lowering(fusion.Lowering):
     """Adds what rules that work on raw memory need."""
 
     def __init__(self, module: mlir.Module) -> None:
         super().__init__(module, Loops())
         self.module = module
+        self.is_fallback = False  # in a loop that runs only when its guard has failed
         self.recursive: dict[Any, str] = {}  # the functions that have been emitted for calls
 
     def pointer(self, view: Lazy, *, write: bool = False) -> Pointer:
@@ -91,6 +134,13 @@ class Lowering(lowering.Lowering):
         self._allocated.pop(storage, None)
         storage.is_temporary = False
         return storage.pointer
+
+
+@rule("mb.check")
+def check(lowering: Lowering, op: mlir.Operation, ok: Reg, *values: Index) -> Any:
+    if operation := mlir.attribute(op, "fits"):
+        ok = ~scalars.overflows(operation, *(lowering.target.element(position(x)) for x in values))
+    return fusion.RULES["mb.check"](lowering, op, ok, *values)
 
 
 def is_whole_temporary(array: Lazy) -> bool:

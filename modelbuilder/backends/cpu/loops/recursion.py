@@ -125,7 +125,7 @@ def _unpacked(
             strides = tuple(index() for _ in shape)
             if not isinstance(getattr(type_, "layout", None), ir.StridedLayoutAttr):
                 strides = symbolic.row_major_strides(shape)
-            is_mutable = isinstance(type_, ir.MemRefType)
-            storages.append(Storage(dtype, (length,), 0, pointer, is_mutable, is_temporary=False))
+            # It is the caller's, so at no depth here may it be reused.
+            storages.append(Storage(dtype, (length,), -1, pointer, is_temporary=False))
             place = offset + symbolic.dot(axis_indices(len(shape)), strides)
             yield Lazy(shape, load(storages[sharing[len(storages) - 1]], place))

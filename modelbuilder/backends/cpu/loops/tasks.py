@@ -4,7 +4,7 @@ A function that can fail returns an i32, which is 0 on success. On failure it ha
 allocated, and the error record holds the number of a site and that site's values.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -168,6 +168,22 @@ def outlined(attributes: Sequence[Any] = ()) -> Iterator[None]:
     pass_on(call(name, [caller.error, *map(Pointer, _capture(function))], I32))
 
 
+@contextmanager
+def attempt() -> Iterator[Callable[[], None]]:
+    """Emits the block as a function, and yields what emits a return from the middle of it."""
+    name, caller, has_left = f"part_{len(unit.current().names)}", unit.frame(), variable(0)
+
+    def leave() -> None:
+        has_left[0] = 1
+        _fail(_ALREADY_RECORDED)
+
+    with _body(name, 0, True, ()):
+        function = unit.frame().op
+        yield leave
+    status = call(name, [caller.error, *map(Pointer, _capture(function))], I32)
+    pass_on(has_left[0].eq(0).select(status, 0))
+
+
 def thread_count() -> Reg:
     """How many threads a parallel loop here may use."""
     if unit.frame().serial:
@@ -183,17 +199,18 @@ def is_worth_threads(work: Index) -> bool:
 
 
 @contextmanager
-def parallel(count: Index, work: Index) -> Iterator[tuple[Index, Index]]:
+def parallel(count: Index, work: Index, nests: bool = False) -> Iterator[tuple[Index, Index]]:
     """Shares `range(count)` among threads, and yields the start and stop of one share.
 
     `work` estimates the cycles that all of it takes. Small work stays on the calling thread.
+    If it `nests`, loops inside may take the threads whenever this one has not.
     """
     if count == 1 or not is_worth_threads(work):
         yield 0, count
         return
     state, caller = unit.current(), unit.frame()
     name = f"share_{len(state.names)}"
-    with _body(name, 2, True, ()) as (start, stop):
+    with _body(name, 2, not nests, ()) as (start, stop):
         function = unit.frame().op
         yield (
             Symbol(Reg(start).as_index(), 0, count).poly,

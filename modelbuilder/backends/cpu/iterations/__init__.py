@@ -1,0 +1,9 @@
+"""Users' own loops: fewer checks, and iterations that run side by side.
+
+survey        what a loop touches, and which of its checks can be made once, beforehand
+independence  whether its iterations may run in any order
+divergence    what differs between neighbouring iterations, and whether lanes would pay
+lockstep      runs neighbouring iterations in the lanes of vectors
+masks         truths in those lanes
+counted       the rule for counted loops, which chooses among these
+"""

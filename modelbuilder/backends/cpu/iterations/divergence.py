@@ -1,0 +1,254 @@
+"""What differs between neighbouring iterations of a loop, and whether lanes would pay."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ....fusion.operations import ELEMENTARY, KNOWN, Operation
+from ....fusion.variables import is_inside, is_variable, users
+from ....ir import dtypes, mlir, routines, symbolic
+from ....ir.mlir import DYNAMIC, ir
+from ....ir.nests import Structured
+from ...llvm import unit
+from .independence import is_independent, shared_accesses
+from .survey import Access, Loop, Survey
+
+_LARGEST_BODY = 3000  # ops
+_LARGEST_ARRAY = 32  # elements of an array that is made inside; its operations are unrolled
+_SHORT = 16  # trips of a loop that LLVM unrolls
+_TYPICAL_TRIPS = 32
+_GATHER, _SCATTER = 1.5, 2.5  # for each lane, in scalar accesses; twice that under a mask
+_IDLING = 1.5  # how much longer lanes take over a loop that they leave at different times
+_WORTHWHILE = 0.8
+
+_VIEWS = ("memref.subview", "memref.reinterpret_cast")
+_SUPPORTED = KNOWN | {
+    "arith.constant", "complex.constant", "mb.check", *_VIEWS,
+    "scf.for", "scf.parallel", "scf.while", "scf.if", "scf.yield", "scf.reduce", "scf.condition",
+    "memref.alloca", "memref.load", "memref.store",
+    "linalg.generic", "linalg.matmul", "linalg.fill",
+    "tensor.empty", "tensor.extract", "tensor.insert", "tensor.extract_slice", "tensor.reshape",
+    "tensor.insert_slice", "tensor.from_elements", "bufferization.to_tensor",
+    "bufferization.to_buffer", "bufferization.materialize_in_destination",
+}  # fmt: skip
+
+
+class Divergence:
+    """The values that may differ between lanes, and the regions that only some lanes may enter."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey, loop = survey, survey.loop
+        self.values = {mlir.body(loop.op).arguments[0]}
+        self.regions: set[mlir.Operation] = set()
+        while True:
+            known = len(self.values) + len(self.regions)
+            for op in loop.ops:
+                self._visit(op)
+            if known == len(self.values) + len(self.regions):
+                break
+
+    def _visit(self, op: mlir.Operation) -> None:
+        varies = not self.values.isdisjoint(op.operands)
+        if op.name == "memref.store":
+            if varies or not self._is_together(op):
+                self.values.add(op.operands[1])
+        elif op.name.startswith("scf."):
+            if varies:
+                self.regions.add(op.parent if op.name == "scf.condition" else op)
+            if varies and op.name in ("scf.for", "scf.parallel"):
+                self.values.add(mlir.body(op).arguments[0])
+        elif varies or any(_is_private_array(x) for x in op.results):
+            self.values.update(op.results)
+
+    def _is_together(self, store: mlir.Operation) -> bool:
+        """Whether every lane that may read the variable again takes part in this store."""
+        variable = store.operands[1]
+        if not self.is_private(variable):
+            return True
+        home, region = variable.owner.operation.parent, store.parent
+        while region != home and region not in self.regions:
+            region = region.parent
+        return region == home or self.is_confined(variable, region)
+
+    def is_confined(self, buffer: mlir.Value, loop: mlir.Operation) -> bool:
+        """Whether `buffer` is a variable that a lane never reads once it has left `loop`."""
+        if loop.name == "scf.if" or not self.is_private(buffer):
+            return False
+        loads = (user for user in users(buffer) if user.name == "memref.load")
+        return buffer.owner.operation.parent == loop.parent and all(
+            is_inside(x, loop) for x in loads
+        )
+
+    def is_private(self, buffer: mlir.Value) -> bool:
+        """Whether `buffer` is a variable that each iteration makes for itself."""
+        return buffer in self._survey.depths and is_variable(buffer)
+
+    def is_masked(self, op: mlir.Operation) -> bool:
+        return any(is_inside(op, region) for region in self.regions)
+
+
+def _is_private_array(value: mlir.Value) -> bool:
+    if isinstance(value.type, ir.MemRefType):
+        return value.owner.operation.name not in _VIEWS and not is_variable(value)
+    return isinstance(value.type, ir.ShapedType)
+
+
+class Plan(NamedTuple):
+    width: int  # iterations at a time
+    itemsize: int  # of the numbers that the body mostly computes with
+    divergence: Divergence
+
+
+def plan_lanes(survey: Survey) -> Plan | None:
+    """How many iterations to run in lanes, if that is safe and likely to be quicker."""
+    loop, state = survey.loop, unit.current()
+    if len(loop.ops) > _LARGEST_BODY or not all(_is_supported(survey, op) for op in loop.ops):
+        return None
+    is_plain = not any(survey.remains(op) or op.name in ELEMENTARY for op in loop.ops)
+    if (is_plain and not loop.loops) or not all(map(_is_simple, loop.loops)):
+        return None  # LLVM vectorises the first kind by itself
+    if any(_trips(inner) > _SHORT and is_independent(survey, inner) for inner in loop.loops):
+        return None  # which is the better place for lanes
+    if not _can_start_again(survey):
+        return None
+    floats = (x.type for op in loop.ops for x in op.results if isinstance(x.type, ir.FloatType))
+    itemsize = max(4, max((x.width // 8 for x in floats), default=8))
+    lanes, divergence = state.vector_bytes // itemsize, Divergence(survey)
+    if _cost_in_lanes(survey, divergence, lanes) > _WORTHWHILE * _cost_alone(survey, lanes):
+        return None
+    # Several vectors at once hide the time that each step waits for the one before.
+    most = math.inf if loop.trips is None else symbolic.upper_bound(loop.trips) or math.inf
+    widths = (lanes * n for n in (4, 2, 1) if n <= (state.schedule.unroll or 2))
+    width = next((width for width in widths if 2 * width <= most), None)
+    return None if width is None else Plan(width, itemsize, divergence)
+
+
+def _is_simple(loop: Loop) -> bool:
+    return loop.counter is not None or (loop.op.name == "scf.while" and not len(loop.op.operands))
+
+
+def _is_supported(survey: Survey, op: mlir.Operation) -> bool:
+    if routines.rule_name(op) not in _SUPPORTED or survey.lowering.checks_indices:
+        return False
+    if op.name.startswith("scf."):
+        return not len(op.results)
+    if op.name.startswith("linalg."):
+        nest = Structured(op)
+        if not nest.is_pure or (nest.reduced and not nest.combiner()):
+            return False
+    is_element = op.name in ("memref.load", "memref.store", "tensor.extract")
+    is_slice = op.name in (*_VIEWS, "tensor.extract_slice")
+    if any(isinstance(x.type, ir.VectorType) for x in (*op.operands, *op.results)):
+        return False
+    if is_element or op.name in _VIEWS:
+        return not any(isinstance(x.type, ir.IndexType) for x in op.results)
+    types = (x.type for x in (*(() if is_slice else op.operands), *op.results))
+    shapes = [x.shape for x in types if isinstance(x, ir.ShapedType)]
+    return all(DYNAMIC not in shape and math.prod(shape) <= _LARGEST_ARRAY for shape in shapes)
+
+
+def _can_start_again(survey: Survey) -> bool:
+    """Whether iterations that meet a failing check have changed nothing that they read.
+
+    They are then run again one at a time, which raises the error of the earliest.
+    """
+    loop = survey.loop
+    groups = [x for x in shared_accesses(survey, loop) if not all(access.writes for access in x)]
+    if not groups:
+        return True
+    # What is inside an inner loop may come after anything else in it.
+    firsts = {(*x.loops[1:2], x)[0].op for group in groups for x in group if x.writes}
+    first = next(number for number, op in enumerate(loop.ops) if op in firsts)
+    return is_independent(survey, loop) and not any(map(survey.remains, loop.ops[first:]))
+
+
+def _trips(loop: Loop) -> int:
+    most = None if loop.trips is None else symbolic.upper_bound(loop.trips)
+    return _TYPICAL_TRIPS if most is None else max(most, 0)
+
+
+def _repeats(loops: Sequence[Loop]) -> int:
+    return math.prod(map(_trips, loops[1:]))
+
+
+def cycles(op: mlir.Operation) -> int:
+    """Roughly what an op's own arithmetic takes."""
+    if op.name.startswith("linalg.") and len(op.regions):
+        shapes = (getattr(x.type, "shape", ()) for x in op.operands)
+        count = max(math.prod(_TYPICAL_TRIPS if n == DYNAMIC else n for n in x) for x in shapes)
+        return count * sum(map(cycles, mlir.walk(op)))
+    if op.name not in KNOWN or op.name == "arith.index_cast":
+        return 0
+    is_address = isinstance(op.operands[-1].type, ir.IndexType) or op.name == "arith.andi"
+    return 0 if is_address else Operation.of(op).cost
+
+
+def _in_memory(loop: Loop, survey: Survey) -> list[Access]:
+    """The accesses that are not to variables and small arrays, which live in registers."""
+    return [x for x in loop.accesses if x.window.root not in survey.depths and x.window.offsets]
+
+
+def _stride(access: Access, loop: Loop) -> symbolic.Index | None:
+    """How far an access moves with each step of `loop`, if that is regular."""
+    window = access.window
+    offset = symbolic.dot(window.offsets, window.strides)
+    stride, rest = symbolic.split(offset, loop.counter) if loop.counter else (0, offset)
+    return None if loop.counter in symbolic.leaves(rest) else stride
+
+
+def _volume(access: Access) -> int:
+    return symbolic.upper_bound(symbolic.product(access.window.sizes)) or 1
+
+
+def _is_vectorised(survey: Survey, loop: Loop) -> bool:
+    """Whether LLVM is likely to vectorise an inner loop as it stands."""
+    if loop.counter is None or loop.loops or _trips(loop) < _SHORT:
+        return False
+    sums = (op for op in loop.ops if survey.lowering.variables.accumulates(op))
+    carried = shared_accesses(survey, loop)
+    return (
+        not any(map(survey.remains, loop.ops))
+        and all(_stride(access, loop) in (0, 1) for access in _in_memory(loop, survey))
+        and len(carried) <= len(list(sums))
+    )
+
+
+def _cost_alone(survey: Survey, lanes: int) -> float:
+    quick = {loop for loop in survey.loop.loops if _is_vectorised(survey, loop)}
+
+    def weight(loops: Sequence[Loop]) -> float:
+        return _repeats(loops) / (lanes if loops[-1] in quick else 1)
+
+    arithmetic = sum(cycles(op) * weight(survey.around[op]) for op in survey.loop.ops)
+    return arithmetic + sum(_volume(x) * weight(x.loops) for x in _in_memory(survey.loop, survey))
+
+
+def _cost_in_lanes(survey: Survey, divergence: Divergence, lanes: int) -> float:
+    """For each iteration."""
+    outermost = survey.loop
+
+    def weight(loops: Sequence[Loop]) -> float:
+        return _repeats(loops) * _IDLING ** sum(x.op in divergence.regions for x in loops)
+
+    def arithmetic(op: mlir.Operation) -> float:
+        # Vectors have no instruction for these.
+        is_serial = op.name in ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
+        is_serial |= op.name == "arith.muli" and dtypes.dtype_of(op.result.type).itemsize == 8
+        return cycles(op) * (1.5 if is_serial else 1 / lanes) * weight(survey.around[op])
+
+    def memory(access: Access) -> float:
+        symbols = {x for index in access.window.offsets for x in symbolic.leaves(index)}
+        inner = {x for x in symbols if x in survey.depths} - {outermost.counter}
+        is_regular = divergence.values.isdisjoint(survey.sources[x] for x in inner)
+        if is_regular and _stride(access, outermost) in (0, 1, -1):
+            return weight(access.loops) / lanes
+        each, loops = _SCATTER if access.writes else _GATHER, access.loops
+        if divergence.is_masked(access.op):
+            return 2 * each * weight(loops)
+        # A read that only short loops move is lifted out of the others.
+        short = [x for x in loops if x.counter in inner and _trips(x) <= _SHORT]
+        is_lifted = len(short) == len(inner) and not access.writes
+        return each * weight([outermost, *short] if is_lifted else loops)
+
+    accesses = _in_memory(outermost, survey)
+    return sum(map(arithmetic, outermost.ops)) + sum(memory(x) * _volume(x) for x in accesses)

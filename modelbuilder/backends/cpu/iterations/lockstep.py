@@ -1,0 +1,305 @@
+"""Runs neighbouring iterations of a loop in the lanes of vectors.
+
+This is a target of fusion. A scalar that differs between the iterations is a vector, an index may
+mention symbols that stand for vectors, and each array that the body makes has its copies
+interleaved. Where the iterations part ways, a mask says which of them are running.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ....fusion import lowering as fusion
+from ....fusion.formulas import Apply, Load, Node, Position, Storage, in_order, load
+from ....fusion.indices import to_i64
+from ....fusion.operations import KNOWN, Operation
+from ....fusion.rules.arithmetic import scalar, symbolic_result
+from ....fusion.stages import Stage
+from ....fusion.variables import is_variable
+from ....ir import dtypes, mlir, scf, symbolic
+from ....ir.dtypes import BOOL, I64, DType
+from ....ir.mlir import ir
+from ....ir.registers import Reg
+from ....ir.symbolic import Index, Poly, Shape, Symbol
+from ....ir.trace import emit
+from ....ir.walking import RuleTable
+from ...llvm import scalars
+from ...llvm.lanes import Lanes
+from ...llvm.pointers import (
+    Number,
+    Pair,
+    Pointer,
+    any_lane,
+    each,
+    from_lanes,
+    iota,
+    joined,
+    parts,
+    stack,
+)
+from ..loops.lowering import Loops, Lowering, check
+from .divergence import Divergence, Plan, cycles
+from .masks import LOGICAL, Masks
+
+RULES = RuleTable()
+rule = RULES.register
+
+_CHEAP_BRANCH = 24  # cycles; doing less than this for no lane beats asking whether any needs it
+
+
+class Lockstep(Loops):
+    rules = RULES
+
+    def __init__(self, plan: Plan, give_up: Callable[[], None]) -> None:
+        super().__init__()
+        self.width, self.divergence, self._give_up = plan.width, plan.divergence, give_up
+        self.mask: Reg | None = None  # None when every lane runs
+        self.vectors: dict[Symbol, Reg] = {}
+        self.lane = self._symbol(iota(self.width), 0, self.width - 1)
+        self.masks = Masks(plan.itemsize)
+        # For each array of which every lane has a copy, the mask outside which none is read again.
+        self.private: dict[mlir.Value, Reg | None] = {}
+
+    def _symbol(self, vector: Reg, *bounds: int) -> Symbol:
+        symbol = Symbol(NotImplemented, *bounds)  # it has no value as a scalar
+        self.vectors[symbol] = vector
+        return symbol
+
+    def index(self, integer: Reg) -> Index:
+        return self._symbol(integer.cast(I64)).poly if integer.shape else symbolic.from_reg(integer)
+
+    def varies(self, value: Any) -> bool:
+        if isinstance(value, Reg | Pair):
+            return bool(parts(value)[0].shape)
+        return isinstance(value, Poly) and not self.vectors.keys().isdisjoint(
+            symbolic.leaves(value)
+        )
+
+    def spread(self, value: Any) -> Any:
+        """A number or an index, in every lane."""
+        value = self.integer(value) if isinstance(value, int | Poly) else value
+        return each(lambda reg: reg.broadcast((self.width,)), value)
+
+    def integer(self, index: Index) -> Reg:
+        """The value of `index`, which is a vector if it varies."""
+        if not self.varies(index):
+            return to_i64(index)
+        assert isinstance(index, Poly)
+        symbol = max(x for term in index.terms for x in term if self.varies(x.poly))
+        factor, rest = symbolic.split(index, symbol)
+        if symbol.definition is None:
+            vector = self.vectors[symbol]
+        else:
+            operation, a, b = symbol.definition
+            vector = self.spread(a)
+            if operation == "relu":
+                vector = vector.maximum(0)
+            elif operation != "same":
+                divide, divisor = Operation("arith.floordivsi", I64, I64), self.spread(b)
+                quotient: Any = scalars.compute(divide, vector, divisor)
+                vector = quotient if operation == "floordiv" else vector - quotient * divisor
+        return vector * self.spread(factor) + self.spread(rest)
+
+    @contextlib.contextmanager
+    def masked(self, mask: Reg | None) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        yield
+        self.mask = outer
+
+    def among(self, condition: Reg, outcome: bool = True) -> Reg:
+        """The running lanes in which `condition` has this outcome."""
+        condition = self.masks.narrowed(self.masks.widened(self.spread(condition)) ^ (outcome - 1))
+        return (
+            condition
+            if self.mask is None
+            else self.masks.combine("arith.andi", self.mask, condition)
+        )
+
+    def allocate(self, dtype: DType, shape: Shape) -> tuple[Pointer, bool]:
+        count = math.prod(shape)
+        assert isinstance(count, int)
+        pointer = stack(self.masks.dtype if dtype == BOOL else dtype, max(count, 1) * self.width)
+        self.private[pointer.value] = self.mask
+        return pointer, False
+
+    def confine(self, lowering: Lowering, loop: mlir.Operation) -> None:
+        """Notes that what the idle lanes of `loop` compute can go into its own variables."""
+        for value in mlir.free_values(loop):
+            if value in self.divergence.values and self.divergence.is_confined(value, loop):
+                self.private[lowering[value].load.storage.pointer.value] = self.mask
+
+    def is_tiny(self, stage: Stage) -> bool:
+        return True
+
+    def compute(self, operation: Operation, *operands: Any) -> Any:
+        if not any(map(self.varies, operands)):
+            return scalars.compute(operation, *operands)
+        if operation.name in LOGICAL and operation.result == BOOL:
+            return self.masks.combine(operation.name, *map(self.spread, operands))
+        return scalars.compute(operation, *map(self.spread, operands))
+
+    def check(self, ok: Reg, *details: Any) -> None:
+        with scf.when(any_lane(self.among(ok, False)) if ok.shape else ~ok):
+            self._give_up()
+
+    def element(self, node: Node) -> Any:
+        known: dict[Node, Any] = {}
+        for step in in_order([node]):
+            inputs = [known[x] for x in step.inputs]
+            if isinstance(step, Apply):
+                known[step] = self.compute(step.operation, *inputs)
+            elif isinstance(step, Position):
+                known[step] = self.integer(step.index)
+            elif isinstance(step, Load):
+                offset = step.offset + symbolic.dot(map(self.index, inputs), step.strides)
+                value: Any = joined([self._load(*x) for x in self._parts(step.storage, offset)])
+                known[step] = self.masks.narrowed(value) if step.dtype == BOOL else value
+            else:
+                known[step] = super().element(step)
+        return known[node]
+
+    def _parts(
+        self, storage: Storage, offset: Index
+    ) -> Iterator[tuple[Pointer, Index | None, bool]]:
+        """Where each real part of an element is, and whether it is a whole private vector.
+
+        That is the first lane's address and the stride, or else every lane's address and None.
+        """
+        base = Lanes({}).address(load(storage, 0))
+        base, is_private = base.of(dtypes.real_part(base.dtype)), base.value in self.private
+        for part in (2 * offset, 2 * offset + 1) if storage.dtype.kind == "c" else (offset,):
+            place = part * self.width + self.lane.poly if is_private else part
+            stride, first = symbolic.split(place, self.lane)
+            if self.varies(stride) or self.varies(first):
+                yield base + self.integer(place), None, False
+            else:
+                yield base + first, stride, is_private and stride == 1
+
+    def _load(self, pointer: Pointer, stride: Index | None, is_private: bool) -> Any:
+        if stride == 0:
+            return pointer.load()
+        if self.mask is None and stride not in (None, 1, -1):  # which LLVM can lift out of loops
+            return from_lanes([pointer[lane * stride] for lane in range(self.width)])  # type: ignore[operator]
+        return pointer.load(self.width, stride or 1, None if is_private else self.mask)
+
+    def store(self, place: Load, value: Number) -> None:
+        places = self._parts(place.storage, place.offset)
+        for (pointer, stride, is_private), part in zip(places, parts(value), strict=True):
+            if part.dtype == BOOL != pointer.dtype:
+                part = self.masks.widened(self.spread(part))
+            if stride == 0 and not part.shape:
+                pointer.store(part)
+            elif not is_private:
+                pointer.store(self.spread(part), 1 if stride is None else stride, self.mask)
+            elif self.mask is None or self.mask is self.private[place.storage.pointer.value]:
+                pointer.store(self.spread(part))
+            else:  # in a form that LLVM can keep in registers
+                pointer.store(self.mask.select(self.spread(part), pointer.load(self.width)))
+
+
+def _lanes(lowering: Lowering) -> Lockstep:
+    assert isinstance(lowering.target, Lockstep)
+    return lowering.target
+
+
+@rule(*KNOWN)
+def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Any:
+    lanes, is_index = _lanes(lowering), isinstance(op.result.type, ir.IndexType)
+    is_decided = op.name == "arith.select" and op.operands[0] in lowering.decided
+    if is_decided or not any(map(lanes.varies, operands)):
+        return scalar(lowering, op, *operands)
+    if not is_index:
+        return scalar(lowering, op, *map(lanes.spread, operands))
+    if (index := symbolic_result(op, operands)) is None:
+        index = lanes.index(lanes.compute(Operation.of(op), *map(lanes.spread, operands)))
+    return [index]
+
+
+rule("mb.check")(check)
+
+
+@rule("memref.alloca")
+def _allocate(lowering: Lowering, op: mlir.Operation) -> list[Any]:
+    array = lowering.new(tuple(op.result.type.shape), dtypes.dtype_of(op.result.type))
+    if op.result not in _lanes(lowering).divergence.values:
+        array.load.storage.pointer = stack(array.dtype)
+    lowering.prepare(array)
+    return [array]
+
+
+def _is_light(block: mlir.Block, divergence: Divergence) -> bool:
+    """Whether `block` is quick, and harmless to run when no lane needs it."""
+    ops = [inner for op in mlir.operations(block) for inner in (op, *mlir.walk(op))]
+    return sum(map(cycles, ops)) <= _CHEAP_BRANCH and all(
+        op.name in KNOWN
+        or op.name in ("arith.constant", "scf.yield", "scf.if", "memref.alloca")
+        or (op.name == "memref.load" and is_variable(op.operands[0]))
+        or (op.name == "memref.store" and divergence.is_private(op.operands[1]))
+        for op in ops
+    )
+
+
+@rule("scf.if")
+def _if(lowering: Lowering, op: mlir.Operation, condition: Reg) -> Any:
+    lanes = _lanes(lowering)
+    if not condition.shape:
+        return fusion.RULES["scf.if"](lowering, op, condition)
+    lowering.enter(op)
+    for region, is_else in zip(op.regions, (False, True), strict=True):
+        for block in region.blocks:
+            mask = lanes.among(condition, not is_else)
+            is_light = _is_light(block, lanes.divergence)
+            with (
+                contextlib.nullcontext() if is_light else scf.when(any_lane(mask)),
+                lanes.masked(mask),
+                lowering.region(),
+            ):
+                lowering.run(block)
+    return []
+
+
+@rule("scf.for", "scf.parallel")
+def _for(lowering: Lowering, op: mlir.Operation, start: Index, stop: Index, _: Index) -> list[Any]:
+    lanes, trips = _lanes(lowering), stop - start
+    lowering.enter(op)
+    if not lanes.varies(trips):
+        with scf.loop(0, trips) as step, lowering.region():
+            lowering.run(mlir.body(op), [start + step])
+        return []
+    first, last = lanes.spread(start), lanes.spread(stop)
+    counts = lanes.among(first < last).select(last - first, 0)
+    longest = Reg(emit("llvm.intr.vector.reduce.smax", [counts.value], dtypes.element_type(I64)))
+    with (
+        scf.loop(0, symbolic.from_reg(longest)) as step,
+        lanes.masked(lanes.among(lanes.spread(step) < counts)),
+        lowering.region(),
+    ):
+        lanes.confine(lowering, op)
+        lowering.run(mlir.body(op), [start + step])
+    return []
+
+
+@rule("scf.while")
+def _while(lowering: Lowering, op: mlir.Operation) -> Any:
+    lanes = _lanes(lowering)
+    if op not in lanes.divergence.regions:
+        return fusion.RULES["scf.while"](lowering, op)
+    lowering.enter(op)
+    running = lowering.new((), BOOL)
+    lowering.prepare(running)
+    lanes.store(running.load, lanes.among(Reg.of(True, BOOL)))
+
+    def goes_on() -> Reg:
+        with lanes.masked(lanes.element(running.node)):
+            with lowering.region():
+                (condition,) = lowering.run(mlir.body(op))
+            remaining = lanes.among(condition)
+        with lanes.masked(None):
+            lanes.store(running.load, remaining)
+        return any_lane(remaining)
+
+    with scf.while_loop(goes_on), lanes.masked(lanes.element(running.node)), lowering.region():
+        lanes.confine(lowering, op)
+        lowering.run(mlir.body(op, 1))
+    return []

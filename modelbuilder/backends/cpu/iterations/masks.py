@@ -1,0 +1,48 @@
+"""Truths in vectors, on processors that have no registers for masks.
+
+There a comparison fills each lane with ones or zeros, and a choice reads them as they are. Left to
+itself, LLVM packs them into the narrowest lanes between any two ops, and then spreads them again.
+"""
+
+import numpy as np
+
+from ....ir import mlir
+from ....ir.dtypes import BOOL
+from ....ir.mlir import ir
+from ....ir.registers import Reg
+from ....ir.trace import emit
+from ...llvm import unit
+
+LOGICAL = ("arith.andi", "arith.ori", "arith.xori")
+
+
+class Masks:
+    def __init__(self, itemsize: int) -> None:
+        """`itemsize` is that of the numbers which are mostly compared and chosen."""
+        self.dtype = BOOL if unit.current().target.has("avx512f") else np.dtype(f"i{itemsize}")
+        self._wide: dict[mlir.Value, Reg] = {}
+
+    def widened(self, truth: Reg) -> Reg:
+        if self.dtype == BOOL:
+            return truth
+        if truth.value in self._wide:
+            return self._wide[truth.value]
+        bits = truth.convert("arith.extsi", self.dtype).bitcast(np.dtype(f"f{self.dtype.itemsize}"))
+        # The fence takes no instruction, but the optimiser does not look through it.
+        options = {
+            "intrin": "llvm.arithmetic.fence",
+            "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
+        }
+        fenced = emit("llvm.call_intrinsic", [[bits.value], []], bits.value.type, **options)
+        return Reg(fenced).bitcast(self.dtype)
+
+    def narrowed(self, wide: Reg) -> Reg:
+        if wide.dtype == BOOL:
+            return wide
+        truth = wide < 0
+        self._wide[truth.value] = wide
+        return truth
+
+    def combine(self, name: str, a: Reg, b: Reg) -> Reg:
+        """One of the `LOGICAL` ops."""
+        return self.narrowed(self.widened(a).apply(name, self.widened(b)))
