@@ -3,6 +3,7 @@
 from . import gpu, lapack, linalg, nn, sparse, testing, tpu, vector
 from .api.builder import FuncConfig, ModelBuilder
 from .api.compiled import Compiled
+from .api.gradients import grad, stop_gradient, value_and_grad, with_backward
 from .api.kernel import Kernel, kernel
 from .api.numpy_names import lookup as __getattr__  # noqa: F401
 from .api.runner import ModelRunner, interpret
@@ -48,6 +49,7 @@ __all__ = [
     "generic",
     "get_num_threads",
     "gpu",
+    "grad",
     "if_",
     "interpret",
     "kernel",
@@ -61,9 +63,12 @@ __all__ = [
     "set_num_threads",
     "sparse",
     "spec",
+    "stop_gradient",
     "testing",
     "tpu",
+    "value_and_grad",
     "var",
     "vector",
     "while_",
+    "with_backward",
 ]  # fmt: skip

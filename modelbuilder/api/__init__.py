@@ -6,6 +6,7 @@ program      traces a function into a module
 variant      a program with its back end: what runs a call
 compiled     one variant, as `kernel.compile` hands it to users
 boundary     checks what users pass, and hands on only clean arrays
+gradients    `mb.grad`, which is a kernel too
 autotune     searches for the CPU's best schedule
 interop/     JAX's and PyTorch's arrays
 builder      `ModelBuilder`, with the arithmetic of its layer in `layers`

@@ -77,6 +77,7 @@ class Program:
     guards: dict[int, Any]  # the leaves whose value the trace needed
     result_structure: trees.Structure
     outputs: tuple[int | Static, ...]  # for each leaf of the result: which of the IR's it is
+    marks: Sequence[Any] = ()  # the calls that have a derivative of their own
 
     @property
     def passed(self) -> list[int]:
@@ -173,7 +174,17 @@ def trace_function(
             if order.reads_first:
                 op.attributes["mb.reads_first"] = trace.to_attribute(True)
     guards = {leaf: leaves[leaf] for leaf in needable if parameters[leaf] in folder.used}
-    return Program(builder.module, name, structure, kinds, names, guards, result_structure, outputs)
+    return Program(
+        builder.module,
+        name,
+        structure,
+        kinds,
+        names,
+        guards,
+        result_structure,
+        outputs,
+        state.marks,
+    )
 
 
 def _can_specialise(leaf: Any) -> bool:

@@ -4,9 +4,10 @@ python/      runs the user's function
 core/        the traced values that it runs on
 arrays/      NumPy's functions on those
 algebra/     dense and sparse linear algebra
+derivatives/ the gradient of what has been traced
 intrinsics/  what NumPy has no word for
 """
 
 # Importing these fills the dispatch table.
-from . import arrays  # noqa: F401
+from . import arrays, derivatives  # noqa: F401
 from .intrinsics import vector  # noqa: F401

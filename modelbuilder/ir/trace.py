@@ -44,6 +44,7 @@ class Trace:
     evaluate: Callable[[mlir.Value], Any] = lambda value: None
     root: Region = field(default_factory=lambda: Region("function"))
     op_count: int = 0
+    marks: list[Any] = field(default_factory=list)  # the calls that have their own derivative
     has_returned: bool = False
     fault: TraceError | None = None  # found where raising is impossible; the next op raises it
 

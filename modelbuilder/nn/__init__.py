@@ -6,6 +6,7 @@ two axes are `(inputs, outputs)`. Layers that round more than once compute 16-bi
 operands   what every layer does with its arguments
 quantized  weights of 8 and 4 bits
 layers     activations, dense layers, norms and embeddings
+heads      attention once its heads are split, and its derivative
 sequences  attention, and rotary positions
 images     convolution and pooling
 """

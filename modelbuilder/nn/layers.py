@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from ..dsl.arrays import elementwise
-from ..dsl.core import operands
+from ..dsl.core import marks, operands
 from ..dsl.core.values import Value, describe
+from ..dsl.derivatives.rules.pointwise import times
 from ..errors import DomainError, TraceError
 from ..ir import dtypes, scalar_ops, trace
 from . import quantized
 from .operands import array_of, mask_of, widened_floats
 
 
+@marks.marked("relu")
 def relu(x: Any) -> Any:
     """`max(x, 0)`.
 
@@ -24,6 +26,12 @@ def relu(x: Any) -> Any:
     return np.maximum(x, 0)
 
 
+@marks.RULES.register("relu")
+def _relu_backward(gradient: Any, y: Any, x: Any) -> list[Any]:
+    return [np.where(y > 0, gradient, 0)]
+
+
+@marks.marked("expit")
 def sigmoid(x: Any) -> Any:
     """`1 / (1 + exp(-x))`.
 
@@ -99,6 +107,7 @@ def dense(
     return activation(y if bias is None else y + bias)
 
 
+@marks.marked("softmax")
 def softmax(x: Any, axis: int | tuple[int, ...] = -1, *, mask: Any = None) -> Any:
     """`exp(x)`, scaled to sum to 1 along `axis`.
 
@@ -114,6 +123,14 @@ def softmax(x: Any, axis: int | tuple[int, ...] = -1, *, mask: Any = None) -> An
     # The largest weight is 1, unless there is none.
     total = np.maximum(weights.sum(axis, keepdims=True), 1)
     return (weights * (1 / total)).astype(dtype, copy=False)
+
+
+@marks.RULES.register("softmax")
+def _softmax_backward(gradient: Any, y: Any, x: Any, axis: Any, mask: Any) -> list[Any]:
+    gradient, y = widened_floats(gradient)[0], widened_floats(y)[0]
+    # Where the result is 0 its gradient may well be infinite, as that of a logarithm is.
+    weighted = times(y, gradient)
+    return [weighted - y * weighted.sum(axis, keepdims=True)]
 
 
 def layer_norm(x: Any, scale: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dsl.core.values import Array, describe
+from ..dsl.core.values import describe
 from ..errors import ShapeError, TraceError
-from ..ir import dtypes, structured
+from ..ir import dtypes
+from .heads import attend
 from .operands import arange, array_of, mask_of, widened_floats
 
 
@@ -76,23 +77,20 @@ def attention(
             raise ShapeError(f"cannot broadcast {describe(x)} to {heads} heads")
         return x.reshape(*x.shape[:-3], *(axes if count == heads else (1, 1)), *x.shape[-2:])
 
-    scores = by_head(query, axes) @ by_head(key, kv_axes).mT
-    scores = scores * (max(size, 1) ** -0.5 if scale is None else scale)
     if bias is not None:
         if dtypes.kind((bias := array_of(bias)).dtype) in "bc":
             raise TraceError(f"a bias cannot be {describe(bias)}", fix="Pass booleans as the mask.")
-        scores = scores + like_scores(bias).astype(scores.dtype, copy=False)
-    if mask is not None:
-        scores = np.where(like_scores(mask_of(mask)), scores, -math.inf)
-    if causal:
-        scores = np.where(arange(key.shape[-2]) <= _positions(query, offset), scores, -math.inf)
-    weights = np.exp(scores - np.max(scores, -1, keepdims=True, initial=np.finfo(scores.dtype).min))
-    # The largest weight is 1, unless there is none.
-    total = np.maximum(weights.sum(-1, keepdims=True), 1)
-    mixed = weights @ by_head(value, kv_axes)
-    if causal and isinstance(mixed, Array):
-        structured.allow_skipping(mixed.value)
-    mixed = np.moveaxis(mixed * (1 / total), -2, -2 - len(axes))
+        bias = like_scores(bias)
+    mixed = attend(
+        by_head(query, axes),
+        by_head(key, kv_axes),
+        by_head(value, kv_axes),
+        max(size, 1) ** -0.5 if scale is None else scale,
+        bias,
+        None if mask is None else like_scores(mask_of(mask)),
+        _positions(query, offset) if causal else None,
+    )
+    mixed = np.moveaxis(mixed, -2, -2 - len(axes))
     shape = (*mixed.shape[: -1 - len(axes)], heads * mixed.shape[-1])
     return mixed.reshape(shape).astype(dtype, copy=False)
 

@@ -44,4 +44,6 @@ class Folder:
         op = None if value in self._unknown else mlir.producer(value)
         if op is None or not effects.is_pure(op) or op.name == "linalg.index":
             return None
+        if "mb.variable" in op.attributes:  # a constant in its place would have no gradient
+            return None
         return None if any(isinstance(x.type, ir.MemRefType) for x in mlir.free_values(op)) else op

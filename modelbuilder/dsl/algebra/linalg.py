@@ -8,7 +8,7 @@ from ...errors import DomainError, LinAlgError
 from ...ir import routines, symbolic
 from ...ir.dtypes import BOOL, C64, I64
 from ..arrays import creation
-from ..core import dispatch, operands
+from ..core import dispatch, marks, operands
 from ..core.dispatch import implements
 from ..core.operands import as_array
 from ..core.values import Array, as_index, from_index
@@ -199,6 +199,7 @@ def slogdet(a: Any) -> SlogdetResult:
 
 
 @implements(np.linalg.det)
+@marks.marked("det")
 def det(a: Any) -> Any:
     """The determinant.
 

@@ -12,7 +12,7 @@ from ...ir import dtypes, routines, scalar_ops, structured
 from ...ir.dtypes import BOOL, F64, I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
-from ..core import dispatch, hooks, operands, selections
+from ..core import dispatch, hooks, marks, operands, selections
 from ..core.dispatch import implements
 from ..core.operands import as_operand, is_weak, scalar_if_no_axes
 from ..core.values import Array, Scalar, Tensor, Value, Vector, describe, form_of, from_reg
@@ -131,7 +131,8 @@ def apply(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     def element(*regs: Reg) -> Reg:
         return rule(*(reg.cast(dtypes.widened(reg.dtype)) for reg in regs))
 
-    return pointwise(element, arguments, as_dtypes, result)
+    name = "complex absolute" if name == "absolute" and as_dtypes[0].kind == "c" else name
+    return marks.call(name, lambda *xs: pointwise(element, xs, as_dtypes, result), *arguments)
 
 
 def _power_rule(exponent: Any, dtype: DType) -> Callable[..., Reg]:

@@ -8,7 +8,7 @@ from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
 from ...ir import dtypes, routines, structured, symbolic
 from ...ir.dtypes import BOOL, F64, I64
 from ...ir.registers import Reg
-from ..core import operands
+from ..core import marks, operands
 from ..core.dispatch import implements
 from ..core.operands import as_array
 from ..core.values import Array, as_index, as_size, describe, from_index
@@ -66,6 +66,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 @implements(np.interp)
+@marks.marked("interp")
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x = as_array(x).astype(F64)
     knots, heights = (_line(line, "np.interp").astype(F64) for line in (xp, fp))

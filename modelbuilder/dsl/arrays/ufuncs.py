@@ -10,7 +10,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...ir import dtypes
 from ...ir.dtypes import BOOL, F64, I64
 from ...ir.registers import Reg
-from ..core import dispatch, hooks, operands
+from ..core import dispatch, hooks, marks, operands
 from ..core.dispatch import implements
 from ..core.operands import as_operand, is_weak
 from ..core.values import Array, Scalar, describe
@@ -24,8 +24,12 @@ def _ufunc_method(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any
         return hooks.ufunc_at(ufunc, *args)
     if method in ("reduce", "accumulate"):
         hook = hooks.ufunc_reduce if method == "reduce" else hooks.ufunc_accumulate
-        result = dispatch.checked(
-            hook.definition, f"np.{ufunc.__name__}.{method}", ufunc, *args, **kwargs
+        name, options = f"{ufunc.__name__}.{method}", {"initial": None, "where": True, "axis": 0}
+        result = marks.call(
+            name,
+            lambda *_: dispatch.checked(hook.definition, f"np.{name}", ufunc, *args, **kwargs),
+            args[0],
+            *map(kwargs.get, options, options.values()),
         )
         return result if outs[0] is None else store(outs[0], result)
     if method == "outer":
@@ -160,6 +164,7 @@ def _modf(x: Any) -> tuple[Any, Any]:
 
 
 @implements(np.sinc)
+@marks.marked("sinc")
 def _sinc(x: Any) -> Any:
     angle = np.pi * operands.as_array(x)
     return where(angle == 0, 1, np.sin(angle) / angle)

@@ -1,0 +1,221 @@
+"""The values of the forward pass, as the backward pass reaches them.
+
+One from outside every loop and branch is still there. One from inside is computed again if that is
+cheap, and otherwise the forward pass is made to write it to a tape: an array with an axis for each
+loop around the value. Only what a rule asks for is ever taped.
+"""
+
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...errors import UnsupportedError
+from ...ir import dtypes, effects, mlir, nests, routines, structured, symbolic
+from ...ir.dtypes import I64
+from ...ir.mlir import ir
+from ...ir.registers import Reg
+from ...ir.symbolic import Index, Shape
+from ...ir.trace import create, new_block
+from ..core.cells import Cell
+from ..core.values import Array, Scalar, Tensor
+from ..core.views import View
+from . import pruning
+from .activity import is_buffer
+from .sizes import Sizes
+
+
+@dataclass
+class _Scope:
+    """One trip of a loop, or a branch, while its reverse is emitted."""
+
+    op: mlir.Operation
+    trip: Index | None  # counted from 0, in the forward order
+    known: dict[mlir.Value, mlir.Value] = field(default_factory=dict)
+    inner: mlir.Operation | None = None  # the reversed loop or branch that is open in this one
+
+
+def holder_of(value: mlir.Value) -> mlir.Operation:
+    """The op in whose region `value` is defined."""
+    op = mlir.producer(value)
+    return value.owner.owner.operation if op is None else op.parent
+
+
+def cloned(op: mlir.Operation, values: Mapping[mlir.Value, mlir.Value]) -> mlir.Operation:
+    """A copy of `op` at the insertion point, which uses `values` in place of their keys."""
+    copy = op.clone(ir.InsertionPoint.current).operation
+    for user in (copy, *mlir.walk(copy)):
+        for number, operand in enumerate(user.operands):
+            if operand in values:
+                user.operands[number] = values[operand]
+    return copy
+
+
+def _writable(tensor: mlir.Value) -> mlir.Value:
+    buffer = routines.to_buffer(tensor)
+    del buffer.owner.attributes["read_only"]
+    return buffer
+
+
+class Forward:
+    def __init__(self, ops: Sequence[mlir.Operation], marked: Container[mlir.Value]) -> None:
+        self.sizes, self._marked = Sizes(), marked
+        self._written = {buffer for op in ops for buffer in effects.written_buffers(op)}
+        self._scopes: dict[mlir.Operation, _Scope] = {}  # outermost first
+        self._bounds: dict[tuple[mlir.Operation, Index], Index] = {}
+
+    @contextmanager
+    def inside(
+        self, op: mlir.Operation, reverse: mlir.Operation, trip: Index | None = None
+    ) -> Iterator[None]:
+        """Says that the body of `op` is being reversed, into that of `reverse`."""
+        outer, scope = next(reversed(self._scopes.values()), _Scope(op, None)), _Scope(op, trip)
+        if trip is not None:
+            start, _, step = map(self.index, op.operands)
+            scope.known[mlir.body(op).arguments[0]] = symbolic.to_value(start + trip * step)
+        outer.inner, self._scopes[op] = reverse, scope
+        yield
+        outer.inner = None
+        del self._scopes[op]
+
+    def value(self, wanted: mlir.Value) -> mlir.Value:
+        waiting = [wanted]
+        while waiting:  # not recursive, since a chain of ops can be long
+            if self._found(value := waiting[-1]) is not None:
+                waiting.pop()
+                continue
+            op, scope = value.owner.operation, self._scopes[holder_of(value)]
+            is_cheap = value not in self._marked and self._is_cheap(op)
+            inputs = {x: self._found(x) for x in mlir.free_values(op)} if is_cheap else {}
+            if missing := [x for x, found in inputs.items() if found is None]:
+                waiting += missing
+                continue
+            with ir.InsertionPoint(scope.inner) if scope.inner else nullcontext():
+                if is_cheap:
+                    scope.known.update(zip(op.results, cloned(op, inputs).results, strict=True))
+                else:
+                    scope.known[value] = self._taped(value)
+        return self._found(wanted)
+
+    def _found(self, value: mlir.Value) -> mlir.Value | None:
+        scope = self._scopes.get(holder_of(value))
+        return value if scope is None else scope.known.get(value)
+
+    def _is_cheap(self, op: mlir.Operation) -> bool:
+        """Whether `op` would give the same again, with no more work than to read a tape."""
+        if any(effects.root_buffer(x) in self._written for x in mlir.free_values(op)):
+            return False
+        if op.name.startswith("linalg.") and len(op.regions):
+            return not nests.Structured(op).reduced
+        return not len(op.regions) and not routines.rule_name(op).startswith(("mb.", "func."))
+
+    def index(self, value: mlir.Value | int) -> Index:
+        return value if isinstance(value, int) else self._here(self.sizes.index(value))
+
+    def shape(self, value: mlir.Value) -> Shape:
+        return tuple(map(self._here, self.sizes.shape(value)))
+
+    def trips(self, loop: mlir.Operation) -> Index:
+        return self._here(self.sizes.trips(loop))
+
+    def _here(self, index: Index) -> Index:
+        return self._moved(index, self.value)
+
+    def _moved(self, index: Index, move: Callable[[mlir.Value], mlir.Value]) -> Index:
+        leaves = sorted(symbolic.leaves(index))
+        return symbolic.substitute(index, {x: self.sizes.symbol(move(x.value)) for x in leaves})
+
+    def _taped(self, value: mlir.Value) -> mlir.Value:
+        op, dtype = value.owner.operation, dtypes.dtype_of(value.type)
+        if is_buffer(value) or isinstance(value.type, ir.VectorType):
+            message = f"a gradient cannot keep the result of {routines.rule_name(op)} in a loop"
+            raise UnsupportedError(message, where=mlir.where(op))
+        scopes = list(self._scopes.values())[: list(self._scopes).index(op.parent) + 1]
+        outermost, loops = scopes[0].op, [scope for scope in scopes if scope.trip is not None]
+        shape = self.sizes.shape(value)
+        extents = [(self.sizes.trips(scope.op), scope.op.block) for scope in loops]
+        bounds = tuple(self._bound(*x) for x in (*extents, *((size, op.block) for size in shape)))
+
+        def entry(tape: mlir.Value, trips: Sequence[Any], shape: Shape) -> Any:
+            view = View.whole(bounds)
+            for axis, size in enumerate(shape, len(trips)):
+                view = view.sliced(axis, 0, size)
+            for trip in trips:
+                view = view.indexed(0, trip)
+            return Tensor(Cell(tape, bounds, dtype), view)
+
+        with ir.InsertionPoint(outermost):
+            tape = _writable(structured.empty(bounds, dtype))
+        is_static = all(isinstance(size, int) for size in shape)  # or its sizes may follow it
+        point = ir.InsertionPoint
+        with point.after(op) if is_static else point.at_block_terminator(op.block):
+            target = entry(tape, [self._trip(scope.op) for scope in loops], shape)
+            is_array = isinstance(value.type, ir.ShapedType)
+            target[...] = Tensor._of(value, shape, dtype) if is_array else Scalar(Reg(value))
+        with ir.InsertionPoint.after(outermost):
+            finished = structured.snapshot(tape)
+        found: Array = entry(finished, [scope.trip for scope in loops], self.shape(value))
+        if is_array:
+            return found._tensor()
+        element = found._cell.load(found._view)
+        return element.as_index() if isinstance(value.type, ir.IndexType) else element.value
+
+    def _trip(self, loop: mlir.Operation) -> Index:
+        start, _, step = map(self.sizes.index, loop.operands)
+        return (self.sizes.symbol(mlir.body(loop).arguments[0]) - start) // step
+
+    def _bound(self, extent: Index, block: mlir.Block) -> Index:
+        """The most that `extent` is in `block`, known before the outermost loop begins."""
+        outermost = next(iter(self._scopes))
+        if (key := (block.owner.operation, extent)) not in self._bounds:
+            if all(self._is_invariant(leaf.value) for leaf in symbolic.leaves(extent)):
+                with ir.InsertionPoint(outermost):
+                    self._bounds[key] = symbolic.relu(self._moved(extent, self._hoisted))
+            else:
+                self._bounds[key] = _measured(outermost, extent, block)
+        return self._bounds[key]
+
+    def _is_invariant(self, value: mlir.Value) -> bool:
+        if holder_of(value) not in self._scopes:
+            return True
+        op = mlir.producer(value)
+        is_arithmetic = op is not None and op.name.startswith("arith.")
+        return is_arithmetic and all(map(self._is_invariant, value.owner.operands))
+
+    def _hoisted(self, value: mlir.Value) -> mlir.Value:
+        if holder_of(value) not in self._scopes:
+            return value
+        op = value.owner.operation
+        return cloned(op, {x: self._hoisted(x) for x in op.operands}).result
+
+
+def _measured(outermost: mlir.Operation, extent: Index, block: mlir.Block) -> Index:
+    """Finds the largest `extent` by a trial run of as much of `outermost` as decides it."""
+    with ir.InsertionPoint(outermost):
+        slot = Cell(_writable(structured.fill((), Reg.of(0, I64))), (), I64)
+        written = effects.written_buffers(outermost)
+        shared = [x for x in mlir.free_values(outermost) if x in written]
+        copies = {buffer: _writable(structured.snapshot(buffer)) for buffer in shared}
+        count, only = len(block.operations), View.whole(())
+        with ir.InsertionPoint.at_block_terminator(block):
+            slot.store(only, slot.load(only).maximum(symbolic.to_reg(extent).cast(I64)))
+        trial = cloned(outermost, copies)
+        pruning.erase_others(mlir.operations(block)[count - 1 : -1], set())
+        pruning.erase_others(
+            [trial], pruning.needs_of([trial], [slot.value], pruning.is_check, {}).ops
+        )
+        for op in reversed([trial, *mlir.walk(trial)]):
+            if op.name == "scf.parallel":
+                _run_in_order(op)
+        return symbolic.from_reg(slot.load(only), low=0)
+
+
+def _run_in_order(parallel: mlir.Operation) -> None:
+    with ir.InsertionPoint(parallel):
+        loop = create("scf.for", list(parallel.operands), [], 1)
+    with new_block(loop, [ir.IndexType.get()]) as (counter,):
+        end = create("scf.yield")
+    mlir.body(parallel).arguments[0].replace_all_uses_with(counter)
+    for op in mlir.operations(mlir.body(parallel))[:-1]:
+        op.move_before(end)
+    parallel.erase()

@@ -1,0 +1,11 @@
+"""The derivatives. Importing this package fills the tables of `sweep` and of `marks`.
+
+pointwise  scalar ops, and the ufuncs that are made of several
+nests      linalg ops: broadcasts, reductions, products and gathers
+arrays     slices, reshapes, buffers, scatters and running totals
+control    loops and branches
+algebra    LAPACK's routines, and the sparse ones
+functions  NumPy's functions whose expansions have the wrong derivative somewhere
+"""
+
+from . import algebra, arrays, control, functions, nests, pointwise  # noqa: F401
