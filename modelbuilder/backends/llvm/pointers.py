@@ -122,6 +122,13 @@ class Pointer:
         return Pointer(emit("llvm.mlir.addressof", [], pointer_type(), global_name=name), dtype)
 
     @staticmethod
+    def imported(symbol: str) -> "Pointer":
+        """Words that are defined outside the unit."""
+        if symbol not in unit.current().names:
+            unit.declare(symbol, None, [])
+        return Pointer.to(symbol)
+
+    @staticmethod
     def at(address: Reg, dtype: DType = I64) -> "Pointer":
         return Pointer(emit("llvm.inttoptr", [address.value], pointer_type()), dtype)
 
@@ -287,6 +294,14 @@ def variable(initial: Any, dtype: DType = I64) -> Pointer:
     slot = stack(dtype)
     slot[0] = initial
     return slot
+
+
+def words(values: Sequence[Any]) -> Pointer:
+    """A table on the stack, of integers and pointers."""
+    table = stack(I64, len(values) + 1)
+    for slot, value in enumerate(values):
+        table[slot] = value
+    return table
 
 
 def call(callee: str | Pointer, arguments: Sequence[Any] = (), result: Any = None) -> Any:

@@ -13,7 +13,7 @@ except ImportError:
     ) from None
 
 # These fill the rule table.
-from . import arrays, buffers, control, lapack, scalars, sparse, structured, vectors  # noqa: F401
+from . import arrays, buffers, control, lapack, native, scalars, sparse, structured, vectors  # noqa: F401
 from .executable import Replayed
 from .replay import RULES
 

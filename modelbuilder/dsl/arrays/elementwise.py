@@ -89,7 +89,7 @@ def _constant_vector(array: Array) -> Vector:
     return Vector(Reg(structured.dense(known.astype(stored), type_), stored).cast(array.dtype))
 
 
-def _loop_dtypes(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any) -> list[DType]:
+def loop_dtypes(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any) -> list[DType]:
     """The dtypes of the loop that NumPy would pick: the inputs', then the result's."""
     types: list[Any] = [operands.python_type(x) if is_weak(x) else x.dtype for x in inputs]
     types = [BOOL if type_ is bool else type_ for type_ in types]
@@ -101,7 +101,7 @@ def _loop_dtypes(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any) -> list[DTy
         return [BOOL] * (ufunc.nin + 1)
     signature = {} if dtype is None else {"signature": (*[None] * ufunc.nin, np.dtype(dtype))}
     try:
-        resolved = ufunc.resolve_dtypes((*types, None), **signature)  # type: ignore[arg-type]
+        resolved = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), **signature)  # type: ignore[arg-type]
     except TypeError as error:
         listed = " and ".join(map(describe, inputs))
         raise TraceError(f"np.{ufunc.__name__} does not take {listed}", fix=str(error)) from None
@@ -123,9 +123,9 @@ def apply(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     if ufunc in dispatch.IMPLEMENTATIONS:
         return dispatch.call(ufunc, *inputs, **options)
     if name not in scalar_ops.RULES:
-        return hooks.fold(ufunc, f"np.{name}", inputs, options)
+        return hooks.ufunc_loop(ufunc, inputs, options)
     arguments = [as_operand(x) for x in inputs]
-    *as_dtypes, result = _loop_dtypes(ufunc, arguments, options.get("dtype"))
+    *as_dtypes, result = loop_dtypes(ufunc, arguments, options.get("dtype"))
     rule = _power_rule(arguments[1], result) if name == "power" else scalar_ops.RULES[name]
 
     def element(*regs: Reg) -> Reg:

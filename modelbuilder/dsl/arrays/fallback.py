@@ -1,5 +1,7 @@
 """Functions with no traced implementation. NumPy runs them, if their arguments are known."""
 
+import functools
+import pkgutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +24,25 @@ def implements_unless_known(function: Any) -> Callable[[dispatch.Function], disp
                 return _fold(function, name, args, kwargs)
             return dispatch.checked(implementation, name, *args, **kwargs)
 
+        return implementation
+
+    return register
+
+
+def stands_in_unless_known(*paths: str) -> Callable[[dispatch.Function], dispatch.Function]:
+    """The same for functions that never dispatch, such as SciPy's."""
+
+    def register(implementation: dispatch.Function) -> dispatch.Function:
+        def either(path: str, /, *args: Any, **kwargs: Any) -> Any:
+            function, given = pkgutil.resolve_name(path), [*args, *kwargs.values()]
+            if not operands.has_traced(given):
+                return function(*args, **kwargs)
+            if are_known(*given):
+                return _fold(function, path, args, kwargs)
+            return dispatch.checked(implementation, path, *args, **kwargs)
+
+        for path in paths:
+            dispatch.stands_in_for(path)(functools.partial(either, path))
         return implementation
 
     return register

@@ -137,9 +137,3 @@ def _histogram(
     np.add.at(counts, slots, amounts)
     counts = counts[1:-1]
     return counts / np.diff(edges).astype(F64) / counts.sum() if density else counts.copy(), edges
-
-
-@implements(np.isin)
-def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
-    found = (as_array(element)[..., None] == as_array(test_elements).reshape(-1)).any(-1)
-    return ~found if invert else found

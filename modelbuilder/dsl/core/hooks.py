@@ -25,6 +25,7 @@ ufunc = Hook()  # (ufunc, method, args, kwargs): as `__array_ufunc__`
 ufunc_at = Hook()  # (ufunc, array, index, *values)
 ufunc_reduce = Hook()  # (ufunc, array, **options)
 ufunc_accumulate = Hook()  # (ufunc, array, **options)
+ufunc_loop = Hook()  # (ufunc, inputs, options): calls one that has no scalar rule
 fold = Hook()  # (function, name, args, kwargs): lets NumPy run it, if the arguments are known
 view = Hook()  # (value, dtype)
 item = Hook()  # (value)

@@ -126,7 +126,7 @@ class Value:
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat = _method(np.take), _method(np.repeat)
     argsort, nonzero = _method(np.argsort), _method(np.nonzero)
-    searchsorted = _method(np.searchsorted)
+    argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
     reshape, transpose = _sequence_method(np.reshape), _sequence_method(np.transpose)
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))  # noqa: N815
     real, imag = property(_method(np.real)), property(_method(np.imag))
@@ -365,6 +365,12 @@ class Array(_Sized):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         dispatch.call(operator.setitem, self, key, value)
+
+    def sort(self, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *args, **kwargs)
+
+    def partition(self, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, kth, operator.index(axis), *args, **kwargs)
 
     def fill(self, value: Any) -> None:
         self[...] = value

@@ -68,7 +68,7 @@ def test_a_long_float32_sum_is_as_accurate_as_blocked_summation():
         (mb.ShapeError, "repeated", lambda x: x.sum((0, 0))),
         (ValueError, "only NaN", lambda x: np.nanargmax(x, 1)),
         (mb.UnsupportedError, "np.subtract.reduce", lambda x: np.subtract.reduce(x)),
-        (mb.UnsupportedError, "np.median", lambda x: np.median(x)),
+        (mb.UnsupportedError, "np.histogramdd", lambda x: np.histogramdd(x)),
     ],
 )
 def test_errors(error, match, function):

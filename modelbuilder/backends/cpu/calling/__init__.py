@@ -1,7 +1,7 @@
 """Getting into native code from Python, XLA and C.
 
 libraries    loads the runtime, and resolves symbols
-linking      finds the symbols that SciPy ships
+linking      finds the native code that NumPy and SciPy ship
 executable   a loaded module
 handover     results whose shape depends on the data
 call_tables  what the launcher checks a call against

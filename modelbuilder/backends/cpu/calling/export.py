@@ -20,13 +20,13 @@ from ....ir.signature import Signature, defined_functions
 from ... import cache, symbols
 from ...llvm import codegen, constants, unit
 from ...llvm.functions import ERROR_WORDS, define
-from ...llvm.pointers import ALIGNMENT, Pointer, call, stack, variable
+from ...llvm.pointers import ALIGNMENT, Pointer, call, stack, variable, words
 from ...llvm.target import MAX_THREADS, Schedule, Target, host
 from ...llvm.unit import ret
 from ...protocol import CompilationOptions
 from ..loops import entry
 from ..loops.calls import import_name
-from . import libraries
+from . import libraries, linking
 from .header import REFUSED, Interface, Slot, require_name
 
 # No C identifier has a dot, so these cannot meet the name that the user chose.
@@ -102,13 +102,6 @@ def _available_cores() -> Reg:
     return status.eq(0).select(call("__sched_cpucount", [size, mask], I32), 1).cast(I64)
 
 
-def _table(values: Sequence[Any]) -> Pointer:
-    table = stack(I64, len(values) + 1)
-    for slot, value in enumerate(values):
-        table[slot] = value
-    return table
-
-
 def _is_refused(
     interface: Interface, given: Mapping[Slot, Any], sizes: Sequence[Reg], shapes: Pointer
 ) -> Reg:
@@ -141,19 +134,19 @@ def _emit_public(interface: Interface, hidden: Sequence[str]) -> None:
         for slot, value in given.items():
             place = variable(value, slot.parameter.dtype) if slot.by_value else value
             (results if slot.is_result else arguments)[slot.number] = place
-        tables = _table([*arguments, *map(_datum, hidden)]), _table(sizes)
+        tables = words([*arguments, *map(_datum, hidden)]), words(sizes)
         shapes = stack(I64, sum(len(result.shape) for result in signature.results) + 1)
         call(f"{_ENTRY}_shapes", [*tables, shapes])
         status, error = variable(REFUSED, I32), stack(I64, ERROR_WORDS)
         with scf.when(~_is_refused(interface, given, sizes, shapes)):
             call("pthread_once", [_datum(_ONCE), Pointer.to(_START)], I32)
             error[0] = 0
-            call(_ENTRY, [*tables, _table(results), error], I32)
+            call(_ENTRY, [*tables, words(results), error], I32)
             status[0] = error[0].cast(I32)
         ret(status[0])
     if interface.has_dynamic_results:
         with define(f"{_PUBLIC}_shapes", None, [*[I64] * len(sizes), Pointer]) as (*sizes, out):
-            call(f"{_ENTRY}_shapes", [Pointer.null(), _table(sizes), out])
+            call(f"{_ENTRY}_shapes", [Pointer.null(), words(sizes), out])
 
 
 def _translated(state: unit.Unit, emit: Callable[[], None]) -> Any:
@@ -177,6 +170,16 @@ def _rename(linked: Any, public: Mapping[str, str], imports: Mapping[str, str]) 
         if function.name != wanted:  # LLVM has made it unique
             fix = "Give one of them another name."
             raise DomainError(f"the object would have two functions called {wanted!r}", fix=fix)
+
+
+def _require_no_python(linked: Any) -> None:
+    for function in linked.functions:
+        if function.name.startswith(linking.PYTHON_ONLY):
+            routine = " ".join(function.name.split(":")[1:])
+            raise UnsupportedError(
+                f"native code inside NumPy or SciPy cannot be exported: {routine}",
+                fix="Do that step outside the kernel.",
+            )
 
 
 def build(
@@ -203,6 +206,7 @@ def build(
         interface = Interface(name, Signature.of(function), fixed)
         state = unit.Unit(target, settings.get("schedule") or Schedule(), options)
         linked = _translated(state, lambda: entry.emit_function(module, function, _ENTRY))
+        _require_no_python(linked)
         arrays = constants.build(module, state.hidden)
         hidden = {f"mb.constant{number}": x.tobytes() for number, x in enumerate(arrays)}
 

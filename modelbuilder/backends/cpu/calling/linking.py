@@ -1,16 +1,32 @@
-"""Binds LAPACK's ordinary symbols, such as `dpotrf_`, to the library inside SciPy.
+"""Finds the native code that NumPy and SciPy ship.
 
-Generated code holds only the names, so it can be cached, or linked to another LAPACK.
+Generated code holds only names, so it can be cached. LAPACK's are its ordinary symbols, such as
+`dpotrf_`, which a C program can link to another LAPACK. The rest are made by `symbol`, and exist
+only in a Python process.
 """
 
 import ctypes
+import functools
+import importlib
+import pkgutil
 import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from ....errors import BackendError
 
 # Sets OpenBLAS's thread count, and returns the old one. Other libraries lack it.
 SET_THREADS = "openblas_set_num_threads_local"
+PYTHON_ONLY = "shipped:"
 
+# Positions, in words, in structures of NumPy's C API.
+_GET_FUNCTIONS = 365  # PyDataType_GetArrFuncs, in the table of that API
+_SORTS, _KINDS = {"sort": 33, "argsort": 36}, {"quick": 0, "stable": 2}  # in PyArray_ArrFuncs
+_LOOPS = object.__basicsize__ // 8 + 2  # in PyUFuncObject; their data follow
+
+_Words = ctypes.POINTER(ctypes.c_void_p)
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -19,19 +35,69 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def address_of(symbol: str) -> int | None:
-    if symbol != SET_THREADS and not re.fullmatch(r"[sdcz][a-z]{4,5}_", symbol):
+def symbol(kind: str, *parts: str) -> str:
+    """The name for what the finder of this `kind` gives for `parts`."""
+    return PYTHON_ONLY + ":".join([kind, *parts])
+
+
+def address_of(name: str) -> int | None:
+    if name.startswith(PYTHON_ONLY):
+        return ctypes.cast(_found(name), ctypes.c_void_p).value
+    return (
+        _lapack(name) if name == SET_THREADS or re.fullmatch(r"[sdcz][a-z]{4,5}_", name) else None
+    )
+
+
+@functools.cache  # which also keeps alive the tables that are made here
+def _found(name: str) -> Any:
+    _, kind, *parts = name.split(":")
+    try:
+        if found := _FINDERS[kind](*parts):
+            return found
+    except (AttributeError, ImportError, ValueError):
+        pass
+    raise BackendError(
+        f"the installed NumPy or SciPy has no native {kind} routine for {' '.join(parts)}",
+        fix='Install the latest of both, or use backend="interpreter".',
+    )
+
+
+def numpy_function(number: int) -> int:
+    """An entry of NumPy's C API."""
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    return int(ctypes.cast(_capsule_pointer(capsule, None), _Words)[number])
+
+
+def _sort(name: str, kind: str, dtype: str) -> Any:
+    functions_of = ctypes.PYFUNCTYPE(_Words, ctypes.py_object)(numpy_function(_GET_FUNCTIONS))
+    return functions_of(np.dtype(dtype))[_SORTS[name] + _KINDS[kind]]
+
+
+def _ufunc(function: str, *dtypes: str) -> Any:
+    """A table of two words: an inner loop, and the data that it is to be given."""
+    ufunc = pkgutil.resolve_name(function)
+    listed = [[np.dtype(code).name for code in x.replace("->", "")] for x in ufunc.types]
+    number = listed.index(list(dtypes))
+    loops, data = (ctypes.cast(id(ufunc), ctypes.POINTER(_Words))[_LOOPS + i] for i in (0, 1))
+    if not (loops and loops[number]):
         return None
+    return (ctypes.c_void_p * 2)(loops[number], data[number] if data else None)
+
+
+_FINDERS: dict[str, Callable[..., Any]] = {"sort": _sort, "ufunc": _ufunc}
+
+
+def _lapack(name: str) -> int | None:
     from scipy.linalg import cython_blas, cython_lapack  # slow to import
 
-    if symbol == SET_THREADS:
-        function = getattr(ctypes.CDLL(cython_lapack.__file__), symbol, None)
+    if name == SET_THREADS:
+        function = getattr(ctypes.CDLL(cython_lapack.__file__), name, None)
         return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
-    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__).get(symbol[:-1])
+    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__).get(name[:-1])
     if capsule is None:
         return None
     signature = _capsule_name(capsule)
     if not re.search(rb"[( ]int \*", signature):
         fix = "Install a build of SciPy with 32-bit LAPACK integers, as on PyPI."
-        raise BackendError(f"SciPy's {symbol[:-1]} is {signature.decode()}", fix=fix)
+        raise BackendError(f"SciPy's {name[:-1]} is {signature.decode()}", fix=fix)
     return int(_capsule_pointer(capsule, signature))

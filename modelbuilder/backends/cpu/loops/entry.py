@@ -32,7 +32,7 @@ from ... import symbols
 from ...llvm import unit
 from ...llvm.functions import define
 from ...llvm.pointers import Pointer, variable
-from .. import lapack, sparse  # noqa: F401
+from .. import lapack, native, sparse  # noqa: F401
 from ..iterations import counted  # noqa: F401
 from ..runtime import heap
 from . import calls, ordered, selections, tasks  # noqa: F401
