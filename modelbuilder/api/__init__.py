@@ -1,8 +1,13 @@
 """The two doors: the `@mb.kernel` decorator, and the builder with its runner.
 
 kernel       finds or makes the variant that serves a call
-trees        flattens arguments and results
+containers   takes one container or object apart, and makes another
+constants    says when two constants may share code
+trees        flattens nested arguments and results
+surroundings what a function reaches other than through its arguments
 program      traces a function into a module
+results      what it returned, and what it rebound in its arguments
+patterns     describes a program's calls for native code
 variant      a program with its back end: what runs a call
 compiled     one variant, as `kernel.compile` hands it to users
 boundary     checks what users pass, and hands on only clean arrays

@@ -1,6 +1,8 @@
 """A kernel compiled for one signature."""
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,45 +10,23 @@ from ..errors import TraceError
 from ..ir import trace
 from . import trees
 from .interop import frameworks
-from .variant import Variant, no_shortcut
-
-
-def is_flat(structure: Any) -> bool:
-    """Whether a call's arguments are all positional leaves."""
-    (_, _, positional), (_, keywords, _) = structure[2]
-    return not keywords and not any(positional)
+from .variant import Variant
 
 
 class Compiled:
     """What `kernel.compile` returns. Call it like the kernel, with arguments of the same types."""
 
-    def __init__(self, variant: Variant) -> None:
-        self._variant = variant
-        self._direct = variant.shortcut(no_shortcut)
-        self._flat = self._direct if is_flat(variant.program.structure) else no_shortcut
+    # A slot, so that a call reaches native code with no Python function in between.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(self, variant: Variant, for_export: Callable[[], Variant] | None) -> None:
+        self._variant, self._for_export = variant, for_export
+        self.__call__ = variant.shortcut(functools.partial(_call, variant))
 
     def __repr__(self) -> str:
         signature = self._variant.signature
         return f"<compiled {signature.name}({', '.join(map(str, signature.parameters))})>"
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and (result := self._flat(*args)) is not NotImplemented:
-            return result
-        leaves: list[Any] = []
-        variant, program = self._variant, self._variant.program
-        if trees.flatten((args, kwargs), leaves) != program.structure:
-            message = f"'{program.name}' was compiled for the arguments {list(program.names)}"
-            raise TraceError(f"{message}, but got {len(args) + len(kwargs)} arranged differently")
-        if (result := self._direct(*leaves)) is not NotImplemented:
-            return result
-        for leaf, value in variant.fixed.items():
-            if repr(leaves[leaf]) != repr(value):
-                message = f"'{program.name}' was compiled for {program.names[leaf]} = {value!r}"
-                fix = "Compile it again, or call the kernel itself."
-                raise TraceError(f"{message}, not {leaves[leaf]!r}", fix=fix)
-        if framework := frameworks.among(leaves):
-            return program.assemble(framework.run(variant, leaves, framework.stand_ins(leaves)))
-        return program.assemble(variant.run(leaves))
 
     def export(
         self, folder: str | os.PathLike[str], *, name: str | None = None, cpu: str | None = None
@@ -66,14 +46,43 @@ class Compiled:
         from ..backends.cpu.calling import export  # few programs need it
 
         self._variant.require_cpu("exported")
-        program = self._variant.program
+        variant = self._for_export() if self._for_export else self._variant
+        program = variant.program
+        if program.has_hidden_results:
+            message = f"'{program.name}' rebinds parts of its arguments, which C cannot do"
+            raise TraceError(
+                message, fix="Return the new values, or assign in place: w[...] = new."
+            )
         if name is None:
             name = "<lambda>" if program.name == "lambda" else program.name
         fixed = {program.passed.index(leaf): value for leaf, value in program.guards.items()}
         with trace.activated(None):
-            header, code = export.build(program.module, name, cpu, fixed, self._variant.options)
+            header, code = export.build(program.module, name, cpu, fixed, variant.options)
         paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.o")
         Path(folder).mkdir(parents=True, exist_ok=True)
         paths[0].write_text(header, encoding="utf-8")
         paths[1].write_bytes(code)
         return paths
+
+
+def _call(variant: Variant, /, *args: Any, **kwargs: Any) -> Any:
+    program, call = variant.program, trees.Call.of(args, kwargs, shares=False)
+    if call.structure != program.structure:
+        message = f"'{program.name}' was compiled for the arguments {list(program.names)}"
+        raise TraceError(f"{message}, but got {len(args) + len(kwargs)} arranged differently")
+    if needed := program.misfit(call):
+        fix = "Compile it again, or call the kernel itself."
+        raise TraceError(f"'{program.name}' was compiled for {needed}", fix=fix)
+    return run(variant, call)
+
+
+def run(variant: Variant, call: trees.Call) -> Any:
+    """Makes a call that `variant` serves, converting whatever needs it."""
+    leaves = list(call.leaves)
+    for leaf in variant.program.fixed.keys() - variant.program.guards.keys():
+        leaves[leaf] = None  # a constant, even if it is another library's array
+    if framework := frameworks.among(leaves):
+        results = framework.run(variant, leaves, framework.stand_ins(leaves))
+    else:
+        results = variant.run(leaves)
+    return variant.program.assemble(call, results)

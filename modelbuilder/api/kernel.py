@@ -1,5 +1,6 @@
 """The `@mb.kernel` decorator: trace, specialise, cache, call."""
 
+import contextlib
 import functools
 import threading
 import types
@@ -10,13 +11,14 @@ from typing import Any, overload
 from ..backends import protocol
 from ..backends.llvm.target import Schedule
 from ..dsl.core.functions import Spec
-from ..errors import TraceError
+from ..errors import ModelBuilderError, TraceError
 from ..ir import trace
-from . import autotune, boundary, trees
-from .compiled import Compiled, is_flat
+from . import autotune, boundary, compiled, trees
+from .compiled import Compiled
+from .constants import Static
 from .interop import frameworks
-from .program import Alias, Program, call_traced, trace_function
-from .variant import Variant, no_shortcut
+from .program import Alias, Program, call_traced, trace_function, with_constant_attributes
+from .variant import Variant
 
 Kinds = tuple[Hashable, ...]
 
@@ -27,6 +29,10 @@ _SHORTCUTS = 16  # signatures that are tried natively, one after another, before
 
 class Kernel:
     """A Python function that is traced and compiled for the arguments it is called with."""
+
+    # A slot, so that a call reaches native code with no Python function in between.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any], backend: str, options: dict[str, Any]) -> None:
         if not callable(function):
@@ -40,9 +46,7 @@ class Kernel:
         self._options = {"backend": backend, **options}
         self._variants: dict[Hashable, list[Variant]] = {}
         self._ages: dict[Variant, Hashable] = {}  # each one's key, the oldest first
-        self._recent: dict[trees.Structure, list[Variant]] = {}
-        self._shortcuts: dict[trees.Structure, Callable[..., Any]] = {}
-        self._flat: Callable[..., Any] = no_shortcut
+        self._forget_shortcuts()
         self._lock = threading.RLock()
         self._count = 0
 
@@ -52,42 +56,38 @@ class Kernel:
     def __reduce__(self) -> str:
         return str(self.__dict__["__qualname__"])  # by reference, like a function
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and (result := self._flat(*args)) is not NotImplemented:
-            return result
-        leaves: list[Any] = []
-        structure = trees.flatten((args, kwargs), leaves)
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call that no shortcut has taken."""
         if trace.is_tracing():
-            return call_traced(self._function, structure, leaves)
-        shortcut: Callable[..., Any] = self._shortcuts.get(structure, no_shortcut)
-        if (result := shortcut(*leaves)) is not NotImplemented:
-            return result
-        framework = frameworks.among(leaves)
-        stand_ins, kinds = frameworks.describe(framework, structure, leaves)
-        variant = self._select(structure, stand_ins, kinds)
-        if framework:
-            return variant.program.assemble(framework.run(variant, leaves, stand_ins))
-        self._promote(structure, variant)
-        return variant.program.assemble(variant.run(leaves))
+            return call_traced(self._function, args, kwargs)
+        with self._lock:  # another thread's trace may have borrowed one of the objects
+            call = trees.Call.of(args, kwargs)
+            variant = self._select(call)
+            if variant not in self._recent and not frameworks.among(variant.arguments(call.leaves)):
+                self._promote(variant)
+        return compiled.run(variant, call)
 
-    def _select(self, structure: trees.Structure, leaves: Sequence[Any], kinds: Kinds) -> Variant:
+    def _select(self, call: trees.Call) -> Variant:
         """The variant that serves a call, which is traced if it is new."""
-        if any(isinstance(leaf, Spec) for leaf in leaves):
+        if any(isinstance(leaf, Spec) for leaf in call.leaves):
             raise TraceError("an mb.spec has no data to run on", fix="Pass it to .compile instead.")
-        variant = self._variant(structure, leaves, kinds)
-        if (aliased := _with_aliases(variant, leaves, kinds)) != kinds:
-            variant = self._variant(structure, leaves, aliased)
+        stand_ins, kinds = _described(call)
+        variant = self._variant(call, kinds)
+        if (aliased := _with_aliases(variant, stand_ins, kinds)) != kinds:
+            variant = self._variant(call, aliased)
         return variant
 
-    def _variant(self, structure: trees.Structure, leaves: Sequence[Any], kinds: Kinds) -> Variant:
+    def _variant(self, call: trees.Call, kinds: Kinds) -> Variant:
         # A trace can ask a Python number for its value, but not a JAX tracer that stands for one.
-        key = structure, kinds, tuple(isinstance(leaf, int | float | complex) for leaf in leaves)
+        numbers = tuple([isinstance(leaf, int | float | complex) for leaf in call.leaves])
+        key = call.structure, kinds, numbers
         with self._lock:
-            variants = self._variants.setdefault(key, [])
-            variant = next((c for c in variants if c.program.accepts(leaves)), None)
+            variant = next(
+                (x for x in self._variants.get(key, ()) if not x.program.misfit(call)), None
+            )
             if variant is None:
-                variant = Variant(*self._traced(structure, leaves, kinds, {}))
-                variants.append(variant)
+                variant = Variant(*self._traced(call, kinds, {}))
+                self._variants.setdefault(key, []).append(variant)
                 self._count += 1
                 if self._count == _WARN_AFTER:
                     warnings.warn(
@@ -107,27 +107,21 @@ class Kernel:
         self._variants[key].remove(variant)
         if not self._variants[key]:
             del self._variants[key]
-        self._recent, self._shortcuts, self._flat = {}, {}, no_shortcut
+        self._forget_shortcuts()
 
-    def _promote(self, structure: trees.Structure, variant: Variant) -> None:
-        """Puts `variant` among the variants that a call tries without any lookup."""
-        with self._lock:
-            recent = self._recent.setdefault(structure, [])
-            if variant not in recent:
-                chain = self._shortcuts.get(structure, no_shortcut)
-                if len(recent) == _SHORTCUTS:
-                    recent[:], chain = [], no_shortcut
-                self._shortcuts[structure] = variant.shortcut(chain)
-                recent.append(variant)
-            if is_flat(structure):
-                self._flat = self._shortcuts[structure]
+    def _promote(self, variant: Variant) -> None:
+        """Puts `variant` among those that a call tries without any lookup."""
+        if len(self._recent) == _SHORTCUTS:
+            self._forget_shortcuts()
+        self.__call__ = variant.shortcut(self.__call__)
+        self._recent.append(variant)
+
+    def _forget_shortcuts(self) -> None:
+        self._recent: list[Variant] = []
+        self.__call__ = self._call
 
     def _traced(
-        self,
-        structure: trees.Structure,
-        leaves: Sequence[Any],
-        kinds: Kinds,
-        given: dict[str, Any],
+        self, call: trees.Call, kinds: Kinds, given: dict[str, Any]
     ) -> tuple[Program, str, dict[str, Any]]:
         """The program, the back end, and the options that are left for it."""
         # The decorator's options are meant for the decorator's back end.
@@ -140,26 +134,14 @@ class Kernel:
         options = inherited | given
         backend, bounds_check = options.pop("backend"), options.pop("bounds_check", True)
         protocol.find(backend)
-        return (
-            trace_function(self._function, structure, leaves, kinds, bounds_check),
-            backend,
-            options,
-        )
+        return trace_function(self._function, call, kinds, bounds_check), backend, options
 
-    def _prepared(
-        self, args: Any, options: dict[str, Any], static: bool = False
-    ) -> tuple[Program, str, dict[str, Any]]:
-        """`_traced`, where keywords that name the function's parameters are its arguments.
-
-        `static` fixes even the number of entries in a sparse matrix, as some back ends' IR must.
-        """
+    def _example(self, args: Any, options: dict[str, Any]) -> trees.Call:
+        """The call with `args`, and the keywords that name parameters, which leave `options`."""
         code = getattr(self._function, "__code__", None)
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
         kwargs = {name: options.pop(name) for name in list(options) if name in names}
-        leaves: list[Any] = []
-        structure = trees.flatten((args, kwargs), leaves)
-        described = frameworks.describe(frameworks.among(leaves), structure, leaves, static)
-        return self._traced(structure, *described, options)
+        return trees.Call.of(args, kwargs, shares=False)
 
     def compile(self, *args: Any, **options: Any) -> Compiled:
         """Compiles for arguments like these, each an example or an `mb.spec`.
@@ -168,7 +150,16 @@ class Kernel:
         >>> double(np.ones(3, np.float32))
         array([2., 2., 2.], dtype=float32)
         """
-        return Compiled(Variant(*self._prepared(args, options)))
+        call = self._example(args, options)
+        kinds = _described(call)[1]
+        variant = Variant(*self._traced(call, kinds, options))
+
+        def for_export() -> Variant:
+            """C has no objects, so what they hold is compiled in."""
+            return Variant(*self._traced(call, with_constant_attributes(call, kinds), options))
+
+        has_attributes = any(place.is_attribute for place in trees.places(call.structure))
+        return Compiled(variant, for_export if has_attributes else None)
 
     def autotune(
         self, *args: Any, budget: float = 10.0, progress: bool = True, **kwargs: Any
@@ -182,13 +173,12 @@ class Kernel:
         >>> isinstance(double.autotune(np.ones(1000), budget=0.2, progress=False), mb.Schedule)
         True
         """
-        leaves: list[Any] = []
-        structure = trees.flatten((args, kwargs), leaves)
-        framework = frameworks.among(leaves)
-        variant = self._select(structure, *frameworks.describe(framework, structure, leaves))
+        call = trees.Call.of(args, kwargs)
+        variant = self._select(call)
         variant.require_cpu("tuned")
         program, options = variant.program, variant.given_options
-        arguments = variant.arguments(leaves)
+        arguments = variant.arguments(call.leaves)
+        framework = frameworks.among(arguments)
         arguments = framework.on_host(arguments) if framework else arguments
         winner = autotune.search(
             program.module, variant.signature, options, arguments, budget, progress
@@ -203,13 +193,37 @@ class Kernel:
 
     def mlir(self, *args: Any, **options: Any) -> str:
         """The traced module, as text."""
-        return str(self._prepared(args, options)[0].module)
+        call = self._example(args, options)
+        return str(self._traced(call, _described(call)[1], options)[0].module)
 
     def lower(self, *args: Any, **options: Any) -> str:
         """The back end's own IR, as text. The CPU takes `stage="loops"`, `"llvm"` or `"asm"`."""
-        program, backend, options = self._prepared(args, options, static=True)
+        call = self._example(args, options)
+        program, backend, options = self._traced(call, _described(call, static=True)[1], options)
         options = autotune.tuned(program.module, options) if backend == "cpu" else options
         return protocol.lower(backend, program.module, options)
+
+
+def _described(call: trees.Call, static: bool = False) -> tuple[Sequence[Any], Kinds]:
+    """NumPy's stand-ins for the leaves, and their kinds. Attributes that are no data are constants.
+
+    `static` fixes even the number of entries in a sparse matrix, as some back ends' IR must.
+    """
+
+    def describe(structure: trees.Structure, leaves: Sequence[Any]) -> tuple[Sequence[Any], Kinds]:
+        return frameworks.describe(frameworks.among(leaves), structure, leaves, static)
+
+    with contextlib.suppress(ModelBuilderError):
+        return describe(call.structure, call.leaves)
+    leaves = list(call.leaves)
+    for leaf, place in enumerate(trees.places(call.structure)):
+        try:
+            describe(None, [leaves[leaf]])
+        except ModelBuilderError:
+            if not place.is_attribute:
+                raise
+            leaves[leaf] = Static(leaves[leaf])
+    return describe(call.structure, leaves)
 
 
 def _with_aliases(variant: Variant, leaves: Sequence[Any], kinds: Kinds) -> Kinds:

@@ -1,31 +1,29 @@
 """Traces a Python function into a module."""
 
+import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backends.interpreter.folding import Folder
-from ..dsl.core import functions, operands
+from ..backends.shortcut import Recipe
+from ..dsl.core import functions
 from ..dsl.core.cells import Cell
 from ..dsl.core.functions import Spec
 from ..dsl.core.values import Array, Value
 from ..dsl.python import standin
-from ..dsl.python.variables import Var
 from ..errors import TraceError, located_at
 from ..ir import dtypes, mlir, trace
 from ..ir.signature import LARGEST_WEAK_INT, attributes_of
-from . import boundary, trees
+from . import boundary, containers, trees
 from .builder import ModelBuilder
-
-
-class Static(NamedTuple):
-    """An argument that is part of the program, not data. Its type tells 1 from True."""
-
-    type: type
-    value: Any
+from .constants import Static, is_hashable
+from .results import Recorder
+from .surroundings import Surroundings
 
 
 class Alias(NamedTuple):
@@ -36,7 +34,7 @@ class Alias(NamedTuple):
 
 def classify(leaf: Any) -> Any:
     """What a trace knows of an argument: a Spec, a number type, or a Static."""
-    if isinstance(leaf, Spec):
+    if isinstance(leaf, Spec | Static):
         return leaf
     if isinstance(leaf, np.generic) and leaf.dtype.kind not in "SU":
         return dtypes.canonical(leaf.dtype).type
@@ -46,22 +44,19 @@ def classify(leaf: Any) -> Any:
         return Spec(array.shape, dtypes.canonical(array.dtype))
     if isinstance(leaf, Value):
         trace.require_visible(leaf._region)
-    try:
-        hash(leaf)
-    except TypeError:
-        fix = "Pass arrays, numbers, and tuples, lists or dicts of them; or a hashable constant."
-        raise TraceError(f"a kernel cannot take a {type(leaf).__name__}", fix=fix) from None
-    return Static(type(leaf), leaf)
+    if not is_hashable(leaf):
+        fix = "Pass arrays, numbers, containers or plain objects of them, or a hashable constant."
+        raise TraceError(f"a kernel cannot take a {type(leaf).__name__}", fix=fix)
+    return Static(leaf)
 
 
 def kinds_of(structure: trees.Structure, leaves: Sequence[Any]) -> tuple[Hashable, ...]:
     """`classify` for a whole call. The number of entries in a sparse matrix is left dynamic."""
-    pairs = zip(map(classify, leaves), trees.entry_counts(structure), strict=True)
     return tuple(
-        Spec((count,), kind.dtype)
-        if count and isinstance(kind, Spec) and len(kind.shape) == 1
+        Spec((place.entry_count,), kind.dtype)
+        if place.entry_count and isinstance(kind, Spec) and len(kind.shape) == 1
         else kind
-        for kind, count in pairs
+        for kind, place in zip(map(classify, leaves), trees.places(structure), strict=True)
     )
 
 
@@ -71,58 +66,89 @@ class Program:
 
     module: mlir.Module
     name: str
-    structure: trees.Structure  # of (args, kwargs)
+    structure: trees.Node  # of the call
     kinds: tuple[Hashable, ...]  # for each leaf
     names: tuple[str, ...]
-    guards: dict[int, Any]  # the leaves whose value the trace needed
-    result_structure: trees.Structure
-    outputs: tuple[int | Static, ...]  # for each leaf of the result: which of the IR's it is
-    marks: Sequence[Any] = ()  # the calls that have a derivative of their own
+    guards: dict[int, Any]  # the number leaves whose value the trace needed
+    pinned: dict[int, Any]  # the nodes that must be these very objects
+    rivals: dict[int, Any]  # by id: objects that the function captures, and no other node may be
+    recipe: Recipe  # makes the answer, and rebinds what the function did
+    changed: Sequence[int]  # the nodes in which it did that
+    has_hidden_results: bool  # some of the IR's are for those nodes alone
+    marks: Sequence[Any]  # the calls that have a derivative of their own
 
-    @property
+    @functools.cached_property
     def passed(self) -> list[int]:
         """The leaves that are arguments of the IR."""
         return _passed(self.kinds)
 
-    def accepts(self, leaves: Sequence[Any]) -> bool:
-        return all(repr(leaves[leaf]) == repr(value) for leaf, value in self.guards.items())
+    @functools.cached_property
+    def fixed(self) -> dict[int, Static]:
+        """The leaves that must have one value."""
+        static = {leaf: kind for leaf, kind in enumerate(self.kinds) if isinstance(kind, Static)}
+        return static | {leaf: Static(value) for leaf, value in self.guards.items()}
 
-    def assemble(self, results: Sequence[Any]) -> Any:
-        leaves = (x.value if isinstance(x, Static) else results[x] for x in self.outputs)
-        return trees.unflatten(self.result_structure, leaves)
+    def misfit(self, call: trees.Call) -> str | None:
+        """What the program needs and a call with its structure lacks, if anything."""
+        for leaf, constant in self.fixed.items():
+            if not constant.matches(given := call.leaves[leaf]):
+                return f"{self.names[leaf]} = {constant}, not {given!r}"
+        for number, node in enumerate(call.nodes):
+            if (
+                node is not self.pinned[number]
+                if number in self.pinned
+                else id(node) in self.rivals
+            ):
+                return f"another {type(node).__name__} than this one"
+        if self.changed and len(set(map(id, call.nodes))) < len(call.nodes):
+            return "containers that it can change one by one, but two of them are the same"
+        return None
+
+    def assemble(self, call: trees.Call, results: Sequence[Any]) -> Any:
+        return self.recipe.follow([*call.leaves, *call.nodes], results)
 
 
 def _passed(kinds: Sequence[Hashable]) -> list[int]:
     return [leaf for leaf, kind in enumerate(kinds) if not isinstance(kind, Static | Alias)]
 
 
-def call_traced(
-    function: Callable[..., Any], structure: trees.Structure, leaves: Sequence[Any]
-) -> Any:
-    """Runs the user's function inside the current trace."""
+@contextmanager
+def _standing_in() -> Iterator[Callable[[Any], Any]]:
+    """Yields the function that turns a user's function or constant into what a trace uses."""
     with standin.StandIns() as stand_ins:
-        args, kwargs = trees.unflatten(structure, map(stand_ins.replace, leaves))
         try:
-            return stand_ins.replace(function)(*args, **kwargs)
+            yield stand_ins.replace
         except ValueError as error:
             if hidden := standin.escaped(error):
                 raise hidden from None
             raise
 
 
-def _leaf_names(function: Callable[..., Any], name: str, structure: Any) -> tuple[str, ...]:
-    (_, _, positional), (_, keywords, named) = structure[2]
-    signature = inspect.signature(function)
+def call_traced(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Runs one kernel's function inside the trace of another."""
+    call = trees.Call.of(args, kwargs, is_leaf=lambda x: containers.is_object(type(x)))
+    with _standing_in() as replace:
+        leaves = list(map(replace, call.leaves))
+        args, kwargs, nodes = call.rebuilt(leaves)
+        before: list[Any] = list(map(containers.split, nodes))
+        result = replace(function)(*args, **kwargs)
+    real = dict(zip(map(id, [*leaves, *nodes]), [*call.leaves, *call.nodes], strict=True))
+    for node, old in zip(nodes, before, strict=True):
+        if not containers.is_unchanged(node, *old) and (now := containers.split(node)):
+            containers.fill(real[id(node)], now[0], *(real.get(id(x), x) for x in now[1]))
+    return real.get(id(result), result) if any(result is node for node in nodes) else result
+
+
+def _leaf_names(function: Callable[..., Any], name: str, root: trees.Node) -> tuple[str, ...]:
+    keywords, signature = root.form.keys or (), inspect.signature(function)
+    positional = range(len(root.children) - len(keywords))
     try:
         signature.bind(*positional, **dict.fromkeys(keywords))
     except TypeError as error:
         raise TraceError(f"cannot call {name}{signature}: {error}") from None
     plain = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    roots = [
-        *(plain[i] if i < len(plain) else f"args[{i}]" for i in range(len(positional))),
-        *keywords,
-    ]
-    children = zip([*positional, *named], roots, strict=True)
+    roots = [*(plain[i] if i < len(plain) else f"args[{i}]" for i in positional), *keywords]
+    children = zip(root.children, roots, strict=True)
     return tuple(path for child, root in children for path in trees.paths(child, root))
 
 
@@ -143,77 +169,89 @@ class _Order:
 
 
 def trace_function(
+    function: Callable[..., Any], call: trees.Call, kinds: tuple[Hashable, ...], bounds_check: bool
+) -> Program:
+    """Traces with objects' attributes as data, or as constants if the function needs them so."""
+    held = {leaf for leaf in _passed(kinds) if trees.places(call.structure)[leaf].is_attribute}
+    around = Surroundings(function, call)
+    attempts, errors = [False, True] if held else [False], []
+    if around.may_look_up(call.nodes) and not any(isinstance(kinds[x], Spec) for x in held):
+        attempts.reverse()
+    with located_at(function):
+        for as_constants in attempts:
+            try:
+                chosen = with_constant_attributes(call, kinds) if as_constants else kinds
+                program = _trace(function, call, chosen, bounds_check, around, as_constants)
+                around.require_untouched()
+                return program
+            except Exception as error:
+                around.restore()
+                errors.append(error)
+        raise errors[attempts.index(False)]
+
+
+def with_constant_attributes(call: trees.Call, kinds: Sequence[Hashable]) -> tuple[Hashable, ...]:
+    """`kinds`, with a constant for all that objects hold, except what is given as a spec."""
+    return tuple(
+        Static(leaf) if place.is_attribute and not isinstance(leaf, Spec) else kind
+        for leaf, kind, place in zip(call.leaves, kinds, trees.places(call.structure), strict=True)
+    )
+
+
+def _trace(
     function: Callable[..., Any],
-    structure: trees.Structure,
-    leaves: Sequence[Any],
+    call: trees.Call,
     kinds: tuple[Hashable, ...],
     bounds_check: bool,
+    around: Surroundings,
+    keeps_identity: bool,
 ) -> Program:
-    name = getattr(function, "__name__", "kernel").strip("<>")
-    names, passed = _leaf_names(function, name, structure), _passed(kinds)
-    with located_at(function):
-        builder = ModelBuilder()
-        op = builder.make_function(name, args=[kinds[leaf] for leaf in passed]).operation
-        parameters = dict(zip(passed, mlir.body(op).arguments, strict=True))
-        needable = [leaf for leaf in passed if _can_specialise(leaves[leaf])]
-        folder = Folder({parameters[leaf]: leaves[leaf] for leaf in needable})
-        state = trace.Trace(op, builder.symbol_table, bounds_check, folder)
-        with builder._here(), functions.opened(state) as values:
-            facts = zip(attributes_of(op, "arg"), passed, strict=True)
-            named = [known | {"mb.name": names[leaf]} for known, leaf in facts]
-            op.attributes["arg_attrs"] = trace.to_attribute(named)
-            traced = dict(zip(passed, values, strict=True))
-            arguments = [
-                traced.get(kind.leaf if isinstance(kind, Alias) else leaf, leaves[leaf])
-                for leaf, kind in enumerate(kinds)
-            ]
-            order = _Order([value._cell for value in values if isinstance(value, Array)])
-            returned: list[Any] = []
-            result_structure = trees.flatten(call_traced(function, structure, arguments), returned)
-            outputs = _return(values, returned)
-            if order.reads_first:
-                op.attributes["mb.reads_first"] = trace.to_attribute(True)
-    guards = {leaf: leaves[leaf] for leaf in needable if parameters[leaf] in folder.used}
+    name, leaves = getattr(function, "__name__", "kernel").strip("<>"), call.leaves
+    names, passed = _leaf_names(function, name, call.structure), _passed(kinds)
+    pinned = {
+        number: node
+        for number, node in enumerate(call.nodes)
+        if around.has(node) or (keeps_identity and containers.has_identity(type(node)))
+    }
+    builder = ModelBuilder()
+    op = builder.make_function(name, args=[kinds[leaf] for leaf in passed]).operation
+    parameters = dict(zip(passed, mlir.body(op).arguments, strict=True))
+    needable = [leaf for leaf in passed if _can_specialise(leaves[leaf])]
+    folder = Folder({parameters[leaf]: leaves[leaf] for leaf in needable})
+    state = trace.Trace(op, builder.symbol_table, bounds_check, folder)
+    with builder._here(), functions.opened(state) as values, _standing_in() as replace:
+        facts = zip(attributes_of(op, "arg"), passed, strict=True)
+        named = [known | {"mb.name": names[leaf]} for known, leaf in facts]
+        op.attributes["arg_attrs"] = trace.to_attribute(named)
+        traced = dict(zip(passed, values, strict=True))
+        arguments = [
+            replace(traced.get(kind.leaf if isinstance(kind, Alias) else leaf, leaves[leaf]))
+            for leaf, kind in enumerate(kinds)
+        ]
+        order = _Order([value._cell for value in values if isinstance(value, Array)])
+        with call.lent(arguments, pinned) as (args, kwargs, nodes):
+            recorder = Recorder(arguments, nodes, around.has)
+            recorder.finish(replace(function)(*args, **kwargs), values)
+        given = map(id, [*args, *kwargs.values(), *arguments])
+        around.settle_logs(dict(zip(given, [*call.arguments, *leaves], strict=True)))
+        if order.reads_first:
+            op.attributes["mb.reads_first"] = trace.to_attribute(True)
     return Program(
-        builder.module,
-        name,
-        structure,
-        kinds,
-        names,
-        guards,
-        result_structure,
-        outputs,
-        state.marks,
+        module=builder.module,
+        name=name,
+        structure=call.structure,
+        kinds=kinds,
+        names=names,
+        guards={leaf: leaves[leaf] for leaf in needable if parameters[leaf] in folder.used},
+        pinned=pinned,
+        rivals=around.like(call.nodes),
+        recipe=recorder.recipe,
+        changed=recorder.changed,
+        has_hidden_results=recorder.has_hidden_results,
+        marks=state.marks,
     )
 
 
 def _can_specialise(leaf: Any) -> bool:
     """Python numbers and NumPy integers stay run-time values unless the trace asks for them."""
     return isinstance(leaf, int | np.integer) or type(leaf) in (float, complex)
-
-
-def _return(arguments: Sequence[Value], returned: Sequence[Any]) -> tuple[int | Static, ...]:
-    """Returns the results and the written arguments, and says where each returned leaf is."""
-    written = {i: x for i, x in enumerate(arguments) if isinstance(x, Array) and x._cell.writes}
-    results: list[Value] = []
-    outputs: list[int | Static] = []
-    for leaf in returned:
-        if isinstance(leaf, Var):
-            raise TraceError("a kernel cannot return an mb.var", fix="Return its .value.")
-        leaf = operands.as_array(leaf) if isinstance(leaf, np.ndarray) else leaf
-        if not isinstance(leaf, Value):
-            if any(isinstance(field, Value) for field in getattr(leaf, "__dict__", {}).values()):
-                fix = "Return arrays and numbers in tuples, lists or dicts."
-                raise TraceError(f"a kernel cannot return a {type(leaf).__name__}", fix=fix)
-            outputs.append(Static(type(leaf), leaf))
-            continue
-        if not any(leaf is result for result in results):
-            results.append(leaf)
-        outputs.append(next(i for i, result in enumerate(results) if leaf is result))
-    ties = {}
-    for number, array in written.items():
-        if not any(array is result for result in results):
-            results.append(array)
-        ties[next(i for i, result in enumerate(results) if array is result)] = number
-    functions.return_inferred(results, ties)
-    return tuple(outputs)

@@ -1,63 +1,207 @@
-"""Nested tuples, lists, dicts and sparse matrices of arguments and results."""
+"""Nested containers, objects and sparse matrices, as a structure and a list of leaves."""
 
-from collections.abc import Hashable, Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from ..dsl.algebra.sparse import Layout, Sparse, is_scipy
+from ..errors import TraceError
+from . import containers
+from .constants import Static
+from .containers import Form
 
-# None for a leaf; otherwise the container's type, its keys if it is a dict, and its children.
-# A sparse matrix is a container of its arrays, with its layout in place of a type.
-Structure = tuple[type | Layout, tuple[Hashable, ...] | None, tuple[Any, ...]] | None
+MAX_DEPTH = 100
+MAX_SIZE = 50_000  # leaves and containers
 _ENTRIES = ("data", "indices", "row", "col")
+
+
+class Node(NamedTuple):
+    """A container. A sparse matrix is one of its arrays, with its layout in place of a type."""
+
+    form: Form  # whose keys are strings or `Static`s
+    children: tuple["Structure", ...]
+
+    @property
+    def plain_form(self) -> Form:
+        keys = self.form.keys
+        return self.form._replace(keys=keys and tuple(getattr(key, "value", key) for key in keys))
+
+
+# None is a leaf. A number is a mutable container that has been met before, counted as met.
+Structure = Node | int | None
+
+
+class Flattener:
+    """Collects the `leaves` of trees, and their mutable containers, the `nodes`."""
+
+    def __init__(
+        self,
+        known: Iterable[Any] = (),
+        is_leaf: Callable[[Any], bool] | None = None,
+        shares: bool = True,
+    ) -> None:
+        """Unless it `shares`, a list or a dict that occurs twice counts as two, save in a cycle."""
+        self.leaves: list[Any] = []
+        self.nodes = list(known)
+        self._numbers = {id(node): number for number, node in enumerate(self.nodes)}
+        self._is_leaf, self._shares, self._size = is_leaf, shares, 0
+
+    def add(self, tree: Any, depth: int = 0) -> Structure:
+        if id(tree) in self._numbers:
+            return self._numbers[id(tree)]
+        if (found := None if self._is_leaf and self._is_leaf(tree) else split(tree)) is None:
+            self.leaves.append(tree)
+            return None
+        if is_mutable := containers.is_mutable(found[0].type):
+            self._numbers[id(tree)] = len(self.nodes)
+            self.nodes.append(tree)
+        node = self.add_parts(*found, depth)
+        if is_mutable and not self._shares and not containers.is_object(type(tree)):
+            del self._numbers[id(tree)]
+        return node
+
+    def add_parts(self, form: Form, parts: Sequence[Any], depth: int = 0) -> Node:
+        self._size += max(len(parts), len(form.keys or ()))
+        if depth > MAX_DEPTH or self._size > MAX_SIZE:
+            limit = f"{MAX_DEPTH} levels" if depth > MAX_DEPTH else f"{MAX_SIZE:,} values"
+            name = getattr(form.type, "__name__", "sparse matrix")
+            raise TraceError(
+                f"a kernel's arguments or results may hold {limit}, and a {name} goes past that",
+                fix="Keep long runs of numbers in arrays, and pass only what the kernel uses.",
+            )
+        return Node(exact(form), tuple([self.add(part, depth + 1) for part in parts]))
+
+
+def split(tree: Any) -> tuple[Form, list[Any]] | None:
+    if isinstance(tree, Sparse) or is_scipy(tree):
+        layout, arrays = Layout.split(tree)
+        return Form(layout, (), tuple(layout.names)), arrays
+    return containers.split(tree)
+
+
+def exact(form: Form) -> Form:
+    """`form` with keys that tell 1 from 1.0."""
+    if not form.keys:
+        return form
+    keys = tuple([key if type(key) is str else Static(key) for key in form.keys])
+    return Form(form.type, keys, form.attributes)
 
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
     """Appends the leaves of `tree` to `leaves`, and returns the rest of it."""
-    if isinstance(tree, tuple | list):
-        return type(tree), None, tuple([flatten(item, leaves) for item in tree])
-    if isinstance(tree, dict):
-        return dict, tuple(tree), tuple([flatten(item, leaves) for item in tree.values()])
-    if isinstance(tree, Sparse) or is_scipy(tree):
-        layout, arrays = Layout.split(tree)
-        leaves += arrays
-        return layout, None, (None,) * len(arrays)
-    leaves.append(tree)
-    return None
+    flattener = Flattener()
+    structure = flattener.add(tree)
+    leaves += flattener.leaves
+    return structure
 
 
-def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
-    if structure is None:
-        return next(leaves)
-    type_, keys, children = structure
-    items = [unflatten(child, leaves) for child in children]
-    if isinstance(type_, Layout):
-        return type_.joined(items)
-    if keys is not None:
-        return dict(zip(keys, items, strict=True))
-    return type_(*items) if hasattr(type_, "_fields") else type_(items)
+def unflatten(
+    structure: Structure,
+    leaves: Iterator[Any],
+    nodes: list[Any] | None = None,
+    reused: Mapping[int, Any] = MappingProxyType({}),
+) -> Any:
+    """Builds a tree, and appends its mutable containers to `nodes`. It refills those `reused`."""
+    nodes = [] if nodes is None else nodes
+    if not isinstance(structure, Node):
+        return next(leaves) if structure is None else nodes[structure]
+    form = structure.plain_form
+    if is_mutable := containers.is_mutable(form.type):
+        made = reused[len(nodes)] if len(nodes) in reused else containers.empty(form.type)
+        nodes.append(made)
+    parts = [unflatten(child, leaves, nodes, reused) for child in structure.children]
+    if not is_mutable:
+        return joined(form, *parts)
+    containers.fill(made, form, *parts)
+    return made
+
+
+def joined(form: Form, *parts: Any) -> Any:
+    """A container that cannot be made before its parts."""
+    is_sparse = isinstance(form.type, Layout)
+    return form.type.joined(parts) if is_sparse else containers.immutable(form, *parts)
+
+
+class Call(NamedTuple):
+    """A call's arguments. The root holds them all, and has the keywords for its keys."""
+
+    structure: Node
+    arguments: Sequence[Any]
+    leaves: Sequence[Any]
+    nodes: Sequence[Any]
+
+    @staticmethod
+    def of(args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> "Call":
+        flattener, arguments = Flattener(**options), [*args, *kwargs.values()]
+        root = flattener.add_parts(Form(tuple, tuple(kwargs)), arguments)
+        return Call(root, arguments, flattener.leaves, flattener.nodes)
+
+    def rebuilt(
+        self, leaves: Iterable[Any], reused: Mapping[int, Any] = MappingProxyType({})
+    ) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+        """The `args`, `kwargs` and nodes of a call like this one, with other leaves."""
+        nodes: list[Any] = []
+        values = unflatten(self.structure, iter(leaves), nodes, reused)
+        keywords = self.structure.form.keys or ()
+        count = len(values) - len(keywords)
+        return values[:count], dict(zip(keywords, values[count:], strict=True)), nodes
+
+    @contextmanager
+    def lent(
+        self, leaves: Iterable[Any], pinned: Mapping[int, Any]
+    ) -> Iterator[tuple[tuple[Any, ...], dict[str, Any], list[Any]]]:
+        """`rebuilt`, where the nodes that no copy could stand for hold `leaves` for a while."""
+        # A copy's finaliser would close what the original still uses.
+        reused = {
+            i: x for i, x in enumerate(self.nodes) if i in pinned or hasattr(type(x), "__del__")
+        }
+        saved: list[Any] = [(node, containers.split(node)) for node in reused.values()]
+        try:
+            yield self.rebuilt(leaves, reused)
+        finally:
+            for node, (form, parts) in saved:
+                containers.fill(node, form, *parts)
 
 
 def paths(structure: Structure, root: str) -> Iterator[str]:
-    """How each leaf is written in Python: `layers[0]['w']`."""
+    """How each leaf is written in Python: `net.layers[0]['w']`."""
     if structure is None:
         yield root
-        return
-    type_, keys, children = structure
-    if isinstance(type_, Layout):
-        yield from (f"{root}.{name}" for name in type_.names)
-        return
-    for key, child in zip(keys or range(len(children)), children, strict=True):
-        yield from paths(child, f"{root}[{key!r}]")
+    elif isinstance(structure, Node):
+        (type_, keys, attributes), children = structure
+        items = range(len(children) - len(attributes))
+        steps = [f"[{key!r}]" for key in (keys if keys and issubclass(type_, dict) else items)]
+        steps += [f".{getattr(name, '__name__', name)}" for name in attributes]
+        for step, child in zip(steps, children, strict=True):
+            yield from paths(child, root + step)
 
 
-def entry_counts(structure: Structure, start: int = 0) -> list[str | None]:
-    """For each leaf, a name for its length if that is a sparse matrix's number of entries."""
-    if structure is None:
-        return [None]
-    type_, _, children = structure
-    if isinstance(type_, Layout):
-        return [f"nnz{start or ''}" if x in _ENTRIES else None for x in type_.names]
-    names: list[str | None] = []
-    for child in children:
-        names += entry_counts(child, start + len(names))
-    return names
+class Place(NamedTuple):
+    """Where a leaf is."""
+
+    is_attribute: bool  # of an object, or somewhere inside one
+    entry_count: str | None  # a name for its length, if that is a sparse matrix's number of entries
+
+
+@functools.lru_cache(maxsize=64)
+def places(structure: Structure) -> tuple[Place, ...]:
+    found: list[Place] = []
+
+    def visit(structure: Structure, is_attribute: bool) -> None:
+        if structure is None:
+            found.append(Place(is_attribute, None))
+        elif isinstance(structure, Node):
+            (type_, _, attributes), children = structure
+            if isinstance(type_, Layout):
+                count = f"nnz{len(found) or ''}"
+                found.extend(
+                    Place(is_attribute, count if x in _ENTRIES else None) for x in attributes
+                )
+                return
+            for number, child in enumerate(children):
+                visit(child, is_attribute or number >= len(children) - len(attributes))
+
+    visit(structure, False)
+    return tuple(found)

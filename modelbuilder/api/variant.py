@@ -7,12 +7,8 @@ from typing import Any
 from ..backends import protocol
 from ..errors import BackendError
 from ..ir.signature import Signature, defined_functions
-from . import autotune, boundary
-from .program import Program, Static
-
-
-def no_shortcut(*leaves: Any) -> Any:
-    return NotImplemented
+from . import autotune, boundary, patterns
+from .program import Program
 
 
 class Variant:
@@ -21,8 +17,6 @@ class Variant:
     def __init__(self, program: Program, backend: str, given_options: dict[str, Any]) -> None:
         self.program, self.backend, self.given_options = program, backend, given_options
         self.signature = Signature.of(defined_functions(program.module)[program.name])
-        static = {i: kind.value for i, kind in enumerate(program.kinds) if isinstance(kind, Static)}
-        self.fixed = static | program.guards  # the leaves that must have one value
 
     @functools.cached_property
     def options(self) -> dict[str, Any]:
@@ -50,25 +44,10 @@ class Variant:
             raise BackendError(message, fix='Use backend="cpu".')
 
     def shortcut(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        """A function of the leaves. It runs this kernel if they are clean, or else `otherwise`."""
-        program, executable = self.program, self.executable
-        # The shortcut compares with ==, which does not tell 0.0 from -0.0.
-        has_zero = any(isinstance(x, float | complex) and not x for x in program.guards.values())
-        has_aliases = len({*self.fixed, *program.passed}) != len(program.kinds)
-        if not isinstance(executable, protocol.HasShortcut) or has_aliases or has_zero:
-            return otherwise
-        request = protocol.Shortcut(
-            len(program.kinds), program.passed, self.fixed, self._result(), otherwise
-        )
-        return executable.shortcut(program.name, request)
-
-    def _result(self) -> int | Callable[..., Any] | None:
-        """What a shortcut returns. A lone array, or None, needs no Python to put it together."""
-        program, results = self.program, self.signature.results
-        if program.result_structure is None:
-            (only,) = program.outputs
-            if isinstance(only, int) and results[only].kind != "scalar":
-                return only
-            if isinstance(only, Static) and only.value is None:
-                return None
-        return lambda *arrays: program.assemble(list(map(boundary.as_result, arrays, results)))
+        """A function that makes the call natively if it fits as it is, or else is `otherwise`."""
+        executable = self.executable
+        if isinstance(executable, protocol.HasShortcut) and (
+            request := patterns.request(self.program, otherwise)
+        ):
+            return executable.shortcut(self.program.name, request)
+        return otherwise

@@ -1,6 +1,7 @@
 """Targets. Each takes a module, and nothing else.
 
 protocol      what a back end provides, and how it is found
+shortcut      what it needs to take calls from Python natively
 symbols       C functions that a module declares
 cache         compiled code on disk
 interpreter/  NumPy, walking the module: its meaning

@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import BackendError
 from ..ir import mlir, trace
 from ..ir.mlir import ir
+from .shortcut import Shortcut
 
 ENTRY_POINT_GROUP = "modelbuilder.backends"
 _BUILT_IN = ("cpu", "cuda", "interpreter", "rocm", "tpu", "vulkan", "xla")
@@ -102,21 +103,6 @@ def verify(op: mlir.Operation) -> None:
         raise BackendError(
             f"the module is not valid: {first.message}", where=mlir.where(first)
         ) from None
-
-
-@dataclass(frozen=True)
-class Shortcut:
-    """Asks an executable for a native function that calls it with no Python in between.
-
-    The function takes `count` arguments, and passes the call on to `otherwise` unless they need
-    no conversion at all.
-    """
-
-    count: int
-    passed: Sequence[int]  # the argument for each of the function's parameters
-    fixed: dict[int, Any]  # arguments that must have this type and value
-    result: int | Callable[..., Any] | None  # one of the results, None, or a function of them all
-    otherwise: Callable[..., Any]
 
 
 # What follows is optional. Callers ask with `isinstance`, which only looks for the methods' names.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..api import containers, trees
 from ..api.kernel import Kernel
 from ..errors import ModelBuilderError, TraceError
 from ..ir import dtypes
@@ -96,11 +97,13 @@ def _run(name: str, function: Callable[..., Any], args: Any) -> _Outcome:
 
 
 def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, tuple | list | dict):
-        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _leaves(item, f"{path}[{key!r}]")
-    else:
-        yield path, tree.toarray() if hasattr(tree, "toarray") else tree
+    flattener = trees.Flattener(is_leaf=lambda x: hasattr(type(x), "toarray") or _is_function(x))
+    for name, leaf in zip(trees.paths(flattener.add(tree), path), flattener.leaves, strict=True):
+        yield name, leaf.toarray() if hasattr(leaf, "toarray") else leaf
+
+
+def _is_function(x: Any) -> bool:
+    return callable(x) and not containers.is_object(type(x))
 
 
 def _copied(args: Any) -> Any:
@@ -112,7 +115,7 @@ def _copied(args: Any) -> Any:
         low, high = np.lib.array_utils.byte_bounds(array)
         start, end, members = groups.pop() if groups and low < groups[-1][1] else (low, high, [])
         groups.append((start, max(end, high), [*members, array]))
-    memo: dict[int, Any] = {id(x): x for x in leaves if callable(x)}
+    memo: dict[int, Any] = {id(x): x for x in leaves if _is_function(x)}
     for start, end, members in groups:
         memory = np.zeros(end - start + _ALIGNMENT, np.uint8)
         shift = (start - memory.ctypes.data) % _ALIGNMENT - start

@@ -10,6 +10,7 @@ import itertools
 import re
 import textwrap
 import types
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -182,8 +183,9 @@ def test_accepted(name):
 
 
 def test_a_traced_value_cannot_outlive_its_kernel():
-    kept = []
-    mb.kernel(kept.append).mlir(X)
+    queue = SimpleQueue()  # which no one can look into
+    mb.kernel(queue.put).mlir(X)
+    kept = [queue.get()]
     refuses(mb.TraceError, "outside the function", lambda x: x + kept[0], X)
 
 

@@ -8,29 +8,49 @@ from typing import Any
 
 import numpy as np
 
+from ....ir.dtypes import BOOL, C128, F64, I64
 from ....ir.signature import Parameter, Signature
-from ...protocol import Shortcut
+from ...shortcut import Expected, Ref, Shortcut, pack
 
 _CONTIGUOUS, _ALIGNED, WRITEABLE = 0x1, 0x100, 0x400  # NumPy's flags
-_METH_FASTCALL = 0x80
-PICK_NONE, PICK_FINISH = -1, -2
+_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
 
+# The launcher holds values in one array: the objects, then the results, then what each step made.
+# An operand is the address of a constant, or else -1 minus a position in that array.
 Head = IntEnum(
     "Head",
     [
         "ENTRY", "SHAPES",  # the kernel's two functions
-        "ARGUMENTS", "COUNT", "RESULTS", "RESULT_COUNT",  # where the records are, and how many
+        "ARGUMENTS", "COUNT", "KEYWORDS",  # which object each argument is, and the last ones' names
+        "OBJECTS", "OBJECT_COUNT",  # where each sort of record is, and how many there are
+        "RESULTS", "RESULT_COUNT",
+        "STEPS", "STEP_COUNT",
         "TABLE", "SLOTS",  # the kernel's `arguments`, with the constants filled in
-        "SIZES", "RANKS",  # how many dynamic sizes there are, and how many axes of results
-        "CHECKS_OVERLAP",
-        "PICK", "FINISH", "NONE",  # what to return
+        "SIZES", "RANKS", "OPERANDS",  # room for dynamic sizes, results' axes, a step's operands
+        "CHECKS_OVERLAP", "KEEPS_GIL",
+        "ANSWER", "TRUE",
         "FAIL", "OTHERWISE",  # what to call if the kernel fails, or if the arguments do not fit
     ],
     start=0,
 )  # fmt: skip
-Argument = IntEnum("Argument", "KIND TYPE SLOT DESCR RANK DIMS FLAGS ITEMSIZE FIXED", start=0)
-Result = IntEnum("Result", "TIED DESCR RANK", start=0)
-Kind = IntEnum("Kind", "UNUSED ARRAY SCALAR FLOAT INT", start=0)
+Object = IntEnum(
+    "Object",
+    [
+        "KIND", "TYPE",
+        "HAS_RULES", "KNOWN", "TEST", "SAME", "APART", "OPENER", "PARTS", "COUNT",  # see `Expected`
+        "SLOT", "DESCR", "RANK", "DIMS", "FLAGS", "ITEMSIZE",  # for a parameter
+    ],
+    start=0,
+)  # fmt: skip
+Result = IntEnum("Result", "KIND TIED DESCR RANK", start=0)
+Step = IntEnum("Step", "FUNCTION OPERANDS COUNT", start=0)  # with no function, it makes a tuple
+Kind = IntEnum("Kind", "UNUSED CONTAINER TIED ARRAY SCALAR BOOL INT FLOAT COMPLEX", start=0)
+_NUMBERS: dict[Any, tuple[Kind, type]] = {
+    BOOL: (Kind.BOOL, bool),
+    I64: (Kind.INT, int),
+    F64: (Kind.FLOAT, float),
+    C128: (Kind.COMPLEX, complex),
+}
 
 
 class Plan(np.ndarray[Any, Any]):
@@ -42,45 +62,54 @@ class Plan(np.ndarray[Any, Any]):
         self.kept.append(thing)
         return id(thing)
 
+    def optional(self, thing: Any) -> int:
+        return 0 if thing is None else self.address_of(thing)
+
     def words(self, values: Any) -> int:
         self.kept.append(np.array(values, np.int64))
         return int(self.kept[-1].ctypes.data)
 
 
 def _kind(parameter: Parameter, is_checked: bool) -> tuple[int, type]:
-    """How an argument is unpacked, and the type that it must have for that."""
+    """How an argument or a result is held, and the type that it has for that."""
     if parameter.kind != "scalar" or is_checked:
         return Kind.ARRAY, np.ndarray
-    if not parameter.weak:
-        return Kind.SCALAR, parameter.dtype.type
-    kinds = {"f": (Kind.FLOAT, float), "c": (Kind.FLOAT, complex), "i": (Kind.INT, int)}
-    return kinds[parameter.dtype.kind]
+    return _NUMBERS[parameter.dtype] if parameter.weak else (Kind.SCALAR, parameter.dtype.type)
 
 
-def _arguments(plan: Plan, signature: Signature, request: Shortcut, is_checked: bool) -> int:
-    records = np.zeros((request.count, len(Argument)), np.int64)
+def _object(plan: Plan, expected: Expected) -> list[int]:
+    same, apart, parts = expected.same_as, expected.apart_from, expected.parts
+    fields = {
+        Object.KIND: Kind.UNUSED if parts is None else Kind.CONTAINER,
+        Object.TYPE: plan.optional(expected.class_),
+        Object.HAS_RULES: (expected.test, same, apart) != (None, None, None),
+        Object.KNOWN: plan.address_of(expected.known[0]) if expected.known else 0,
+        Object.TEST: plan.optional(expected.test),
+        Object.SAME: -1 if same is None else same,
+        Object.APART: -1 if apart is None else apart,
+        Object.OPENER: plan.optional(expected.opener),
+        Object.PARTS: plan.words(parts) if parts else 0,
+        Object.COUNT: len(parts or ()),
+    }
+    return [fields.get(field, 0) for field in Object]
+
+
+def _objects(plan: Plan, signature: Signature, request: Shortcut, is_checked: bool) -> int:
+    records = [_object(plan, expected) for expected in request.objects]
     names, seen = signature.size_names, set()
     for number, slot in sorted((number, slot) for slot, number in enumerate(request.passed)):
-        parameter, dims = signature.parameters[slot], []
+        parameter, record, dims = signature.parameters[slot], records[number], []
         for size in parameter.shape:
             dims.append(
                 size if isinstance(size, int) else -1 - 2 * names.index(size) - (size in seen)
             )
             seen.add(size)
         kind, type_ = _kind(parameter, is_checked)
-        flags = _CONTIGUOUS | _ALIGNED | WRITEABLE * parameter.written
-        layout = (len(dims), plan.words(dims), flags, parameter.dtype.itemsize)
-        records[number] = (
-            kind,
-            plan.address_of(type_),
-            slot,
-            plan.address_of(parameter.dtype),
-            *layout,
-            0,
-        )
-    for number, value in request.fixed.items():
-        records[number, Argument.TYPE] = plan.address_of(type(value))
-        records[number, Argument.FIXED] = plan.address_of(value)
+        record[Object.KIND], record[Object.TYPE] = kind, plan.address_of(type_)
+        record[Object.SLOT], record[Object.DESCR] = slot, plan.address_of(parameter.dtype)
+        record[Object.RANK], record[Object.DIMS] = len(dims), plan.words(dims)
+        record[Object.FLAGS] = _CONTIGUOUS | _ALIGNED | WRITEABLE * parameter.written
+        record[Object.ITEMSIZE] = parameter.dtype.itemsize
     return plan.words(records)
 
 
@@ -91,34 +120,55 @@ def make(
     request: Shortcut,
     fail: Callable[[bytes], Any],
     is_checked: bool,
+    is_brief: bool,
 ) -> Plan:
     """The plan for an entry point and its shape function. `fail` raises from an error record.
 
-    If `is_checked`, the arguments come from the call boundary, and are all arrays.
+    If `is_checked`, the arguments come from the call boundary, and they and the results are all
+    arrays. If `is_brief`, the kernel takes too little time to release the GIL for.
     """
-    plan = np.zeros(len(Head), np.int64).view(Plan)
+    plan, recipe = np.zeros(len(Head), np.int64).view(Plan), request.recipe
     plan.kept = [constants]
     table = [*[0] * len(signature.parameters), *(array.ctypes.data for array in constants)]
     results = [
-        (-1 if x.tied is None else request.passed[x.tied], plan.address_of(x.dtype), len(x.shape))
+        (_kind(x, is_checked)[0], 0, plan.address_of(x.dtype), len(x.shape))
+        if x.tied is None
+        else (Kind.TIED, request.passed[x.tied], 0, 0)
         for x in signature.results
     ]
-    pick = PICK_NONE if request.result is None else request.result
+
+    def operand(ref: Ref) -> int:
+        if ref.source == "constant":
+            return plan.address_of(recipe.constants[ref.number])
+        if ref.source == "input":
+            return -1 - request.inputs[ref.number]
+        return -1 - len(request.objects) - len(results) * (ref.source == "step") - ref.number
+
+    steps = [
+        (0 if f is pack else plan.address_of(f), plan.words(list(map(operand, refs))), len(refs))
+        for f, refs in recipe.steps
+    ]
     head = {
         Head.ENTRY: functions[0],
         Head.SHAPES: functions[1],
-        Head.ARGUMENTS: _arguments(plan, signature, request, is_checked),
-        Head.COUNT: request.count,
+        Head.ARGUMENTS: plan.words(request.arguments),
+        Head.COUNT: len(request.arguments) - len(request.keywords),
+        Head.KEYWORDS: plan.optional(request.keywords or None),
+        Head.OBJECTS: _objects(plan, signature, request, is_checked),
+        Head.OBJECT_COUNT: len(request.objects),
         Head.RESULTS: plan.words(results),
         Head.RESULT_COUNT: len(results),
+        Head.STEPS: plan.words(steps),
+        Head.STEP_COUNT: len(steps),
         Head.TABLE: plan.words(table),
         Head.SLOTS: len(table),
         Head.SIZES: len(signature.size_names),
         Head.RANKS: sum(len(result.shape) for result in signature.results),
+        Head.OPERANDS: max((count for _, _, count in steps), default=0),
         Head.CHECKS_OVERLAP: not is_checked and any(x.written for x in signature.parameters),
-        Head.PICK: PICK_FINISH if callable(pick) else pick,
-        Head.FINISH: plan.address_of(request.result),
-        Head.NONE: plan.address_of(None),
+        Head.KEEPS_GIL: is_brief,
+        Head.ANSWER: operand(recipe.answer),
+        Head.TRUE: plan.address_of(True),
         Head.FAIL: plan.address_of(fail),
         Head.OTHERWISE: plan.address_of(request.otherwise),
     }
@@ -130,7 +180,7 @@ def make(
 def _method(launch: int) -> tuple[Any, Any]:
     """CPython's PyMethodDef for the launcher, and the name that it points to."""
     name = ctypes.c_char_p(b"launch")
-    fields = (ctypes.cast(name, ctypes.c_void_p), launch, _METH_FASTCALL, None)
+    fields = (ctypes.cast(name, ctypes.c_void_p), launch, _METH_FASTCALL | _METH_KEYWORDS, None)
     return (ctypes.c_void_p * 4)(*fields), name
 
 

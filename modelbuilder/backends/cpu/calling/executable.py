@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -15,9 +16,11 @@ from ....ir.signature import Signature, defined_functions
 from ... import cache
 from ... import symbols as c_symbols
 from ...llvm import codegen, constants
-from ...protocol import Shortcut
+from ...shortcut import Expected, Recipe, Ref, Shortcut, pack
 from ..loops.calls import PRINT, import_name
 from . import call_tables, handover, launcher, libraries
+
+_BRIEF = 2_000  # operations on elements
 
 
 def failure(sites: Sequence[dict[str, Any]], record: Sequence[int]) -> ModelBuilderError:
@@ -39,6 +42,38 @@ def _print(sites: Sequence[dict[str, Any]], number: int, words: Any) -> None:
 
 def _refuse(*arguments: Any) -> NoReturn:
     raise BackendError("the compiled code was given arguments that had not been checked")
+
+
+def _known(value: mlir.Value) -> Any:
+    op = mlir.producer(value)
+    return mlir.attribute(op, "value") if op and op.name == "arith.constant" else None
+
+
+def _is_brief(function: mlir.Operation) -> bool:
+    """Whether a call is over too soon for another thread to gain by the GIL, and never waits."""
+
+    def work(op: mlir.Operation) -> float:
+        if op.name == "scf.while" or (
+            op.name == "func.call" and routines.rule_name(op) != "mb.check"
+        ):
+            return math.inf
+        sizes = (getattr(x.type, "shape", ()) for x in (*op.operands, *op.results))
+        repeats = max((math.inf if mlir.DYNAMIC in x else math.prod(x) for x in sizes), default=1)
+        if op.name in ("tensor.extract", "memref.load", "memref.store"):
+            repeats = 1
+        elif op.name in ("scf.for", "scf.parallel"):
+            start, stop = (_known(x) for x in op.operands[:2])
+            is_counted = len(op.operands) == 3 and start is not None and stop is not None
+            repeats = stop - start if is_counted else math.inf
+        total = 1.0
+        for inner in (
+            x for region in op.regions for b in region.blocks for x in mlir.operations(b)
+        ):
+            if (total := total + work(inner)) > _BRIEF:
+                return math.inf
+        return max(repeats, 1) * total
+
+    return work(function) <= _BRIEF
 
 
 class Code:
@@ -73,6 +108,7 @@ class Executable:
     def __init__(self, module: mlir.Module, code: Code) -> None:
         self.code = code
         self.signatures = {name: Signature.of(op) for name, op in defined_functions(module).items()}
+        self._brief = {name for name, op in defined_functions(module).items() if _is_brief(op)}
         self._launchers: dict[str, Callable[..., Any]] = {}
 
     def shortcut(
@@ -82,14 +118,21 @@ class Executable:
         functions = code.address(name), code.address(name, "_shapes")
         signature, request = handover.through_records(self.signatures[name], request)
         plan = call_tables.make(
-            functions, signature, code.constants, request, code.fail, is_checked
+            functions,
+            signature,
+            code.constants,
+            request,
+            code.fail,
+            is_checked,
+            name in self._brief,
         )
         return call_tables.bind(launch, plan)
 
     def run(self, name: str, arguments: Sequence[np.ndarray[Any, Any]]) -> Sequence[Any]:
         if name not in self._launchers:
-            request = Shortcut(
-                len(arguments), range(len(arguments)), {}, lambda *results: results, _refuse
-            )
+            recipe, every = Recipe(), range(len(arguments))
+            count = len(self.signatures[name].results)
+            recipe.answer = recipe.step(pack, *(Ref("result", number) for number in range(count)))
+            request = Shortcut([Expected()] * len(every), every, (), every, (), recipe, _refuse)
             self._launchers[name] = self.shortcut(name, request, is_checked=True)
         return self._launchers[name](*arguments)

@@ -4,13 +4,12 @@ import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ....ir.dtypes import I64, DType, NDArray
 from ....ir.signature import Signature
-from ...protocol import Shortcut
+from ...shortcut import Recipe, Ref, Shortcut
 from . import libraries
 
 
@@ -50,12 +49,9 @@ def through_records(signature: Signature, request: Shortcut) -> tuple[Signature,
         replace(x, shape=(1 + len(x.shape),), dtype=I64) if x.is_data_sized else x
         for x in signature.results
     )
-    pick = request.result
-
-    def finish(*given: Any) -> Any:
-        arrays = [_array(x, dtypes[i]) if i in dtypes else x for i, x in enumerate(given)]
-        if callable(pick):
-            return pick(*arrays)
-        return None if pick is None else arrays[pick]
-
-    return replace(signature, results=results), replace(request, result=finish)
+    recipe = Recipe()
+    given = [Ref("result", number) for number in range(len(results))]
+    for number, dtype in dtypes.items():
+        given[number] = recipe.step(_array, given[number], recipe.constant(dtype))
+    recipe.answer = recipe.include(request.recipe, given)
+    return replace(signature, results=results), replace(request, recipe=recipe)

@@ -1,0 +1,101 @@
+"""Describes the calls that a program serves, so that native code can recognise one."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ..backends.shortcut import Expected, Shortcut
+from . import containers, trees
+from .constants import Static
+from .program import Alias, Program
+
+_MOST_OBJECTS = 8192  # they go on the stack
+
+
+def request(program: Program, otherwise: Callable[..., Any]) -> Shortcut | None:
+    pattern, root = _Pattern(program), program.structure
+    arguments = list(map(pattern.add, root.children))
+    if len(pattern.objects) + len(program.recipe.steps) > _MOST_OBJECTS:
+        return None
+    passed = [pattern.leaves[leaf] for leaf in program.passed]
+    inputs, keywords = [*pattern.leaves, *pattern.nodes], root.form.keys or ()
+    return Shortcut(pattern.objects, arguments, keywords, passed, inputs, program.recipe, otherwise)
+
+
+class _Pattern:
+    def __init__(self, program: Program) -> None:
+        self.objects: list[Expected] = []
+        self.leaves: list[int] = []  # the object that each leaf is
+        self.nodes: list[int] = []
+        self._program = program
+        self._rival_types = set(map(type, program.rivals.values()))
+        self._latest: dict[type, int] = {}  # for each class, the last node so far
+
+    def _new(self, expected: Expected) -> int:
+        self.objects.append(expected)
+        return len(self.objects) - 1
+
+    def add(self, structure: trees.Structure) -> int:
+        if structure is None:
+            self.leaves.append(self._new(self._leaf(len(self.leaves))))
+            return self.leaves[-1]
+        if isinstance(structure, int):
+            return self._new(Expected(same_as=self.nodes[structure]))
+        form, children = structure
+        number = self._new(expected := Expected(form.type if isinstance(form.type, type) else None))
+        if containers.is_mutable(form.type):
+            self._identify(expected, number)
+        expected.opener, keys = _opening(structure)
+        expected.parts = parts = []
+        for position, child in enumerate(children):
+            if keys:
+                key = keys[position]
+                parts.append(self._new(_equal_to(key if isinstance(key, Static) else Static(key))))
+            parts.append(self.add(child))
+        return number
+
+    def _leaf(self, leaf: int) -> Expected:
+        kind, fixed = self._program.kinds[leaf], self._program.fixed
+        if isinstance(kind, Alias):
+            return Expected(same_as=self.leaves[kind.leaf])
+        return _equal_to(fixed[leaf]) if leaf in fixed else Expected()
+
+    def _identify(self, expected: Expected, number: int) -> None:
+        """Says which object a node must be, or must not be, where that could change the answer."""
+        program, class_, rivals = self._program, expected.class_, self._program.rivals
+        assert class_ is not None
+        if len(self.nodes) in program.pinned:
+            expected.test = functools.partial(operator.is_, program.pinned[len(self.nodes)])
+        elif class_ in self._rival_types:
+            expected.test = lambda given: id(given) not in rivals
+        if program.changed or containers.is_object(class_):
+            expected.apart_from, self._latest[class_] = self._latest.get(class_), number
+        self.nodes.append(number)
+
+
+def _equal_to(constant: Static) -> Expected:
+    known = () if constant.can_change else (constant.value,)
+    return Expected(type(constant.value), known, constant.test)
+
+
+def _opening(node: trees.Node) -> tuple[Callable[[Any], Any] | None, tuple[Any, ...]]:
+    """A container's `Expected.opener`, and the keys of its parts if that gives a dict."""
+    form, count = node.form, len(node.children)
+    class_, keys, attributes = form
+    if isinstance(class_, type):
+        slots, has_dict = containers.slots_of(class_), bool(class_.__dictoffset__)
+        if not slots and not has_dict and containers.base_of(class_) in (tuple, list, dict):
+            if keys is not None:
+                return None, keys
+        elif containers.is_object(class_):
+            if not slots:
+                return (vars if has_dict else lambda _: ()), attributes
+            if not has_dict and attributes == slots and count > 1:
+                return operator.attrgetter(*(slot.__name__ for slot in slots)), ()
+
+    def parts(given: Any) -> list[Any] | None:
+        found = trees.split(given)
+        return found[1] if found and trees.exact(found[0]) == form else None
+
+    return parts, ()
