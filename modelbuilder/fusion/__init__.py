@@ -6,6 +6,7 @@ lowering    walks a function, with the rule for each op in `rules/`
 operations  the scalar ops
 formulas    an array as a formula for one element
 hoarding    which formulas keep too much memory alive
+overlap     whether a store can change what its formula reads
 stages      a store or a reduction that is still to be emitted
 inlining    a waiting copy, as a formula again
 products    recognises a stage as a matrix product

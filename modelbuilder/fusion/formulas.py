@@ -22,7 +22,7 @@ _AXES = [Symbol(low=0, name=f"d{axis}") for axis in range(_MAX_RANK)]
 
 @dataclass(eq=False)
 class Storage:
-    """Memory for a row-major array. It has no address until code that uses it is emitted."""
+    """Memory for an array. It has no address until code that uses it is emitted."""
 
     dtype: DType
     shape: Shape
@@ -32,6 +32,11 @@ class Storage:
     is_temporary: bool = True
     bias: Index = 0  # the offset of the first element that is really there
     constant: int | None = None  # which of the module's constants it holds
+    strides: Shape | None = None  # of an argument that is not row-major
+
+    @property
+    def element_strides(self) -> Shape:
+        return symbolic.row_major_strides(self.shape) if self.strides is None else self.strides
 
 
 def axes(count: int) -> list[Symbol]:
@@ -192,13 +197,8 @@ class Lazy:
 
     @staticmethod
     def over(storage: Storage) -> "Lazy":
-        shape = storage.shape
-        return Lazy(
-            shape,
-            load(
-                storage, symbolic.dot(axis_indices(len(shape)), symbolic.row_major_strides(shape))
-            ),
-        )
+        offset = symbolic.dot(axis_indices(len(storage.shape)), storage.element_strides)
+        return Lazy(storage.shape, load(storage, offset))
 
     @property
     def dtype(self) -> DType:
@@ -220,6 +220,13 @@ class Lazy:
     @property
     def offset(self) -> Index:
         return symbolic.substitute(self.load.offset, dict.fromkeys(axes(len(self.shape)), 0))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of one storage, as it lies."""
+        if not self.is_view or self.shape != self.load.storage.shape:
+            return False
+        return self.load.offset == Lazy.over(self.load.storage).load.offset
 
     @property
     def is_contiguous(self) -> bool:

@@ -14,8 +14,8 @@ from ..ir.dtypes import DType
 from ..ir.mlir import ir
 from ..ir.symbolic import Shape
 from ..ir.walking import RuleTable, rule_for
-from . import formulas, products
-from .formulas import Constant, Lazy, Node, Storage, axes
+from . import formulas, overlap, products
+from .formulas import Constant, Lazy, Node, Storage
 from .hoarding import hoards
 from .liveness import liveness_of
 from .operations import Operation
@@ -155,9 +155,12 @@ class Lowering:
     def contiguous(self, array: Lazy) -> Lazy:
         return array if array.is_contiguous else self.copy(array)
 
-    def owned(self, array: Lazy) -> Lazy:
-        """Contiguous memory that holds the tensor `array` and may be overwritten."""
-        if array.is_contiguous:
+    def owned(self, array: Lazy, *, strided: bool = False) -> Lazy:
+        """Memory that holds the tensor `array` and may be overwritten.
+
+        It is contiguous, unless it may be `strided` as the caller's argument is.
+        """
+        if array.is_contiguous or (strided and array.is_whole):
             storage = array.load.storage
             is_ours = storage.mutable and storage.depth == self.queue.depth
             is_lent = any(buffer.load.storage is storage for buffer in self.buffers.values())
@@ -182,20 +185,11 @@ class Lowering:
     def write(self, target: Lazy, source: Lazy) -> None:
         """Overwrites the view `target`."""
         place = target.load
-        units = {
-            axis: 0
-            for axis, size in zip(axes(len(target.shape)), target.shape, strict=True)
-            if size == 1
-        }
-
-        def is_same_place(read: formulas.Load) -> bool:
-            return not read.inputs and symbolic.substitute(read.offset - place.offset, units) == 0
-
-        if source.is_view and source.load.storage is place.storage and is_same_place(source.load):
-            return
         if place.storage in source.node.storages:
+            if source.is_view and overlap.distance(place, source.load, target.shape) == 0:
+                return
             reads = (read for read in formulas.loads(source.node) if read.storage is place.storage)
-            if not all(map(is_same_place, reads)):
+            if not all(overlap.is_harmless(place, read, target.shape) for read in reads):
                 source = self.copy(source)
         self.protect(place.storage)
         self._enqueue(target, source)

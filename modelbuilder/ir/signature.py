@@ -5,6 +5,7 @@ They may carry these attributes, for what MLIR's types lack:
     mb.name    the name to use in errors
     mb.dtype   the NumPy dtype, since MLIR's integers are signless
     mb.dims    a name for each dynamic size; equal names are equal sizes
+    mb.strides  on a tensor that is not row-major: for each axis a number of elements, or a name
     mb.weak    the scalar stands for a Python number
     mb.tied    on a result: it is the final value of the argument with this number
     mb.data_sized  on a result: its shape depends on the data
@@ -48,6 +49,7 @@ class Parameter:
     written: bool = False
     tied: int | None = None
     is_data_sized: bool = False
+    strides: tuple[int | str, ...] = ()  # in elements; none if it is row-major
 
     def __str__(self) -> str:
         sizes = tuple("?" if str(size).startswith("?") else size for size in self.shape)
@@ -65,8 +67,8 @@ class Signature:
 
     @property
     def size_names(self) -> list[str]:
-        """The dynamic sizes, in the order in which they first appear."""
-        sizes = (size for parameter in self.parameters for size in parameter.shape)
+        """The dynamic sizes and strides, in the order in which they first appear."""
+        sizes = (size for x in self.parameters for size in (*x.shape, *x.strides))
         return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
     def require_known_shapes(self, needed_by: str) -> None:
@@ -120,6 +122,7 @@ def _parameter(
         written,
         attributes.get("mb.tied"),
         attributes.get("mb.data_sized", False),
+        tuple(attributes.get("mb.strides", ())),
     )
 
 

@@ -217,6 +217,9 @@ class Pointer:
     ) -> None:
         """`whole` keeps the store as it is. LLVM might mask it, which is slow on AMD."""
         lanes = sum(parts(value)[0].shape)
+        if lanes and stride == -1 and mask is None:
+            backwards = each(lambda x: shuffle(x, x, range(lanes - 1, -1, -1)), value)
+            return (self + (1 - lanes)).store(backwards, whole=whole)
         if isinstance(value, Pair):
             if lanes and stride == 1:
                 order = [i // 2 + i % 2 * lanes for i in range(2 * lanes)]

@@ -10,7 +10,13 @@ from ...ir.signature import full_shape
 from ...ir.symbolic import Index, Shape
 from ..formulas import Constant, Lazy, axis_indices, load
 from ..lowering import Lowering, rule
+from ..variables import users
 from .elements import element, part_of, require_equal, require_inside, store_element
+
+_INDEXING = (
+    "memref.load", "memref.store", "memref.dim",
+    "bufferization.to_tensor", "bufferization.materialize_in_destination",
+)  # fmt: skip
 
 
 @rule("tensor.empty")
@@ -52,7 +58,18 @@ def _to_tensor(lowering: Lowering, op: mlir.Operation, buffer: Lazy) -> list[Any
 
 @rule("bufferization.to_buffer")
 def _to_buffer(lowering: Lowering, op: mlir.Operation, tensor: Lazy) -> list[Any]:
-    return [lowering.contiguous(tensor) if "read_only" in op.attributes else lowering.owned(tensor)]
+    strided = _takes_any_strides(op.result)
+    if "read_only" not in op.attributes:
+        return [lowering.owned(tensor, strided=strided)]
+    return [tensor if strided and tensor.is_whole else lowering.contiguous(tensor)]
+
+
+def _takes_any_strides(buffer: mlir.Value) -> bool:
+    """Whether `buffer` is only ever indexed, so that its layout makes no difference."""
+    return all(
+        _takes_any_strides(user.result) if user.name == "memref.subview" else user.name in _INDEXING
+        for user in users(buffer)
+    )
 
 
 @rule("bufferization.materialize_in_destination", "memref.copy")
@@ -82,7 +99,7 @@ def _store(
 def _insert(
     lowering: Lowering, op: mlir.Operation, value: Any, tensor: Lazy, *indices: Index
 ) -> list[Any]:
-    store_element(lowering, result := lowering.owned(tensor), indices, value)
+    store_element(lowering, result := lowering.owned(tensor, strided=True), indices, value)
     return [result]
 
 
@@ -148,7 +165,7 @@ def _slice(lowering: Lowering, op: mlir.Operation, array: Lazy, *dynamic: Index)
 def _insert_slice(
     lowering: Lowering, op: mlir.Operation, source: Lazy, tensor: Lazy, *dynamic: Index
 ) -> list[Any]:
-    result = lowering.owned(tensor)
+    result = lowering.owned(tensor, strided=True)
     lowering.write(_part(lowering, op, result, dynamic, op.operands[0].type), source)
     return [result]
 

@@ -3,8 +3,9 @@
     void    SYMBOL_shapes(void **arguments, const int64_t *sizes, int64_t *shapes);
     int32_t SYMBOL(void **arguments, const int64_t *sizes, void **results, int64_t *error);
 
-`arguments` points to the row-major data of each parameter, scalars too, and then of each hidden
-constant. `sizes` holds the dynamic sizes, in the order of `Signature.size_names`. The first
+`arguments` points to the first element of each parameter, scalars too, and then of each hidden
+constant. They are row-major, unless the signature gives strides. `sizes` holds the dynamic sizes
+and strides, in the order of `Signature.size_names`. The first
 function writes the sizes of all results that are not tied, one after another; the caller allocates
 those. `results` has a place for every result, and ignores the tied ones, updated in place.
 In place of a result whose shape depends on the data, there is a record of int64: the address of a
@@ -26,7 +27,7 @@ from ....ir import dtypes, mlir, symbolic
 from ....ir.dtypes import I32, I64
 from ....ir.mlir import ir
 from ....ir.registers import Reg
-from ....ir.signature import Signature, defined_functions
+from ....ir.signature import Parameter, Signature, defined_functions
 from ....ir.symbolic import Index, Shape, Symbol
 from ... import symbols
 from ...llvm import unit
@@ -57,16 +58,15 @@ def emit_function(module: mlir.Module, function: mlir.Operation, symbol: str) ->
         frame.error, frame.allocations = error, variable(0)
         frame.parameter_count = len(signature.parameters)
         unknowns = _unknowns(function, signature, arguments, sizes)
+        named = {size for x in signature.parameters for size in x.shape if isinstance(size, str)}
         known = {
-            key: Symbol(value, 0, role="size") if isinstance(key, str) else Symbol(value)
+            key: Symbol(value, 0, role="size") if key in named else Symbol(value)
             for key, value in unknowns.items()
         }
-        inputs = []
-        for number, parameter in enumerate(signature.parameters):
-            shape = tuple(
-                known[size].poly if isinstance(size, str) else size for size in parameter.shape
-            )
-            inputs.append(_external(arguments, number, parameter.dtype, shape, parameter.written))
+        inputs = [
+            _external(arguments, number, parameter, known)
+            for number, parameter in enumerate(signature.parameters)
+        ]
         places = [
             _base(results, number, result.dtype) for number, result in enumerate(signature.results)
         ]
@@ -113,13 +113,16 @@ def _base(table: Pointer, number: int, dtype: dtypes.DType) -> Pointer:
     return pointer
 
 
-def _external(
-    table: Pointer, number: int, dtype: dtypes.DType, shape: Shape, mutable: bool
-) -> Lazy:
-    pointer = _base(table, number, dtype)
-    return Lazy.over(
-        Storage(pointer.dtype, shape, pointer=pointer, mutable=mutable, is_temporary=False)
+def _external(table: Pointer, number: int, parameter: Parameter, known: dict[Any, Symbol]) -> Lazy:
+    shape, strides = (
+        tuple(known[x].poly if isinstance(x, str) else x for x in numbers)
+        for numbers in (parameter.shape, parameter.strides)
     )
+    pointer = _base(table, number, parameter.dtype)
+    # A tensor's memory may be reused when it dies, but a memref's is still the caller's.
+    is_reusable = parameter.written and parameter.kind != "memref"
+    storage = Storage(pointer.dtype, shape, 0, pointer, is_reusable, False, strides=strides or None)
+    return Lazy.over(storage)
 
 
 def _return(
