@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
 from ...ir import dtypes, routines, structured, symbolic
-from ...ir.dtypes import BOOL, F64, I64
+from ...ir.dtypes import BOOL, F64, I32, I64
 from ...ir.registers import Reg
 from ..core import marks, operands
 from ..core.dispatch import implements
@@ -118,6 +118,24 @@ def _even_edges(a: Any, count: int, limits: Any) -> Any:
     return creation.linspace(first - margin, last + margin, count + 1, dtype=dtype)
 
 
+def _even_slots(values: Array, edges: Any) -> Any:
+    """The bin of each value, or -1. Arithmetic comes within one of it, and the edges settle it."""
+    dtype, last = dtypes.widened(operands.result_type(values, edges)), edges.size - 2
+    edges = edges.astype(dtype)
+    source, scale = edges._tensor(), (last + 1) / (edges[-1] / 2 - edges[0] / 2)
+
+    def slot(x: Reg, low: Reg, high: Reg, scale: Reg) -> Reg:
+        guess = (x * 0.5 - low * 0.5) * scale
+        at = (guess > 0).select(guess, 0).cast(I32).minimum(last).maximum(0)
+        left, right = (
+            structured.extract(source, [symbolic.from_reg(at + i)], dtype) for i in (0, 1)
+        )
+        at += ((x >= right) & (at < last)).cast(I32) - (x < left).cast(I32)
+        return ((x >= low) & (x <= high)).select(at, -1)
+
+    return elementwise.pointwise(slot, [values, edges[0], edges[-1], scale], [dtype] * 4, I64)
+
+
 @implements(np.histogram)
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
@@ -128,12 +146,13 @@ def _histogram(
     if np.ndim(bins):
         edges = _line(bins, "np.histogram")
         _require(edges[1:] >= edges[:-1], "the bins of np.histogram must rise")
+        slots = searchsorted(edges, values, "right") - 1 - (values == edges[-1])
     else:
         edges = _even_edges(values, int(bins), range)
-    # The first and last slots collect what falls outside. The last bin includes its upper edge.
-    slots = searchsorted(edges, values, "right") - (values == edges[-1])
+        slots = _even_slots(values, edges)
     amounts = np.int64(1) if weights is None else as_array(weights).reshape(-1)
-    counts = creation.zeros(edges.size + 1, amounts.dtype)
-    np.add.at(counts, slots, amounts)
-    counts = counts[1:-1]
-    return counts / np.diff(edges).astype(F64) / counts.sum() if density else counts.copy(), edges
+    counts = creation.zeros(edges.size - 1, amounts.dtype)
+    operands.require_broadcasts(as_array(amounts), values._shape)
+    updates = structured.arranged(operands.aligned(as_array(amounts), 1), values._shape)
+    counts._cell.scatter(counts._view, slots._tensor(), updates, "add")  # which skips the outliers
+    return counts / np.diff(edges).astype(F64) / counts.sum() if density else counts, edges

@@ -1,20 +1,29 @@
 """Rules for scatters and scans, whose elements are taken in order."""
 
 import functools
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from ....fusion.formulas import Lazy, axes
+from ....fusion import formulas
+from ....fusion.formulas import Lazy, Storage, axes, axis_indices
 from ....fusion.indices import nest, to_i64
 from ....fusion.lowering import is_cheap
 from ....fusion.operations import Operation
+from ....fusion.stages import Stage
 from ....ir import combiners, dtypes, mlir, scf, symbolic
 from ....ir.symbolic import Index
 from ...llvm.lanes import Lanes
+from ...llvm.pointers import Pointer
 from ...llvm.scalars import compute
-from . import tasks
+from . import pointwise, tasks
 from .lowering import Lowering, rule
+
+_RUN = 256  # updates that are computed at a time
+_LARGEST_TALLY = 4096  # places, of which each part of a sum has its own copy
+_SHORTEST_PART, _MOST_PARTS = 8192, 32
+_GAP = 16  # elements between those copies, so that threads share no cache line
 
 
 def _combiner(name: str, dtype: dtypes.DType) -> Any:
@@ -29,24 +38,71 @@ def _scatter(
 ) -> list[Any]:
     target = lowering.owned(array) if len(op.results) else array
     storage, name = target.load.storage, mlir.attribute(op, "combine")
-    # The loop below is scalar, so anything costly is computed beforehand, in vectors.
     positions, updates = (
         lowering.copy(x) if storage in x.node.storages else x for x in (positions, updates)
     )
-    updates = updates if is_cheap(updates) else lowering.copy(updates)
-    base = lowering.pointer(target, write=True)
+    base, size = lowering.pointer(target, write=True), symbolic.product(target.shape)
     lowering.prepare(positions, updates)
     lowering.has_scalar_loops = True
-    with nest(positions.shape) as point:
-        place = Lanes(dict(zip(axes(len(point)), point, strict=True)))
-        at, value = place(positions.node), place(updates.node)
-        with scf.when(
-            at.bitcast(dtypes.U64) < to_i64(symbolic.product(target.shape)).bitcast(dtypes.U64)
-        ):
-            if name != "set":
-                value = _combiner(name, np.dtype(mlir.attribute(op, "dtype")))(base[at], value)
-            base[at] = value
+    combine = None if name == "set" else _combiner(name, np.dtype(mlir.attribute(op, "dtype")))
+    count = symbolic.product(positions.shape)
+    flat = positions.reshaped((count,)), updates.reshaped((count,))
+    is_sum = name == "add" and target.dtype.kind != "b" and target.dtype.itemsize >= 4
+    if flat[0] is None or flat[1] is None:
+        with nest(positions.shape[:-1]) as row:
+            rows = (
+                Lazy(x.shape[-1:], x.at([*row, *axis_indices(1)])) for x in (positions, updates)
+            )
+            _scatter_run(base, size, combine, *rows)
+    elif is_sum and isinstance(size, int) and size <= _LARGEST_TALLY:
+        _tally(base, size, combine, flat[0], flat[1])
+    else:
+        _scatter_run(base, size, combine, flat[0], flat[1])
     return [target] * len(op.results)
+
+
+def _scatter_run(base: Pointer, size: Index, combine: Any, positions: Lazy, updates: Lazy) -> None:
+    """The loop that stores is scalar, so what is costly is computed ahead of it, in vectors."""
+    (count,), (axis,) = positions.shape, axes(1)
+    with ExitStack() as stack:
+        first = stack.enter_context(scf.loop(0, count, _RUN))
+        length, sources = symbolic.minimum(_RUN, count - first), []
+        for array in (positions, updates):
+            if not is_cheap(array):
+                room = stack.enter_context(tasks.scratch(array.dtype, _RUN))
+                ahead = Lazy.over(Storage(array.dtype, (_RUN,), pointer=room, bias=first))
+                stage = Stage(array.shape, ahead.load, array.node)
+                pointwise.emit_row(stage, Lanes({}), first, length)
+                array = ahead
+            sources.append(array.node)
+        with scf.loop(first, first + length) as i:
+            at, value = map(Lanes({axis: i}), sources)
+            with scf.when(at.bitcast(dtypes.U64) < to_i64(size).bitcast(dtypes.U64)):
+                base[at] = combine(base[at], value) if combine else value
+
+
+def _tally(base: Pointer, size: int, add: Any, positions: Lazy, updates: Lazy) -> None:
+    """Adds many updates to few places, in parts whose number depends only on the sizes."""
+    (count,) = positions.shape
+    work = count * (2 + formulas.cost(positions.node) // 4)
+    if not tasks.is_worth_threads(work):
+        return _scatter_run(base, size, add, positions, updates)
+    parts = symbolic.minimum(1 + count // max(16 * size, _SHORTEST_PART), _MOST_PARTS)
+    each, apart = symbolic.ceildiv(count, parts), size + _GAP
+    with tasks.scratch(base.dtype, parts, apart) as sums:
+        with tasks.grid((parts,), work) as (part,):
+            with scf.loop(0, size) as i:
+                sums[part * apart + i] = complex(-0.0, -0.0) if base.dtype.kind == "c" else -0.0
+            box = (
+                (part * each,),
+                (symbolic.relu(symbolic.minimum(each, count - part * each)),),
+                (1,),
+            )
+            _scatter_run(
+                sums + part * apart, size, add, positions.sliced(*box), updates.sliced(*box)
+            )
+        with scf.loop(0, parts) as part, scf.loop(0, size) as i:
+            base[i] = add(base[i], sums[part * apart + i])
 
 
 @rule("mb.scan")

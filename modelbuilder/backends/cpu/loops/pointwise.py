@@ -81,7 +81,7 @@ def _transposed_reads(stage: Stage, loop: int) -> list[Load]:
         for read in stage.reads
         if not read.inputs
         and read.dtype.kind != "c"
-        and stride_of(read.offset, across) == 1
+        and stride_of(read.offset, across) in (1, -1, 2, -2)
         and symbolic.magnitude(stride_of(read.offset, along)) > 4
     ]
 
@@ -91,7 +91,7 @@ def _transposed_loop(stage: Stage, first: int) -> int | None:
         most = symbolic.upper_bound(stage.loops[loop])
         return most is None or most >= _TRANSPOSE_BLOCK
 
-    if not is_long(-1) or formulas.cost(stage.value) > _LARGEST_UNROLLED:
+    if not is_long(-1):
         return None
     candidates = range(first, len(stage.loops) - 1)
     return next(
@@ -115,6 +115,14 @@ def _emit_transposed(stage: Stage, outer: Lanes, loop: int) -> None:
     with tasks.grid((*leading, bands), 2 * work) as (*indices, band):
         place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
         top, count = band * block, symbolic.minimum(block, height - band * block)
+        if (
+            formulas.cost(stage.value) > _LARGEST_UNROLLED
+        ):  # gathers, from a tile that stays in cache
+            with scf.loop(0, length, 2 * block) as j, scf.loop(top, top + count) as i:
+                emit_row(
+                    stage, place.moved({across: i}), j, symbolic.minimum(2 * block, length - j)
+                )
+            return
         deep, wide = count // side * side, length // side * side
         with ExitStack() as loops:
             j = loops.enter_context(scf.loop(0, wide, side))
