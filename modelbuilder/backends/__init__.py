@@ -7,6 +7,7 @@ cache         compiled code on disk
 interpreter/  NumPy, walking the module: its meaning
 llvm/         writing and compiling LLVM
 cpu/          fused, vectorised, threaded native code
+gpu/          generated GPU kernels, and machine code for AMD and NVIDIA
 xla/          JAX's primitives; `rocm` and `cuda` add the vendors' sparse libraries
 tpu/          Mosaic kernels
 vulkan/       SPIR-V

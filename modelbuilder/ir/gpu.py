@@ -10,6 +10,7 @@ from .mlir import ir
 Triple = tuple[int, ...]
 AXES = ("x", "y", "z")
 WORKGROUP_SPACE = 3
+ATOMIC_ADD, ATOMIC_MAXIMUM = 1, 6  # in MLIR's AtomicRMWKind, for signed integers
 LARGEST_COUNT = 2**31 - 1
 _TARGET = """#spirv.target_env<
     #spirv.vce<v1.0,

@@ -162,8 +162,8 @@ def where(op: Operation) -> Where | None:
     return None
 
 
-def serialize_spirv(executable: str) -> bytes:
-    """The binary of the one `spirv.module` in the text of a `hal.executable`."""
+def serialize_spirv(executables: list[str]) -> list[bytes]:
+    """The binary of the `spirv.module` in each `hal.executable`, in the order of their names."""
     # The bindings have no serializer, but the compiler writes the binary on its way to a VM module.
     from iree.compiler.tools import CompilerToolError, compile_str
 
@@ -175,10 +175,10 @@ def serialize_spirv(executable: str) -> bytes:
             f"--iree-hal-dump-executable-binaries-to={folder}",
         ]
         try:
-            compile_str(executable, extra_args=flags)
+            compile_str("\n".join(executables), extra_args=flags)
         except CompilerToolError as error:
             raise BackendError(f"cannot write the SPIR-V binary: {error}") from None
-        return next(Path(folder).glob("*.spv")).read_bytes()
+        return [path.read_bytes() for path in sorted(Path(folder).glob("*.spv"))]
 
 
 def clone(module: Module) -> Module:

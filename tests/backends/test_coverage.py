@@ -17,11 +17,8 @@ BACKENDS = {
     "cpu": (["fusion.lowering", "backends.cpu.loops.lowering"], _OTHER_MACHINES),
     "xla": (["backends.xla.replay"], _OTHER_MACHINES),
     "vulkan": (
-        ["backends.vulkan.thread"],
-        (
-            *("tpu.", "complex.", "func.call", *_NEED_A_HOST, *_ONLY_IN_TEXT),
-            *("tensor.collapse_shape", "tensor.expand_shape"),
-        ),
+        ["fusion.lowering", "backends.gpu.target"],
+        ("tpu.", "mb.growable", "mb.reserve", "mb.native.", *_NEED_A_HOST),
     ),
     "tpu": (
         ["backends.tpu.kernels.resident"],

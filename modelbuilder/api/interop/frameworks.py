@@ -9,7 +9,11 @@ from .. import trees
 from ..program import classify, kinds_of
 from ..variant import Variant
 
-_ARRAY_CLASSES = {"jax": "Array", "torch": "Tensor"}
+_ARRAY_CLASSES = {
+    "jax": ("jax", "Array"),
+    "torch": ("torch", "Tensor"),
+    "vulkan": ("modelbuilder.backends.vulkan.host", "DeviceArray"),
+}
 
 
 class Framework(Protocol):
@@ -30,8 +34,8 @@ class Framework(Protocol):
 
 def among(leaves: Sequence[Any]) -> Framework | None:
     """The library that some of `leaves` come from."""
-    for name, array in _ARRAY_CLASSES.items():
-        class_ = getattr(sys.modules.get(name), array, None)
+    for name, (module, array) in _ARRAY_CLASSES.items():
+        class_ = getattr(sys.modules.get(module), array, None)
         if class_ and any(isinstance(leaf, class_) for leaf in leaves):
             return importlib.import_module(f"{__package__}.{name}_arrays")
     return None

@@ -23,14 +23,20 @@ def launch(
     arguments: Sequence[Any],
     workgroups: Triple,
 ) -> list[Any]:
-    """Runs every workgroup, one after the other."""
     pairs = zip(map(machine.signless, arguments), signature.parameters, strict=True)
     values = [x[()] if parameter.kind == "scalar" else x for x, parameter in pairs]
+    run_grid(kernel, machine, values, workgroups)
+    return []
+
+
+def run_grid(
+    kernel: mlir.Operation, machine: Machine, values: Sequence[Any], workgroups: Triple
+) -> None:
+    """Runs every workgroup, one after the other."""
     with np.errstate(all="ignore"), kernel.context:
         grid = _Grid(kernel, machine, workgroups)
         for block in _points(workgroups):
             grid.run_workgroup(block, values)
-    return []
 
 
 def _points(sizes: Triple) -> Iterator[Triple]:
@@ -43,6 +49,7 @@ class _Grid(Machine):
 
     def __init__(self, kernel: mlir.Operation, settings: Machine, workgroups: Triple) -> None:
         super().__init__(settings.custom_rules, settings.symbols)
+        self.tables = settings.tables
         self._body = mlir.body(kernel)
         self.places = {"gpu.block_dim": gpu.workgroup_size(kernel), "gpu.grid_dim": workgroups}
         self._pausing = {op for op in mlir.walk(kernel) if gpu.has_barrier(op)}

@@ -28,6 +28,8 @@ class _Step(NamedTuple):
 class Machine:
     """The state of one run."""
 
+    tables: Sequence[RuleTable] = (RULES,)
+
     def __init__(self, custom_rules: Mapping[str, CustomRule], symbols: Mapping[str, Any]) -> None:
         self.custom_rules, self.symbols = custom_rules, symbols
         self.values: dict[mlir.Value, Any] = {}
@@ -47,7 +49,7 @@ class Machine:
 
     def _step(self, op: mlir.Operation) -> _Step:
         name = routines.rule_name(op)
-        found = rule_for(op, RULES)
+        found = rule_for(op, *self.tables)
         if custom := self.custom_rules.get(name):
             view = mlir.with_accessors(op)
             found = lambda machine, op, *operands: custom(view, *operands)  # noqa: E731

@@ -142,7 +142,7 @@ def _on_one_dtype(name: str, *operands: Reg) -> Any:
     return compute(Operation(name, operands[0].dtype, operands[0].dtype), *operands)
 
 
-def _complex_multiply(a: Pair, b: Pair) -> Pair:
+def complex_multiply(a: Pair, b: Pair) -> Pair:
     return Pair(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
 
 
@@ -177,7 +177,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "complex.im": lambda z: z.imag,
     "complex.add": functools.partial(each, operator.add),
     "complex.sub": functools.partial(each, operator.sub),
-    "complex.mul": _complex_multiply,
+    "complex.mul": complex_multiply,
     "complex.div": complex_divide,
     "complex.expm1": _complex_expm1,
     "complex.log1p": _complex_log1p,

@@ -1,59 +1,75 @@
-"""The Vulkan back end: GPU kernels become SPIR-V, and wgpu launches them.
+"""The Vulkan back end: the flat kernels of `gpu/` become SPIR-V, and wgpu launches them.
 
-thread    walks a kernel with a table of rules, and emits scalar code on flat memory
-spirv     has MLIR convert that code, and wraps it for the serializer
-device    moves arrays to and from the device, and launches
+thread      walks a kernel, with the rules of `control`, `scalars` and `elementary`
+formats     the device's types, and `memory`, its addresses
+failures    run-time checks
+spirv       has MLIR convert that code, which `repairs` then mends
+device      buffers, pipelines and limits
+host        runs a program's host function; arrays that stay on the device
 """
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
-from ...errors import BackendError, UnsupportedError
-from ...ir import gpu, mlir
+import numpy as np
+
+from ...errors import BackendError
+from ...fusion import listing
+from ...ir import mlir
 from ...ir.dtypes import NDArray
 from ...ir.gpu import Triple
-from . import arrays, control, elementary, scalars, spirv, vectors  # noqa: F401  (they fill the rule table)
-from .device import Pipeline
+from ..gpu import program, simulator
+from . import control, elementary, scalars, spirv  # noqa: F401  (they fill the rule table)
+from .host import DeviceArray, Loaded
+
+_STAGES = ("fused", "kernels", "scalar", "spirv")
 
 
-class Kernels:
-    """A module's kernels, compiled. The device is first needed when one is launched."""
+class Shaders:
+    """A module's functions and kernels, compiled. The device is first needed when one runs."""
 
     def __init__(self, module: mlir.Module) -> None:
-        self._shaders = {name: spirv.compile(kernel) for name, kernel in _kernels(module).items()}
-        self._pipelines: dict[str, Pipeline] = {}
-        self._lock = threading.Lock()
+        self._loaded = {name: Loaded(x) for name, x in program.lower_all(module).items()}
 
     def spirv(self, name: str) -> bytes:
-        return self._shaders[name].binary
+        return self._loaded[name].shaders[name].binary
 
     def launch(self, name: str, arguments: Sequence[NDArray], workgroups: Triple) -> list[Any]:
-        with self._lock:
-            if name not in self._pipelines:
-                self._pipelines[name] = Pipeline(self._shaders[name])
-        self._pipelines[name].launch(arguments, workgroups)
-        return []
+        return self._loaded[name].run(arguments, workgroups)
 
     def run(self, name: str, arguments: Sequence[NDArray]) -> list[Any]:
-        fix = 'Run it with backend="cpu".'
-        raise UnsupportedError(f"'{name}' is not a GPU kernel, so Vulkan cannot run it", fix=fix)
+        results = self.run_on_device(name, arguments)
+        return [np.array(x) if isinstance(x, DeviceArray) else x for x in results]
+
+    def run_on_device(self, name: str, arguments: Sequence[NDArray | DeviceArray]) -> list[Any]:
+        return self._loaded[name].run(arguments)
 
 
-def _kernels(module: mlir.Module) -> dict[str, mlir.Operation]:
-    if not (found := gpu.kernels(module)):
-        fix = "Make one with ModelBuilder.make_gpu_kernel, and launch it with ModelRunner.invoke."
-        raise UnsupportedError("the vulkan back end runs GPU kernels, and there are none", fix=fix)
-    return found
+def lower(
+    module: mlir.Module,
+    *,
+    stage: str = "spirv",
+    options: Any = None,
+    schedule: Any = None,
+    simulate: bool = False,
+) -> str:
+    """The "fused" groups, the host function and its "kernels", those in the "scalar" types of the
+    device, or in MLIR's "spirv" dialect."""
+    if stage not in _STAGES:
+        raise BackendError(
+            f"there is no stage {stage!r}", fix=f"Choose from: {', '.join(_STAGES)}."
+        )
+    with listing.recording() as fused:
+        programs = program.lower_all(module).values()
+    if stage == "fused":
+        return str(fused)
+    if stage == "kernels":
+        return "\n".join(str(x.module) for x in programs)
+    return "\n".join(spirv.text(kernel, stage) for x in programs for kernel in x.kernels.values())
 
 
-def lower(module: mlir.Module, *, stage: str = "spirv", options: Any = None) -> str:
-    """Each kernel as "scalar" code on flat memory, or in MLIR's "spirv" dialect."""
-    if stage not in ("scalar", "spirv"):
-        raise BackendError(f"there is no stage {stage!r}", fix='Choose "scalar" or "spirv".')
-    return "\n".join(spirv.text(kernel, stage) for kernel in _kernels(module).values())
-
-
-def compile(module: mlir.Module, *, options: Any = None) -> Kernels:
-    """`options` is accepted and ignored: the driver does the optimising."""
-    return Kernels(module)
+def compile(
+    module: mlir.Module, *, options: Any = None, schedule: Any = None, simulate: bool = False
+) -> Shaders | simulator.Simulated:
+    """`options` and `schedule` are accepted and ignored: the driver does the optimising."""
+    return simulator.Simulated(module) if simulate else Shaders(module)

@@ -1,26 +1,31 @@
 """Rules for loops, conditions, checks, and the ops of the gpu dialect."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
-from ...errors import BackendError, error_class
-from ...ir import gpu, mlir, nests, routines, scf
+from ...errors import error_class
+from ...ir import dtypes, gpu, mlir, scf
 from ...ir.dtypes import BOOL, I64
 from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ...ir.trace import create, new_block
-from .memory import Array
-from .thread import Thread, integer, rule
+from .memory import Memory
+from .thread import Thread, rule
 
 
-def _write_all(variables: Sequence[Array], values: Sequence[Any]) -> None:
+def _variables(thread: Thread, values: Sequence[mlir.Value]) -> list[Memory]:
+    """Somewhere to keep each of the values that a loop or a condition carries."""
+    return [thread.variable(dtypes.dtype_of(x.type)) for x in values]
+
+
+def _write_all(variables: Sequence[Memory], values: Sequence[Any]) -> None:
     for variable, value in zip(variables, values, strict=True):
-        variable.write((), value)
+        variable.store(0, value)
 
 
-def _read_all(variables: Sequence[Array]) -> list[Any]:
-    return [variable.read() for variable in variables]
+def _read_all(variables: Sequence[Memory]) -> list[Any]:
+    return [variable.load() for variable in variables]
 
 
 @contextmanager
@@ -38,38 +43,28 @@ def _has_failed(thread: Thread, loop: mlir.Operation) -> Reg:
     """Whether to abandon `loop`. If it holds a barrier, the whole workgroup has to agree."""
     if not gpu.has_barrier(loop):
         return thread.failures.has_failed()
-    flag = thread.shared((), BOOL)
-    flag.write((), Reg.of(False, BOOL))
+    flag = thread.shared(1, BOOL, loop)
+    flag.store(0, Reg.of(False, BOOL))
     _synchronize()
     with scf.when(thread.failures.has_failed()):
-        flag.write((), Reg.of(True, BOOL))
+        flag.store(0, Reg.of(True, BOOL))
     _synchronize()
-    anyone = flag.load(())
+    anyone = flag.load()
     _synchronize()
     return anyone
 
 
 @rule("scf.for")
 def _for(thread: Thread, op: mlir.Operation, start: Reg, stop: Reg, step: Reg, *state: Any) -> Any:
-    _write_all(carried := thread.variables(op.results), state)
+    _write_all(carried := _variables(thread, op.results), state)
     with _loop(thread, op, start, stop, step) as counter:
         _write_all(carried, thread.run(mlir.body(op), [counter, *_read_all(carried)]))
     return _read_all(carried)
 
 
-@rule("scf.parallel")
-def _parallel(thread: Thread, op: mlir.Operation, *bounds: Reg) -> list[Any]:
-    nests.require_no_results(op)
-    rank = len(bounds) // 3
-    with ExitStack() as stack:
-        counters = [stack.enter_context(_loop(thread, op, *bounds[i::rank])) for i in range(rank)]
-        thread.run(mlir.body(op), counters)
-    return []
-
-
 @rule("scf.if")
 def _if(thread: Thread, op: mlir.Operation, condition: Reg) -> list[Any]:
-    results, branch = thread.variables(op.results), create("scf.if", [condition.value], [], 2)
+    results, branch = _variables(thread, op.results), create("scf.if", [condition.value], [], 2)
     for number, region in enumerate(op.regions):
         for block in region.blocks:
             with new_block(branch, region=number):
@@ -80,7 +75,7 @@ def _if(thread: Thread, op: mlir.Operation, condition: Reg) -> list[Any]:
 
 @rule("scf.while")
 def _while(thread: Thread, op: mlir.Operation, *state: Any) -> list[Any]:
-    carried, passed = thread.variables(op.operands), thread.variables(op.results)
+    carried, passed = _variables(thread, op.operands), _variables(thread, op.results)
     _write_all(carried, state)
 
     def condition() -> Reg:
@@ -100,20 +95,9 @@ def _check(thread: Thread, op: mlir.Operation, ok: Reg, *values: Reg) -> list[An
     return []
 
 
-@rule("cf.assert")
-def _assert(thread: Thread, op: mlir.Operation, ok: Reg) -> list[Any]:
-    thread.failures.check(ok, [], BackendError, routines.literal(mlir.attribute(op, "msg")), op)
-    return []
-
-
 @rule("gpu.thread_id", "gpu.block_id", "gpu.grid_dim")
 def _place(thread: Thread, op: mlir.Operation) -> list[Any]:
     return [Reg(gpu.read(op.name.removeprefix("gpu."), gpu.AXES[gpu.axis_of(op)])).cast(I64)]
-
-
-@rule("gpu.block_dim")
-def _block_dim(thread: Thread, op: mlir.Operation) -> list[Any]:
-    return [integer(thread.size[gpu.axis_of(op)])]
 
 
 @rule("gpu.barrier")

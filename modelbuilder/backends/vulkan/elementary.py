@@ -1,20 +1,25 @@
-"""Elementary functions of f32, built on the device's exp, sin, cos and sqrt.
+"""Elementary functions on a device that has sqrt, and for f32 also exp, sin and cos.
 
 Vulkan lets the device's own tanh, pow and inverse functions be far off, or undefined, on inputs
-where NumPy's are exact: near zero, at infinity, and for negative bases.
+where NumPy's are exact: near zero, at infinity, and for negative bases. The CPU's
+approximations do not serve either, since a driver may regroup their arithmetic.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
-from ...errors import UnsupportedError
-from ...ir.dtypes import F32, I32
+import numpy as np
+
+from ...ir.dtypes import F32
 from ...ir.registers import Reg
+from ..gpu.functions import erfc_of_large, quarter_turns, series
 from . import scalars
 from .formats import bits, is_nan, with_sign
 
 Function = Callable[..., Reg]
 _INF, _NAN, _LN2 = math.inf, math.nan, math.log(2)
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has 32 bits
 
 
 def _function(function: Function) -> Function:
@@ -22,9 +27,6 @@ def _function(function: Function) -> Function:
     name = function.__name__.lstrip("_")
 
     def checked(x: Reg, *others: Reg) -> Reg:
-        if x.dtype != F32:
-            fix = "Convert the operand with .astype(np.float32)."
-            raise UnsupportedError(f"Vulkan has no {name} for the dtype {x.dtype}", fix=fix)
         result = function(x, *others)
         return result if others else is_nan(x).select(x, result)
 
@@ -32,20 +34,23 @@ def _function(function: Function) -> Function:
     return function
 
 
-def _series(x: Reg, coefficients: Sequence[float]) -> Reg:
-    """The polynomial with these coefficients, lowest power first."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
 def _sqrt(x: Reg) -> Reg:
     return x.apply("math.sqrt")
 
 
+def _by(x: Reg, for_f32: Any, for_f64: Any) -> Any:
+    return for_f32 if x.dtype == F32 else for_f64
+
+
 def _is_infinite(x: Reg) -> Reg:
-    return bits(abs(x)).eq(0x7F800000)
+    return bits(abs(x)).eq(_by(x, 0x7F8 << 20, 0x7FF << 52))
+
+
+def _scaled(x: Reg, n: Reg) -> Reg:
+    """`x * 2 ** n`, for `x` near 1 and a whole `n`. It is 0 where that would be subnormal."""
+    info, word = np.finfo(x.dtype), bits(x).dtype
+    scaled = bits(x) + (n.convert("arith.fptosi", word) << info.nmant)
+    return (scaled < 1 << info.nmant).select(0, scaled.bitcast(x.dtype))
 
 
 @_function
@@ -55,36 +60,39 @@ def _rsqrt(x: Reg) -> Reg:
 
 @_function
 def _exp(x: Reg) -> Reg:
-    return (x > 88.72283).select(_INF, (x < -104).select(0, x.apply("math.exp")))
+    if x.dtype == F32:
+        return (x > 88.72283).select(_INF, (x < -104).select(0, x.apply("math.exp")))
+    n = (x * (1 / _LN2) + 0.5).apply("math.floor")
+    rest = (x - n * _LN2_HIGH) - n * _LN2_LOW
+    power = _scaled(series(rest, [1 / math.factorial(n) for n in range(14)]), n)
+    return (x > 709.782712893384).select(_INF, (x < -709).select(0, power))
 
 
 @_function
 def _exp2(x: Reg) -> Reg:
-    whole = x.apply("math.roundeven")
-    power = _exp((x - whole) * _LN2)
-    half = whole.cast(I32) >> 1  # two factors, since 2 ** 128 is not a float
-    first, second = (((n + 127) << 23).bitcast(F32) for n in (half, whole.cast(I32) - half))
-    scaled = (bits(x.eq(whole).select(1, power) * first) + bits(second) - 0x3F800000).bitcast(F32)
-    return (x >= 128).select(_INF, (x < -126).select(0, scaled))
+    whole, info = (x + 0.5).apply("math.floor"), np.finfo(x.dtype)
+    power = _scaled(x.eq(whole).select(1, _exp((x - whole) * _LN2)), whole)
+    return (x >= info.maxexp).select(_INF, (x < info.minexp).select(0, power))
 
 
 @_function
 def _expm1(x: Reg) -> Reg:
-    near = x * _series(x, [1 / math.factorial(n) for n in range(1, 9)])
+    near = x * series(x, [1 / math.factorial(n) for n in range(1, _by(x, 9, 16))])
     return (abs(x) < 0.5).select(near, _exp(x) - 1)
 
 
 def _log_of_ratio(s: Reg) -> Reg:
     """`log((1 + s) / (1 - s))`, for `s` within 0.21 of zero."""
-    return s * _series(s * s, [2 / n for n in range(1, 13, 2)])
+    return s * series(s * s, [2 / n for n in range(1, _by(s, 13, 25), 2)])
 
 
 def _log_parts(x: Reg) -> tuple[Reg, Reg]:
     """`(n, y)` such that `log(x)` is `n * log(2) + y`, with the special cases in `n`."""
-    exponent = (bits(x) - 0x3F3504F3) >> 23  # leaves the rest between sqrt(1/2) and sqrt(2)
-    rest = (bits(x) - (exponent << 23)).bitcast(F32)
-    whole = _is_infinite(x).select(x, exponent.cast(F32))
-    whole = (abs(x) < 2.0**-126).select(-_INF, (x < 0).select(_NAN, whole))
+    info, root_half = np.finfo(x.dtype), _by(x, 0x3F3504F3, 0x3FE6A09E667F3BCD)
+    exponent = (bits(x) - root_half) >> info.nmant  # leaves the rest between that and sqrt(2)
+    rest = (bits(x) - (exponent << info.nmant)).bitcast(x.dtype)
+    whole = _is_infinite(x).select(x, exponent.cast(x.dtype))
+    whole = (abs(x) < info.tiny).select(-_INF, (x < 0).select(_NAN, whole))
     return whole, _log_of_ratio((rest - 1) / (rest + 1))
 
 
@@ -122,22 +130,30 @@ def _powf(a: Reg, b: Reg) -> Reg:
     return (bits(abs(b)).eq(0) | bits(a).eq(0x3F800000)).select(1, power)
 
 
-@_function
-def _cbrt(x: Reg) -> Reg:
-    root = _exp2(_log2(abs(x)) * (1 / 3))
-    better = root + (abs(x) / (root * root) - root) * (1 / 3)
-    return with_sign((root.eq(0) | _is_infinite(x)).select(root, better), x)
+def _sine_series(x: Reg) -> Reg:
+    terms = [(-1) ** n / math.factorial(2 * n + 1) for n in range(_by(x, 5, 9))]
+    return x * series(x * x, terms)
+
+
+def _sine_of_f64(x: Reg, ahead: int) -> Reg:
+    """The sine of `abs(x)` plus so many quarter turns."""
+    n, r = quarter_turns(x)
+    n, r = (abs(x) < 0.75).select(0, n) + ahead, (abs(x) < 0.75).select(abs(x), r)
+    cosine = series(r * r, [(-1) ** n / math.factorial(2 * n) for n in range(10)])
+    size = (n & 1).eq(0).select(_sine_series(r), cosine)
+    return (n & 2).eq(0).select(size, -size)
 
 
 @_function
 def _sin(x: Reg) -> Reg:
-    near = x * _series(x * x, [(-1) ** n / math.factorial(2 * n + 1) for n in range(5)])
-    return _is_infinite(x).select(_NAN, (abs(x) < 0.75).select(near, x.apply("math.sin")))
+    far = x.apply("math.sin") if x.dtype == F32 else _sine_of_f64(x, 0) * with_sign(x.like(1), x)
+    return _is_infinite(x).select(_NAN, (abs(x) < 0.75).select(_sine_series(x), far))
 
 
 @_function
 def _cos(x: Reg) -> Reg:
-    return _is_infinite(x).select(_NAN, x.apply("math.cos"))
+    cosine = x.apply("math.cos") if x.dtype == F32 else _sine_of_f64(x, 1)
+    return _is_infinite(x).select(_NAN, cosine)
 
 
 @_function
@@ -146,7 +162,7 @@ def _tan(x: Reg) -> Reg:
 
 
 def _half_exp(x: Reg) -> Reg:
-    return _exp(x - _LN2)
+    return _exp(x - 1) * (math.e / 2)
 
 
 @_function
@@ -163,19 +179,19 @@ def _cosh(x: Reg) -> Reg:
 @_function
 def _tanh(x: Reg) -> Reg:
     grown = _expm1(2 * abs(x))
-    return with_sign((abs(x) > 10).select(1, grown / (grown + 2)), x)
+    return with_sign((abs(x) > 20).select(1, grown / (grown + 2)), x)
 
 
 @_function
 def _asinh(x: Reg) -> Reg:
     near = _log1p(abs(x) + x * x / (1 + _sqrt(1 + x * x)))
-    return with_sign((abs(x) > 1e4).select(_log(abs(x)) + _LN2, near), x)
+    return with_sign((abs(x) > _by(x, 1e4, 1e9)).select(_log(abs(x)) + _LN2, near), x)
 
 
 @_function
 def _acosh(x: Reg) -> Reg:
     near = _log1p((x - 1) + _sqrt((x - 1) * (x + 1)))
-    return (x < 1).select(_NAN, (x > 1e4).select(_log(x) + _LN2, near))
+    return (x < 1).select(_NAN, (x > _by(x, 1e4, 1e9)).select(_log(x) + _LN2, near))
 
 
 @_function
@@ -190,7 +206,7 @@ def _atan2(y: Reg, x: Reg) -> Reg:
     small, large = is_steep.select(abs(x), abs(y)), is_steep.select(abs(y), abs(x))
     ratio = small.eq(0).select(0, small.eq(large).select(1, small / large))
     half = ratio / (1 + _sqrt(1 + ratio * ratio))  # the tangent of half the angle
-    angle = half * _series(half * half, [2 * (-1) ** n / (2 * n + 1) for n in range(9)])
+    angle = half * series(half * half, [2 * (-1) ** n / (2 * n + 1) for n in range(_by(x, 9, 21))])
     angle = is_steep.select(math.pi / 2 - angle, angle)
     angle = (bits(x) < 0).select(math.pi - angle, angle)
     return (is_nan(x) | is_nan(y)).select(_NAN, with_sign(angle, y))
@@ -211,27 +227,9 @@ def _acos(x: Reg) -> Reg:
     return (abs(x) > 1).select(_NAN, _atan2(_sqrt((1 - x) * (1 + x)), x))
 
 
-def _erf_near_zero(x: Reg) -> Reg:
-    terms = [
-        2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(13)
-    ]
-    return x * _series(x * x, terms)
-
-
-def _erfc_of_large(x: Reg) -> Reg:
-    """For `x` above 1.2, by the even part of Laplace's continued fraction."""
-    square, tail = x * x, x.like(0)
-    for n in range(16, 0, -1):
-        tail = n * (n - 0.5) / (square + (2 * n + 0.5) - tail)
-    return (x > 10).select(0, _exp(-square) * x * math.pi**-0.5 / (square + 0.5 - tail))
-
-
 @_function
 def _erf(x: Reg) -> Reg:
-    return (abs(x) < 1.2).select(_erf_near_zero(x), with_sign(1 - _erfc_of_large(abs(x)), x))
-
-
-@_function
-def _erfc(x: Reg) -> Reg:
-    tail = _erfc_of_large(abs(x))
-    return (abs(x) < 1.2).select(1 - _erf_near_zero(x), (x < 0).select(2 - tail, tail))
+    scale = 2 / math.sqrt(math.pi)
+    terms = [scale * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(_by(x, 13, 21))]
+    far = with_sign(1 - erfc_of_large(abs(x), _exp), x)
+    return (abs(x) < 1.2).select(x * series(x * x, terms), far)

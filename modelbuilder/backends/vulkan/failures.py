@@ -16,13 +16,11 @@ from ...errors import ModelBuilderError, Where
 from ...ir import gpu, mlir, routines, scf, symbolic
 from ...ir.dtypes import I32, I64, DType, NDArray
 from ...ir.registers import Reg
-from ...ir.trace import emit
-from .memory import Array, Memory
+from .memory import Memory
 
 _HEADER, _RECORDS = 2, 64
 _RECORD = 7 + 2 * routines.MAX_CHECK_VALUES  # the check, the workgroup, the thread, the values
 _REPORTED, _LARGEST_KEY = -1, 2**31 - 1
-_ADD, _MAXIMUM = 1, 6  # in MLIR's AtomicRMWKind
 REPORT_WORDS = _HEADER + _RECORDS * _RECORD
 
 
@@ -39,15 +37,15 @@ class Check(NamedTuple):
 class Failures:
     """Emits a thread's checks."""
 
-    def __init__(self, report: Memory, variable: Callable[[DType], Array]) -> None:
+    def __init__(self, report: Memory, variable: Callable[[DType], Memory]) -> None:
         self.checks: list[Check] = []
         self._report = report
         self._number = variable(I32)  # of the failed check, from 1; 0 until then
-        self._number.write((), Reg.of(0, I32))
+        self._number.store(0, Reg.of(0, I32))
         self._values = [variable(I64) for _ in range(routines.MAX_CHECK_VALUES)]
 
     def has_failed(self) -> Reg:
-        return self._number.load(()).ne(0)
+        return self._number.load().ne(0)
 
     def check(
         self,
@@ -59,35 +57,33 @@ class Failures:
     ) -> None:
         self.checks.append(Check(error, message, mlir.where(op)))
         with scf.when(~(ok | self.has_failed())):
-            self._number.write((), Reg.of(len(self.checks), I32))
+            self._number.store(0, Reg.of(len(self.checks), I32))
             for variable, value in zip(self._values, values, strict=False):
-                variable.write((), value)
+                variable.store(0, value)
 
     def flush(self) -> None:
         """Reports the thread's failure, if it has one that is not yet reported."""
-        with scf.when((number := self._number.load(())) > 0):
-            self._number.write((), Reg.of(_REPORTED, I32))
+        with scf.when((number := self._number.load()) > 0):
+            self._number.store(0, Reg.of(_REPORTED, I32))
             block, thread, grid = (
                 [Reg(gpu.read(name, axis)).cast(I64) for axis in gpu.AXES]
                 for name in ("block_id", "thread_id", "grid_dim")
             )
             order = block[0] + grid[0] * (block[1] + grid[1] * block[2])
             key = (_LARGEST_KEY - order).maximum(1).cast(I32)
-            with scf.when(self._atomic(_MAXIMUM, 0, key) < key):
-                slot = self._atomic(_ADD, 1, key.like(1))
-                values = [variable.load(()) for variable in self._values]
+            with scf.when(self._report.atomic(gpu.ATOMIC_MAXIMUM, 0, key) < key):
+                slot = self._report.atomic(gpu.ATOMIC_ADD, 1, key.like(1))
+                values = [variable.load() for variable in self._values]
                 words = [number, *block, *thread, *(x >> n for x in values for n in (0, 32))]
                 with scf.when(slot < _RECORDS):
                     start = _HEADER + symbolic.from_reg(slot) * _RECORD
                     for at, word in enumerate(words):
                         self._report.store(start + at, word.cast(I32))
 
-    def _atomic(self, kind: int, address: int, x: Reg) -> Reg:
-        operands = [x.value, self._report.buffer, symbolic.to_value(address)]
-        return Reg(emit("memref.atomic_rmw", operands, x.value.type, kind=kind))
 
-
-def first_error(report: NDArray, checks: Sequence[Check]) -> ModelBuilderError | None:
+def first_error(
+    report: NDArray, checks: Sequence[Check], names_thread: bool
+) -> ModelBuilderError | None:
     """The failure in the earliest workgroup of a launch."""
     records = report[_HEADER:].reshape(_RECORDS, _RECORD)[: report[1]]
     if not len(records):
@@ -95,6 +91,6 @@ def first_error(report: NDArray, checks: Sequence[Check]) -> ModelBuilderError |
     record = min(records, key=lambda record: record[3:0:-1].tolist())
     error, message, where = checks[record[0] - 1]
     failure = error(message.format(*record[7:].copy().view(np.int64)), where=where)
-    if isinstance(failure, NoRoomError):
+    if isinstance(failure, NoRoomError) or not names_thread:
         return failure
     return gpu.in_thread(failure, tuple(record[4:7].tolist()), tuple(record[1:4].tolist()))

@@ -4,16 +4,12 @@ Not every device has 8-bit or 16-bit numbers, so those are widened to 32 bits, i
 memory alike. Integers are sign-extended, and floats are rounded wherever the program narrows them.
 """
 
-from ...errors import UnsupportedError
 from ...ir import dtypes
-from ...ir.dtypes import BOOL, F16, F32, I32, DType
+from ...ir.dtypes import BF16, BOOL, F16, F32, I32, DType
 from ...ir.registers import Reg
 
 
 def in_register(dtype: DType) -> DType:
-    if dtype.kind == "c":
-        fix = "Hold the real and imaginary parts in separate arrays."
-        raise UnsupportedError(f"Vulkan does not support the dtype {dtype}", fix=fix)
     is_narrow_integer = dtypes.is_integer(dtype) and dtype.itemsize < 4
     return I32 if is_narrow_integer else dtypes.widened(dtypes.signless(dtype))
 
@@ -46,6 +42,25 @@ def zero_extended(x: Reg, dtype: DType) -> Reg:
 
 def bits(x: Reg) -> Reg:
     return x.bitcast(dtypes.signed(x.dtype))
+
+
+def to_bits(x: Reg, dtype: DType) -> Reg:
+    """The bits of a value of `dtype`, as the integer of its width is held."""
+    if dtype == F16:
+        size = bits(abs(x))
+        normal = (size >= 0x7F800000).select(size >> 13 & 0x7FFF, (size >> 13) - (112 << 10))
+        subnormal = (abs(x) * 2.0**24).convert("arith.fptosi", I32)
+        return (size < 113 << 23).select(subnormal, normal) | bits(x) >> 31 << 15
+    return bits(x) >> 16 if dtype == BF16 else bits(x)
+
+
+def from_bits(x: Reg, dtype: DType) -> Reg:
+    if dtype == F16:
+        size = x & 0x7FFF
+        normal = (size << 13) + (size >= 0x7C00).select(x.like(224 << 23), 112 << 23)
+        magnitude = (size < 0x400).select(size.cast(F32) * 2.0**-24, normal.bitcast(F32))
+        return with_sign(magnitude, x)
+    return (x << 16 if dtype == BF16 else x).bitcast(in_register(dtype))
 
 
 def is_nan(x: Reg) -> Reg:

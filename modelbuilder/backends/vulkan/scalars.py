@@ -1,22 +1,17 @@
-"""Rules for arith, and for the exact part of math. Vectors are done lane by lane."""
+"""Rules for arith, and for the exact part of math."""
 
 import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ...errors import UnsupportedError
 from ...ir import dtypes, mlir, nests
-from ...ir.dtypes import BF16, BOOL, F16, I32, DType
-from ...ir.mlir import ir
+from ...ir.dtypes import BOOL, I32, DType
 from ...ir.registers import FLOAT_PREDICATES, INT_PREDICATES, Reg
-from ...ir.trace import create, new_block
+from ..gpu.functions import repeat
 from . import formats
-from .formats import bits, is_nan, with_sign
-from .memory import Array, lanes
-from .thread import Thread, integer, position, rule
+from .formats import is_nan, with_sign
+from .thread import Thread, rule
 
 # Each takes and gives registers of one dtype, and `compute` fits that to the program's own.
 FUNCTIONS: dict[str, Callable[..., Reg]] = {}
@@ -26,7 +21,6 @@ _NATIVE = {
     "maxui minui shli shrsi shrui",
     "math": "absf absi floor ceil sqrt fma",
 }
-_LARGEST_CONSTANT = 1024  # every thread writes out its own copy
 _ON_BOOL = {"addi": "xori", "subi": "xori", "muli": "andi", "maxui": "ori", "minui": "andi"}
 
 
@@ -39,16 +33,8 @@ def compute(name: str, dtype: DType, *operands: Reg) -> Reg:
     return formats.narrowed(FUNCTIONS[name](*operands), dtype)
 
 
-def _lanewise(op: mlir.Operation, function: Callable[..., Reg], *operands: Any) -> list[Any]:
-    def element(lane: tuple[int, ...]) -> Reg:
-        return function(*(x if isinstance(x, Reg) else x[lane] for x in operands))
-
-    return [lanes(getattr(op.result.type, "shape", ()), element)]
-
-
 def _elementwise(thread: Thread, op: mlir.Operation, *operands: Any) -> list[Any]:
-    function = functools.partial(compute, op.name, dtypes.dtype_of(op.result.type))
-    return _lanewise(op, function, *operands)
+    return [compute(op.name, dtypes.dtype_of(op.result.type), *operands)]
 
 
 def define(name: str, function: Callable[..., Reg]) -> None:
@@ -60,36 +46,11 @@ def _native(name: str, x: Reg, *others: Reg) -> Reg:
     return x.apply(name, *others)
 
 
-def _repeat(state: list[Reg], test: Callable[..., Reg], step: Callable[..., list[Reg]]) -> Any:
-    """`state = step(*state)` for as long as `test(*state)`."""
-    types = [x.value.type for x in state]
-    loop = create("scf.while", [x.value for x in state], types, 2)
-    with new_block(loop, types) as values:
-        create("scf.condition", [test(*map(Reg, values)).value, *values])
-    with new_block(loop, types, region=1) as values:
-        create("scf.yield", [x.value for x in step(*map(Reg, values))])
-    return list(map(Reg, loop.results))
-
-
-def _float_remainder(a: Reg, b: Reg) -> Reg:
-    """By long division, since the device's own is `a - b * trunc(a / b)`, which is not exact."""
-    info, divisor = np.finfo(a.dtype), abs(b)
-    fraction = (1 << info.nmant) - 1
-    is_defined = (abs(a) <= info.max) & (divisor >= info.tiny) & ~(is_nan(a) | is_nan(b))
-
-    def subtract(rest: Reg) -> list[Reg]:
-        multiple = (bits(rest) & ~fraction | bits(divisor) & fraction).bitcast(a.dtype)
-        return [rest - (multiple > rest).select(multiple * 0.5, multiple)]
-
-    (rest,) = _repeat([abs(a)], lambda rest: is_defined & (rest >= divisor), subtract)
-    return is_defined.select(with_sign(rest, a), np.nan)
-
-
 def _integer_power(base: Reg, exponent: Reg) -> Reg:
     def square(total: Reg, factor: Reg, rest: Reg) -> list[Reg]:
         return [(rest & 1).eq(0).select(total, total * factor), factor * factor, rest >> 1]
 
-    total = _repeat([base.like(1), base, exponent], lambda *state: state[2] > 0, square)[0]
+    total = repeat([base.like(1), base, exponent], lambda *state: state[2] > 0, square)[0]
     reciprocal = abs(base).eq(1).select((exponent & 1).eq(0).select(1, base), 0)
     return (exponent < 0).select(reciprocal, total)
 
@@ -121,7 +82,6 @@ for _dialect, _names in _NATIVE.items():
 define("arith.remsi", lambda a, b: a - a / b * b)  # Vulkan leaves negative operands undefined
 define("arith.floordivsi", _floor_divide)
 define("arith.ceildivsi", lambda a, b: -_floor_divide(-a, b))
-define("arith.remf", _float_remainder)
 define("arith.maximumf", _extremum(operator.ge, keeps_nan=True))
 define("arith.minimumf", _extremum(operator.le, keeps_nan=True))
 define("arith.maxnumf", _extremum(operator.ge, keeps_nan=False))
@@ -131,29 +91,17 @@ define("math.trunc", lambda x: with_sign(abs(x).apply("math.floor"), x))
 define("math.round", functools.partial(_round, to_even=False))
 define("math.roundeven", functools.partial(_round, to_even=True))
 define("math.ipowi", _integer_power)
-define("vector.fma", Reg.fma)
 
 
 @rule("arith.select")
 def _select(thread: Thread, op: mlir.Operation, *operands: Any) -> list[Any]:
-    if isinstance(operands[1], Array):
-        raise UnsupportedError("on Vulkan, arith.select takes only scalars and vectors")
-    return _lanewise(op, Reg.select, *operands)
+    return [Reg.select(*operands)]
 
 
 @rule("arith.constant")
 def _constant(thread: Thread, op: mlir.Operation) -> list[Any]:
-    table = nests.constant_of(op)
-    dtype = formats.in_register(table.dtype)
-    if not isinstance(op.result.type, ir.RankedTensorType):
-        return [lanes(table.shape, lambda lane: Reg.of(table[lane], dtype))]
-    if table.size > _LARGEST_CONSTANT:
-        message = f"on Vulkan, a constant array has at most {_LARGEST_CONSTANT} elements"
-        raise UnsupportedError(message, fix="Pass the array as an argument.")
-    array = thread.private(table.shape, table.dtype)
-    for at in np.ndindex(table.shape):
-        array.write(at, Reg.of(table[at], dtype))
-    return [array.frozen()]
+    number = nests.constant_of(op)
+    return [Reg.of(number[()], formats.in_register(number.dtype))]
 
 
 def _extended(x: Reg, dtype: DType, is_signed: bool) -> Reg:
@@ -167,62 +115,51 @@ def _extended(x: Reg, dtype: DType, is_signed: bool) -> Reg:
     "arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.trunci", "arith.sitofp",
     "arith.uitofp", "arith.fptosi", "arith.fptoui", "arith.index_cast", "arith.index_castui",
 )  # fmt: skip
-def _cast(thread: Thread, op: mlir.Operation, operand: Any) -> list[Any]:
+def _cast(thread: Thread, op: mlir.Operation, x: Reg) -> list[Any]:
     source, target = dtypes.dtype_of(op.operands[0].type), dtypes.dtype_of(op.result.type)
     wide = formats.in_memory(target)
-
-    def cast(x: Reg) -> Reg:
-        if op.name.startswith("arith.fpto"):
-            x = x.convert(op.name, wide)
-        elif x.kind != "f":
-            x = _extended(x, source, is_signed="ui" not in op.name)
-        return (x & 1).ne(0) if target == BOOL else formats.narrowed(x.cast(wide), target)
-
-    return _lanewise(op, cast, operand)
+    if op.name.startswith("arith.fpto"):
+        x = x.convert(op.name, wide)
+    elif x.kind != "f":
+        x = _extended(x, source, is_signed="ui" not in op.name)
+    return [(x & 1).ne(0) if target == BOOL else formats.narrowed(x.cast(wide), target)]
 
 
 @rule("arith.bitcast")
-def _bitcast(thread: Thread, op: mlir.Operation, operand: Any) -> list[Any]:
+def _bitcast(thread: Thread, op: mlir.Operation, x: Reg) -> list[Any]:
     source, target = dtypes.dtype_of(op.operands[0].type), dtypes.dtype_of(op.result.type)
-    if {source, target} & {F16, BF16}:
-        raise UnsupportedError("on Vulkan, the bits of a 16-bit float cannot be reinterpreted")
-    return _lanewise(op, lambda x: x.bitcast(formats.in_register(target)), operand)
+    return [formats.from_bits(formats.to_bits(x, source), target)]
+
+
+@rule("math.ctlz")
+def _leading_zeros(thread: Thread, op: mlir.Operation, x: Reg) -> list[Any]:
+    dtype = dtypes.dtype_of(op.result.type)
+    rest, count = _extended(x, dtype, is_signed=False), x.like(8 * dtype.itemsize)
+    for shift in (32, 16, 8, 4, 2, 1)[x.dtype.itemsize == 4 :]:
+        is_long = (rest >> shift).ne(0)
+        rest, count = is_long.select(rest >> shift, rest), is_long.select(count - shift, count)
+    return [count - rest]
 
 
 @rule("arith.cmpi")
-def _compare_integers(thread: Thread, op: mlir.Operation, *operands: Any) -> list[Any]:
+def _compare_integers(thread: Thread, op: mlir.Operation, *operands: Reg) -> list[Any]:
     name = INT_PREDICATES[mlir.attribute(op, "predicate")]
     dtype, is_signed = dtypes.dtype_of(op.operands[0].type), not name.startswith("u")
-
-    def compare(a: Reg, b: Reg) -> Reg:
-        return _relation(name[-2:])(_extended(a, dtype, is_signed), _extended(b, dtype, is_signed))
-
-    return _lanewise(op, compare, *operands)
+    return [_relation(name[-2:])(*(_extended(x, dtype, is_signed) for x in operands))]
 
 
 @rule("arith.cmpf")
-def _compare_floats(thread: Thread, op: mlir.Operation, *operands: Any) -> list[Any]:
+def _compare_floats(thread: Thread, op: mlir.Operation, a: Reg, b: Reg) -> list[Any]:
     name = FLOAT_PREDICATES[mlir.attribute(op, "predicate")]
-
-    def compare(a: Reg, b: Reg) -> Reg:
-        # Drivers and wgpu's translator both blur the ordered and the unordered comparisons.
-        unordered = is_nan(a) | is_nan(b)
-        if name in ("false", "true"):
-            return unordered.like(name == "true")
-        if name in ("ord", "uno"):
-            return unordered if name == "uno" else ~unordered
-        holds = _relation(name[1:])(a, b)
-        return holds | unordered if name.startswith("u") else holds & ~unordered
-
-    return _lanewise(op, compare, *operands)
+    # Drivers and wgpu's translator both blur the ordered and the unordered comparisons.
+    unordered = is_nan(a) | is_nan(b)
+    if name in ("false", "true"):
+        return [unordered.like(name == "true")]
+    if name in ("ord", "uno"):
+        return [unordered if name == "uno" else ~unordered]
+    holds = _relation(name[1:])(a, b)
+    return [holds | unordered if name.startswith("u") else holds & ~unordered]
 
 
 def _relation(name: str) -> Callable[[Reg, Reg], Reg]:
     return getattr(Reg if name in ("eq", "ne") else operator, name)
-
-
-@rule("affine.apply", "affine.min", "affine.max")
-def _affine(thread: Thread, op: mlir.Operation, *operands: Reg) -> list[Any]:
-    map_, at = mlir.attribute(op, "map"), position(operands)
-    values = [integer(nests.evaluate(x, at, at[map_.n_dims :])) for x in map_.results]
-    return [functools.reduce(Reg.maximum if op.name == "affine.max" else Reg.minimum, values)]

@@ -1,26 +1,29 @@
-"""From a kernel to a SPIR-V binary, and the interface between that binary and its launcher.
+"""From a flat kernel to a SPIR-V binary, and the interface between that binary and its launcher.
 
-In descriptor set 0, argument `i` is binding `i`. Three arrays of i32 follow the arguments:
+In descriptor set 0, the `i`-th memref is binding `i`. Three arrays of i32 follow those:
 
-    settings   the number 2, the room for each temporary of dynamic size, then the dynamic sizes
+    settings   the number 2, the room for each temporary of dynamic size, then the scalars
     scratch    the threads' larger arrays
     report     the checks that failed
 """
 
+import itertools
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ...errors import BackendError, UnsupportedError, Where
+from ...errors import BackendError, Where
 from ...ir import dtypes, gpu, mlir, scf, symbolic
-from ...ir.dtypes import I32, DType
+from ...ir.dtypes import I32, I64, U32, DType
 from ...ir.gpu import Triple
 from ...ir.mlir import DYNAMIC, ir
 from ...ir.registers import Reg
 from ...ir.signature import Signature
 from ...ir.trace import create, emit, new_block
-from . import repairs
+from ..gpu.launches import ANY_GRID
+from . import formats, repairs
 from .failures import Check
-from .memory import Array, Memory
+from .memory import Memory
 from .thread import Thread, storage_type
 
 CANARY_ROUNDS = 2
@@ -34,7 +37,8 @@ class Shader:
 
     binary: bytes
     entry_point: str
-    signature: Signature
+    written: list[bool]  # for each memref
+    takes_any_grid: bool
     workgroup_size: Triple
     workgroup_bytes: int
     scratch_words: int  # each thread takes these, and the room times scratch_rooms
@@ -51,21 +55,34 @@ def text(kernel: mlir.Operation, stage: str) -> str:
     return str(module)
 
 
-def compile(kernel: mlir.Operation) -> Shader:
-    module, thread = _flatten(kernel)
-    uses_f64 = _convert(module)
-    return Shader(
-        mlir.serialize_spirv(_as_executable(module, kernel)),
-        _entry_point(kernel),
-        Signature.of(kernel),
-        thread.size,
-        thread.workgroup_bytes,
-        thread.scratch_words,
-        thread.scratch_rooms,
-        uses_f64,
-        thread.failures.checks,
-        mlir.where(kernel),
-    )
+def compile(kernels: Sequence[mlir.Operation]) -> list[Shader]:
+    """All at once, since the serializer is a process that takes a while to start."""
+    flattened = list(map(_flatten, kernels))
+    uses_f64 = [_convert(module) for module, _ in flattened]
+    pairs = zip(flattened, kernels, strict=True)
+    texts = [_as_executable(i, module, kernel) for i, ((module, _), kernel) in enumerate(pairs)]
+    return [
+        Shader(
+            binary,
+            _entry_point(kernel),
+            _written(kernel),
+            ANY_GRID in kernel.attributes,
+            thread.size,
+            thread.workgroup_bytes,
+            thread.scratch_words,
+            thread.scratch_rooms,
+            is_wide,
+            thread.failures.checks,
+            mlir.where(kernel),
+        )
+        for kernel, (_, thread), is_wide, binary in zip(
+            kernels, flattened, uses_f64, mlir.serialize_spirv(texts), strict=True
+        )
+    ]
+
+
+def _written(kernel: mlir.Operation) -> list[bool]:
+    return [x.written for x in Signature.of(kernel).parameters if x.kind == "memref"]
 
 
 def _entry_point(kernel: mlir.Operation) -> str:
@@ -74,7 +91,7 @@ def _entry_point(kernel: mlir.Operation) -> str:
 
 
 def _layout(kernel: mlir.Operation) -> str:
-    count = len(mlir.body(kernel).arguments) + EXTRA_BINDINGS
+    count = len(_written(kernel)) + EXTRA_BINDINGS
     bindings = ["#hal.pipeline.binding<storage_buffer>"] * count
     return f"#hal.pipeline.layout<bindings = [{', '.join(bindings)}]>"
 
@@ -85,11 +102,9 @@ def _requirements(uses_f64: bool) -> str:
 
 
 def _flatten(kernel: mlir.Operation) -> tuple[mlir.Module, Thread]:
-    """A module whose one function is the kernel, as scalar code on flat memory."""
+    """A module whose one function is the kernel, in the types that the device has."""
     mlir.load_dialects(kernel.context, "hal", "spirv")
-    source, module = ir.Module.create(), ir.Module.create()
-    # Equal positions must be one value, or `x[i, :] += 1` would seem to read another row.
-    kernel = _simplified(kernel, source)
+    module = ir.Module.create()
     target = f"#spirv.target_env<{_requirements(True)}, #spirv.resource_limits<>>"
     module.operation.attributes["spirv.target_env"] = ir.Attribute.parse(target)
     attributes = {"sym_name": _entry_point(kernel), "function_type": ir.FunctionType.get([], [])}
@@ -99,14 +114,6 @@ def _flatten(kernel: mlir.Operation) -> tuple[mlir.Module, Thread]:
             thread = _emit_body(kernel, mlir.body(function))
             create("func.return")
     return module, thread
-
-
-def _simplified(kernel: mlir.Operation, module: mlir.Module) -> mlir.Operation:
-    """A copy of the kernel in `module`, without its common subexpressions."""
-    module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
-    kernel.parent.clone(ir.InsertionPoint(module.body))
-    mlir.run_passes(module, "cse")
-    return gpu.kernels(module)[mlir.attribute(kernel, "sym_name")]
 
 
 def _emit_body(kernel: mlir.Operation, entry: mlir.Block) -> Thread:
@@ -122,27 +129,26 @@ def _emit_body(kernel: mlir.Operation, entry: mlir.Block) -> Thread:
             dtype,
         )
 
-    signature, arguments = Signature.of(kernel), []
-    first = len(signature.parameters)
+    first = len(_written(kernel))
     settings, scratch, report = (binding(first + i, I32) for i in range(EXTRA_BINDINGS))
-    thread = Thread(kernel, entry, report, scratch, symbolic.from_reg(settings.load(1)))
-    sizes = {
-        name: symbolic.from_reg(settings.load(at), low=0)
-        for at, name in enumerate(signature.size_names, 2)
-    }
-    for number, parameter in enumerate(signature.parameters):
-        try:
-            storage = binding(number, dtypes.signless(parameter.dtype))
-        except UnsupportedError as error:
-            message = f"{error.args[0]}, which {parameter.name} has"
-            raise UnsupportedError(message, fix=error.fix, where=mlir.where(kernel)) from None
-        shape = tuple(sizes[size] if isinstance(size, str) else size for size in parameter.shape)
-        array = Array.over(storage, shape)
-        arguments.append(array if parameter.kind == "memref" else array.read())
+    thread = Thread(kernel, entry, report, scratch, settings.load(1))
+    numbers, words = itertools.count(), map(settings.load, itertools.count(2))
+    arguments = [
+        binding(next(numbers), dtype) if isinstance(type_, ir.MemRefType) else _scalar(words, dtype)
+        for type_ in (argument.type for argument in mlir.body(kernel).arguments)
+        for dtype in [dtypes.dtype_of(type_)]
+    ]
     thread.run(mlir.body(kernel), arguments)
     _require_loops_ran(thread, kernel, settings.load(0))
     thread.failures.flush()
     return thread
+
+
+def _scalar(words: Iterator[Reg], dtype: DType) -> Reg:
+    low, held = next(words), formats.in_memory(dtype)
+    if held.itemsize == 8:
+        return (next(words).cast(I64) << 32 | low.bitcast(U32).cast(I64)).bitcast(held)
+    return low.ne(0) if dtype == dtypes.BOOL else low.bitcast(held)
 
 
 def _require_loops_ran(thread: Thread, kernel: mlir.Operation, rounds: Reg) -> None:
@@ -163,10 +169,10 @@ def _convert(module: mlir.Module) -> bool:
     return uses_f64
 
 
-def _as_executable(module: mlir.Module, kernel: mlir.Operation) -> str:
+def _as_executable(number: int, module: mlir.Module, kernel: mlir.Operation) -> str:
     """The module in the wrapping that IREE's serializer expects."""
     return f"""
-    hal.executable @kernels {{
+    hal.executable @kernel{number:05} {{
       hal.executable.variant @vulkan target(<"vulkan-spirv", "vulkan-spirv-fb">) {{
         hal.executable.export @{_entry_point(kernel)} ordinal(0) layout({_layout(kernel)})
         builtin.{module}

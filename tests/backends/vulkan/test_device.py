@@ -11,7 +11,7 @@ import pytest
 
 import modelbuilder as mb
 from examples import gpu_layer
-from modelbuilder.backends import vulkan
+from modelbuilder.backends.vulkan import host
 from tests.backends.vulkan.helpers import build, global_id, launch, require_device, runner_for
 from tests.helpers import random
 
@@ -50,8 +50,8 @@ def test_lowering_needs_no_device_and_leaves_the_module_alone():
 
 
 def test_launches_share_one_pipeline_even_from_several_threads(monkeypatch):
-    made, make = [], vulkan.Pipeline
-    monkeypatch.setattr(vulkan, "Pipeline", lambda shader: made.append(shader) or make(shader))
+    made, make = [], host.Pipeline
+    monkeypatch.setattr(host, "Pipeline", lambda shader: made.append(shader) or make(shader))
     runner = runner_for(build(double, random(1), size=4, dynamic=True), "vulkan")
 
     def doubled(groups):
@@ -100,16 +100,6 @@ def shares_too_much(x):
 def test_the_limits_of_the_device(body, options, match):
     with pytest.raises(mb.BackendError, match=match):
         launch("vulkan", body, np.ones(8, "f4"), **options)
-
-
-def test_an_unsupported_dtype():
-    with pytest.raises(mb.UnsupportedError, match="dtype complex64, which argument 0 has"):
-        mb.ModelRunner(build(double, np.ones(8, "c8")), "vulkan").compile()
-
-
-def test_ordinary_kernels_are_refused():
-    with pytest.raises(mb.UnsupportedError, match="make_gpu_kernel"):
-        mb.kernel(lambda x: x + 1, backend="vulkan")(np.ones(2, "f4"))
 
 
 def run_example(prelude="", **environment):

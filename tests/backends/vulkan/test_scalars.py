@@ -108,11 +108,8 @@ def test_functions_of_two_floats():
 @pytest.mark.parametrize(
     ("work", "match"),
     [
-        (lambda x: np.exp(x[0]), "no exp for the dtype float64"),
-        (lambda x: abs(x[0] * 1j), "dtype complex128"),
         (lambda x: mb.print(x[0]), "mb.print"),
         (lambda x: np.linalg.cholesky(x[:, None]), "mb.lapack.potrf"),
-        (lambda x: x + np.linspace(0, 1, 5000).tolist(), "at most 1024 elements"),
     ],
 )
 def test_what_the_device_lacks_is_refused_at_its_line(work, match):

@@ -85,5 +85,4 @@ def test_kernels_and_functions_in_one_module(b):
         runner.invoke("f", 1.0, workgroups=1)
     with pytest.raises(mb.ShapeError, match="from 0 to"):
         mb.interpret(k, x, workgroups=(-1, 1, 1))
-    with pytest.raises(mb.UnsupportedError, match="not a GPU kernel"):
-        mb.ModelRunner(b, "vulkan").invoke("f", 1.0)
+    assert mb.ModelRunner(b, "vulkan", simulate=True).invoke("f", 1.0) == 2

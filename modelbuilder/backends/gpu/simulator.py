@@ -1,0 +1,92 @@
+"""Runs a program in the interpreter: its host function, and its kernels thread by thread."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir import dtypes, mlir
+from ...ir.dtypes import DType, NDArray
+from ...ir.gpu import Triple
+from ...ir.walking import RuleTable
+from ..interpreter import gpu, machine
+from .launches import kernel_name
+from .program import Program, lower_all
+
+RULES = RuleTable()
+
+
+def flattened(array: NDArray) -> NDArray:
+    """A contiguous array as flat memory, which it shares."""
+    return array.reshape(-1).view(dtypes.signless(dtypes.real_part(array.dtype)))
+
+
+def unflattened(memory: NDArray, shape: Sequence[int], dtype: DType, offset: int = 0) -> NDArray:
+    width = 1 + (dtype.kind == "c")
+    return memory[offset * width :][: width * math.prod(shape)].view(dtype).reshape(shape)
+
+
+class Host(machine.Machine):
+    """Runs a host function, with NumPy's arrays as its memory."""
+
+    tables: Sequence[RuleTable] = (RULES, machine.RULES)
+
+    def __init__(self, program: Program) -> None:
+        super().__init__({}, {})
+        self.program, self.kernels = program, program.kernels
+
+    def call_host(self, memories: Sequence[Any], indices: Sequence[int]) -> list[Any]:
+        """Each result's memory and shape. `memories` ends with those of the constants."""
+        count = len(self.program.signature.parameters)
+        arguments = [*memories[:count], *map(np.int64, indices), *memories[count:]]
+        with np.errstate(all="ignore"), self.program.host.context:
+            return self.program.results(self.call(self.program.host, arguments))
+
+
+@RULES.register("gpu.launch_func")
+def _launch(host: Host, op: mlir.Operation, *operands: Any) -> list[Any]:
+    gpu.run_grid(host.kernels[kernel_name(op)], host, operands[6:], tuple(map(int, operands[:3])))
+    return []
+
+
+@RULES.register("memref.atomic_rmw")
+def _atomic(thread: Any, op: mlir.Operation, x: Any, memory: NDArray, index: int) -> list[Any]:
+    """The maximum, which is the one kind that kernels use."""
+    old, memory[index] = memory[index], max(memory[index], x)
+    return [old]
+
+
+@RULES.register("mb.unflatten")
+def unflatten(host: Host, op: mlir.Operation, memory: NDArray, offset: int, *shape: int) -> Any:
+    return [unflattened(memory, shape, dtypes.dtype_of(op.result.type), offset).copy()]
+
+
+@RULES.register("mb.flatten")
+def flatten(host: Host, op: mlir.Operation, array: NDArray) -> list[Any]:
+    return [flattened(np.array(array, order="C"))]
+
+
+class Simulated:
+    """A module's functions and kernels. Their arguments are updated only if no check fails."""
+
+    def __init__(self, module: mlir.Module) -> None:
+        self._programs = lower_all(module)
+
+    def run(self, name: str, arguments: Sequence[NDArray]) -> list[NDArray]:
+        return self.launch(name, arguments, ())
+
+    def launch(self, name: str, arguments: Sequence[NDArray], workgroups: Triple) -> list[NDArray]:
+        program = self._programs[name]
+        signature, indices = program.signature, [*program.sizes(arguments), *workgroups]
+        memories = [flattened(np.array(x, order="C")) for x in (*arguments, *program.constants)]
+        found = iter(Host(program).call_host(memories, indices))
+        for parameter, argument, memory in zip(
+            signature.parameters, arguments, memories, strict=False
+        ):
+            if parameter.written:
+                flattened(argument)[...] = memory
+        return [
+            unflattened(*next(found)) if result.tied is None else arguments[result.tied]
+            for result in signature.results
+        ]
