@@ -11,6 +11,7 @@ patterns     describes a program's calls for native code
 variant      a program with its back end: what runs a call
 compiled     one variant, as `kernel.compile` hands it to users
 boundary     checks what users pass, and hands on only clean arrays
+strides      lets the CPU use strided arrays where they lie
 gradients    `mb.grad`, which is a kernel too
 autotune     searches for the CPU's best schedule
 interop/     JAX's and PyTorch's arrays

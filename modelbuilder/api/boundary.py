@@ -56,7 +56,7 @@ def cleaned(signature: Signature, arrays: Sequence[NDArray]) -> list[NDArray]:
                 "whether a reshape that the kernel writes is a view or a copy",
                 fix="Pass np.ascontiguousarray of it, or call .copy() before reshaping.",
             )
-    separate = _to_separate(signature, arrays)
+    separate = to_separate(signature, arrays)
     return [
         _clean(array, parameter, copy=number in separate)
         for number, (array, parameter) in enumerate(zip(arrays, signature.parameters, strict=True))
@@ -67,8 +67,17 @@ def call(
     signature: Signature, run: Callable[[list[NDArray]], Sequence[Any]], args: Sequence[Any]
 ) -> list[Any]:
     """Checks `args`, runs the function, and returns its results. A tied one is its argument."""
-    parameters, (given, _) = signature.parameters, check(signature, args)
-    clean = cleaned(signature, given)
+    return call_checked(signature, run, args, check(signature, args)[0])
+
+
+def call_checked(
+    signature: Signature,
+    run: Callable[[list[NDArray]], Sequence[Any]],
+    args: Sequence[Any],
+    given: Sequence[NDArray],
+) -> list[Any]:
+    """`call`, for arguments that `check` has made into the `given` arrays."""
+    parameters, clean = signature.parameters, cleaned(signature, given)
     results = list(run(clean))
     for number, result in enumerate(signature.results):
         if result.tied is not None:
@@ -139,7 +148,7 @@ def overlap(a: NDArray, b: NDArray) -> bool:
     return bool(np.may_share_memory(a, b, max_work=_OVERLAP_EFFORT))
 
 
-def _to_separate(signature: Signature, arrays: Sequence[NDArray]) -> set[int]:
+def to_separate(signature: Signature, arrays: Sequence[NDArray]) -> set[int]:
     """The inputs to copy because a written argument overlaps them."""
     copies, parameters = set(), signature.parameters
     for i, written in enumerate(parameters):
@@ -154,6 +163,7 @@ def _to_separate(signature: Signature, arrays: Sequence[NDArray]) -> set[int]:
 
 def _clean(array: NDArray, parameter: Parameter, copy: bool) -> NDArray:
     flags = array.flags
-    if copy or not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
+    is_laid_out = flags.c_contiguous or parameter.strides
+    if copy or not (is_laid_out and flags.aligned and array.dtype.isnative):
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
     return array if array.dtype is parameter.dtype else array.view(parameter.dtype)

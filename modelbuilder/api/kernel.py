@@ -63,8 +63,8 @@ class Kernel:
         with self._lock:  # another thread's trace may have borrowed one of the objects
             call = trees.Call.of(args, kwargs)
             variant = self._select(call)
-            if variant not in self._recent and not frameworks.among(variant.arguments(call.leaves)):
-                self._promote(variant)
+            if not frameworks.among(variant.arguments(call.leaves)):
+                self._promote(variant.for_strides(call.leaves))
         return compiled.run(variant, call)
 
     def _select(self, call: trees.Call) -> Variant:
@@ -111,6 +111,8 @@ class Kernel:
 
     def _promote(self, variant: Variant) -> None:
         """Puts `variant` among those that a call tries without any lookup."""
+        if variant in self._recent:
+            return
         if len(self._recent) == _SHORTCUTS:
             self._forget_shortcuts()
         self.__call__ = variant.shortcut(self.__call__)

@@ -2,13 +2,20 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..backends import protocol
 from ..errors import BackendError
+from ..ir.dtypes import NDArray
 from ..ir.signature import Signature, defined_functions
-from . import autotune, boundary, patterns
+from . import autotune, boundary, patterns, strides
 from .program import Program
+
+_EXACT_LAYOUTS = 4  # after these, long strides are left dynamic
+_MOST_LAYOUTS = 32  # after these, arguments are copied
 
 
 class Variant:
@@ -17,6 +24,7 @@ class Variant:
     def __init__(self, program: Program, backend: str, given_options: dict[str, Any]) -> None:
         self.program, self.backend, self.given_options = program, backend, given_options
         self.signature = Signature.of(defined_functions(program.module)[program.name])
+        self._strided: dict[strides.Layout, Variant] = {}
 
     @functools.cached_property
     def options(self) -> dict[str, Any]:
@@ -35,8 +43,33 @@ class Variant:
 
     def run(self, leaves: Sequence[Any]) -> list[Any]:
         """Checks the leaves, runs the kernel, and returns the signature's results."""
-        run = functools.partial(self.executable.run, self.program.name)
-        return boundary.call(self.signature, run, self.arguments(leaves))
+        arguments = self.arguments(leaves)
+        given = boundary.check(self.signature, arguments)[0]
+        variant = self._for_arrays(given)
+        run = functools.partial(variant.executable.run, self.program.name)
+        return boundary.call_checked(variant.signature, run, arguments, given)
+
+    def for_strides(self, leaves: Sequence[Any]) -> "Variant":
+        """The variant that `run` hands these leaves to."""
+        arguments = self.arguments(leaves)
+        if all(x.flags.c_contiguous for x in arguments if isinstance(x, np.ndarray)):
+            return self
+        return self._for_arrays(boundary.check(self.signature, arguments)[0])
+
+    def _for_arrays(self, arrays: Sequence[NDArray]) -> "Variant":
+        if self.backend != "cpu":
+            return self
+        layout = strides.layout_of(self.signature, arrays, is_exact=True)
+        if layout not in self._strided and len(self._strided) >= _EXACT_LAYOUTS:
+            layout = strides.layout_of(self.signature, arrays, is_exact=False)
+        if not any(layout) or (layout not in self._strided and len(self._strided) >= _MOST_LAYOUTS):
+            return self
+        if layout not in self._strided:
+            module = strides.with_layout(self.program.module, self.program.name, layout)
+            self._strided[layout] = Variant(
+                replace(self.program, module=module), "cpu", self.options
+            )
+        return self._strided[layout]
 
     def require_cpu(self, purpose: str) -> None:
         if self.backend != "cpu":
@@ -46,6 +79,9 @@ class Variant:
     def shortcut(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
         """A function that makes the call natively if it fits as it is, or else is `otherwise`."""
         executable = self.executable
+        for x in self.signature.parameters:  # only the boundary can tell if one overlaps itself
+            if x.written and x.strides and any(isinstance(n, str) for n in (*x.shape, *x.strides)):
+                return otherwise
         if isinstance(executable, protocol.HasShortcut) and (
             request := patterns.request(self.program, otherwise)
         ):

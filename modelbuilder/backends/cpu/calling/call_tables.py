@@ -38,7 +38,7 @@ Object = IntEnum(
     [
         "KIND", "TYPE",
         "HAS_RULES", "KNOWN", "TEST", "SAME", "APART", "OPENER", "PARTS", "COUNT",  # see `Expected`
-        "SLOT", "DESCR", "RANK", "DIMS", "FLAGS", "ITEMSIZE",  # for a parameter
+        "SLOT", "DESCR", "RANK", "DIMS", "STRIDES", "FLAGS", "ITEMSIZE",  # for a parameter
     ],
     start=0,
 )  # fmt: skip
@@ -108,7 +108,14 @@ def _objects(plan: Plan, signature: Signature, request: Shortcut, is_checked: bo
         record[Object.KIND], record[Object.TYPE] = kind, plan.address_of(type_)
         record[Object.SLOT], record[Object.DESCR] = slot, plan.address_of(parameter.dtype)
         record[Object.RANK], record[Object.DIMS] = len(dims), plan.words(dims)
-        record[Object.FLAGS] = _CONTIGUOUS | _ALIGNED | WRITEABLE * parameter.written
+        record[Object.FLAGS] = _ALIGNED | WRITEABLE * parameter.written
+        if parameter.strides:  # each is a number of elements, and the size that it is if not -1
+            steps = [
+                (x, -1) if isinstance(x, int) else (0, names.index(x)) for x in parameter.strides
+            ]
+            record[Object.STRIDES] = plan.words(steps)
+        else:
+            record[Object.FLAGS] |= _CONTIGUOUS
         record[Object.ITEMSIZE] = parameter.dtype.itemsize
     return plan.words(records)
 

@@ -23,7 +23,8 @@ from .call_tables import WRITEABLE, Head, Kind, Object, Result, Step
 SYMBOL = "mb_launch"
 # Word offsets in CPython's objects and NumPy's arrays, whose layouts are part of their ABIs.
 LAYOUT = _BODY, _TUPLE_ITEMS = object.__basicsize__ // 8, tuple.__basicsize__ // 8
-_TYPE, _DATA, _RANK, _DIMS, _DESCR, _FLAGS = (_BODY + word for word in (-1, 0, 1, 2, 5, 6))
+_TYPE, _DATA, _RANK, _DIMS, _STRIDES = (_BODY + word for word in range(-1, 4))
+_DESCR, _FLAGS = _BODY + 5, _BODY + 6
 _LENGTH, _LIST_ITEMS = _BODY, _BODY + 1
 _IS_LIST, _IS_TUPLE, _IS_DICT = 1 << 25, 1 << 26, 1 << 29  # a class's flags
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_Empty": 184}  # their places in NumPy's table
@@ -47,7 +48,8 @@ class _Call:
     def __init__(self, plan: Pointer) -> None:
         self.plan, self.ok = plan, variable(1)
         slots, results = plan[Head.SLOTS] + 1, plan[Head.RESULT_COUNT] + 1
-        self.table, self.ends, self.numbers = (stack(I64, slots) for _ in range(3))
+        # An argument's memory ends at `ends`, and starts `below` its first element in `table`.
+        self.table, self.ends, self.below, self.numbers = (stack(I64, slots) for _ in range(4))
         self.sizes, self.shapes = stack(I64, plan[Head.SIZES] + 1), stack(I64, plan[Head.RANKS] + 1)
         self.data, self.scalars = stack(I64, results), stack(C128, results)
         self.operands = stack(I64, plan[Head.OPERANDS] + 1)
@@ -106,6 +108,7 @@ class _Call:
     def unpack(self) -> None:
         with count_to(self.plan[Head.SLOTS]) as slot:
             self.table[slot] = self.ends[slot] = self.plan.follow(Head.TABLE)[slot]
+            self.below[slot] = 0
         with (
             self.records(Head.OBJECTS, Head.OBJECT_COUNT, len(Object)) as (number, record),
             self.if_ok(),
@@ -184,6 +187,21 @@ class _Call:
                     place[0] = have
                 self.require(have.eq(place[0]))
         self.table[slot], self.ends[slot] = array[_DATA], array[_DATA] + size[0]
+        with self.if_ok(record[Object.STRIDES].ne(0)):
+            self.unpack_strides(array, record, slot)
+
+    def unpack_strides(self, array: Pointer, record: Pointer, slot: Reg) -> None:
+        itemsize = record[Object.ITEMSIZE]
+        self.ends[slot] = array[_DATA] + itemsize
+        with count_to(record[Object.RANK]) as axis:
+            size, stride = array.follow(_DIMS)[axis], array.follow(_STRIDES)[axis]
+            wanted = record.follow(Object.STRIDES) + 2 * axis
+            step = variable(wanted[0])
+            with scf.when(wanted[1] >= 0):
+                self.sizes[wanted[1]] = step[0] = stride / itemsize
+            self.require(stride.eq(step[0] * itemsize) | size.eq(1))
+            self.ends[slot] += (stride * (size - 1)).maximum(0)
+            self.below[slot] -= (stride * (size - 1)).minimum(0)
 
     def require_separate(self) -> None:
         with (
@@ -195,8 +213,8 @@ class _Call:
                 scf.when((record[Object.FLAGS] & WRITEABLE).ne(0)),
                 count_to(self.plan[Head.SLOTS]) as other,
             ):
-                apart = (self.ends[slot] <= self.table[other]) | (
-                    self.ends[other] <= self.table[slot]
+                apart = (self.ends[slot] <= self.table[other] - self.below[other]) | (
+                    self.ends[other] <= self.table[slot] - self.below[slot]
                 )
                 self.require(apart | slot.eq(unit.to_i64(other)))
 
