@@ -46,6 +46,7 @@ class Compiled:
         from ..backends.cpu.calling import export  # few programs need it
 
         self._variant.require_cpu("exported")
+        self._variant.require_no_generators("exported")
         variant = self._for_export() if self._for_export else self._variant
         program = variant.program
         if program.has_hidden_results:
@@ -80,7 +81,8 @@ def run(variant: Variant, call: trees.Call) -> Any:
     """Makes a call that `variant` serves, converting whatever needs it."""
     leaves = list(call.leaves)
     for leaf in variant.program.fixed.keys() - variant.program.guards.keys():
-        leaves[leaf] = None  # a constant, even if it is another library's array
+        if leaf not in variant.program.generators:
+            leaves[leaf] = None  # a constant, even if it is another library's array
     if framework := frameworks.among(leaves):
         results = framework.run(variant, leaves, framework.stand_ins(leaves))
     else:

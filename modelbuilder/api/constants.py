@@ -36,6 +36,16 @@ class Static:
         return value.__eq__ if is_exact else self.matches
 
 
+class AnyLike(Static):
+    """An argument whose type alone is part of the program, as a random generator's is."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.can_change, self._key = value, False, (AnyLike, type(value))
+
+    def matches(self, other: Any) -> bool:
+        return type(other) is type(self.value)
+
+
 def is_hashable(value: Any) -> bool:
     try:
         hash(value)

@@ -178,6 +178,7 @@ class Kernel:
         call = trees.Call.of(args, kwargs)
         variant = self._select(call)
         variant.require_cpu("tuned")
+        variant.require_no_generators("tuned")
         program, options = variant.program, variant.given_options
         arguments = variant.arguments(call.leaves)
         framework = frameworks.among(arguments)

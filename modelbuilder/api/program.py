@@ -15,13 +15,14 @@ from ..dsl.core import functions
 from ..dsl.core.cells import Cell
 from ..dsl.core.functions import Spec
 from ..dsl.core.values import Array, Value
+from ..dsl.native import streams
 from ..dsl.python import standin
 from ..errors import TraceError, located_at
 from ..ir import dtypes, mlir, trace
 from ..ir.signature import LARGEST_WEAK_INT, attributes_of
 from . import boundary, containers, trees
 from .builder import ModelBuilder
-from .constants import Static, is_hashable
+from .constants import AnyLike, Static, is_hashable
 from .results import Recorder
 from .surroundings import Surroundings
 
@@ -44,6 +45,8 @@ def classify(leaf: Any) -> Any:
         return Spec(array.shape, dtypes.canonical(array.dtype))
     if isinstance(leaf, Value):
         trace.require_visible(leaf._region)
+    if streams.is_generator(leaf):
+        return AnyLike(leaf)
     if not is_hashable(leaf):
         fix = "Pass arrays, numbers, containers or plain objects of them, or a hashable constant."
         raise TraceError(f"a kernel cannot take a {type(leaf).__name__}", fix=fix)
@@ -75,6 +78,7 @@ class Program:
     recipe: Recipe  # makes the answer, and rebinds what the function did
     changed: Sequence[int]  # the nodes in which it did that
     has_hidden_results: bool  # some of the IR's are for those nodes alone
+    generators: Sequence[Any]  # for each of the IR's last arguments: a leaf's number, or its own
     marks: Sequence[Any]  # the calls that have a derivative of their own
 
     @functools.cached_property
@@ -219,11 +223,17 @@ def _trace(
     needable = [leaf for leaf in passed if _can_specialise(leaves[leaf])]
     folder = Folder({parameters[leaf]: leaves[leaf] for leaf in needable})
     state = trace.Trace(op, builder.symbol_table, bounds_check, folder)
-    with builder._here(), functions.opened(state) as values, _standing_in() as replace:
+    with (
+        builder._here(),
+        functions.opened(state) as values,
+        streams.collected(state) as generators,
+        _standing_in() as replace,
+    ):
         facts = zip(attributes_of(op, "arg"), passed, strict=True)
         named = [known | {"mb.name": names[leaf]} for known, leaf in facts]
         op.attributes["arg_attrs"] = trace.to_attribute(named)
-        traced = dict(zip(passed, values, strict=True))
+        traced: dict[int, Any] = dict(zip(passed, values, strict=True))
+        traced |= streams.passed(leaves)
         arguments = [
             replace(traced.get(kind.leaf if isinstance(kind, Alias) else leaf, leaves[leaf]))
             for leaf, kind in enumerate(kinds)
@@ -248,6 +258,7 @@ def _trace(
         recipe=recorder.recipe,
         changed=recorder.changed,
         has_hidden_results=recorder.has_hidden_results,
+        generators=generators,
         marks=state.marks,
     )
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import protocol
-from ..errors import BackendError
+from ..backends import generators, protocol
+from ..errors import BackendError, UnsupportedError
 from ..ir.dtypes import NDArray
 from ..ir.signature import Signature, defined_functions
 from . import autotune, boundary, patterns, strides
@@ -23,7 +23,8 @@ class Variant:
 
     def __init__(self, program: Program, backend: str, given_options: dict[str, Any]) -> None:
         self.program, self.backend, self.given_options = program, backend, given_options
-        self.signature = Signature.of(defined_functions(program.module)[program.name])
+        whole = Signature.of(defined_functions(program.module)[program.name])
+        self.signature = replace(whole, parameters=whole.parameters[: len(program.passed)])
         self._strided: dict[strides.Layout, Variant] = {}
 
     @functools.cached_property
@@ -47,6 +48,8 @@ class Variant:
         given = boundary.check(self.signature, arguments)[0]
         variant = self._for_arrays(given)
         run = functools.partial(variant.executable.run, self.program.name)
+        if sources := [leaves[x] if isinstance(x, int) else x for x in self.program.generators]:
+            run = functools.partial(generators.call, run, sources)
         return boundary.call_checked(variant.signature, run, arguments, given)
 
     def for_strides(self, leaves: Sequence[Any]) -> "Variant":
@@ -71,6 +74,13 @@ class Variant:
             )
         return self._strided[layout]
 
+    def require_no_generators(self, purpose: str) -> None:
+        if self.program.generators:
+            raise UnsupportedError(
+                f"a kernel that draws from a generator outside it cannot be {purpose}",
+                fix="Pass the random numbers in, or a seed for np.random.default_rng(seed).",
+            )
+
     def require_cpu(self, purpose: str) -> None:
         if self.backend != "cpu":
             message = f"a kernel for the {self.backend} back end cannot be {purpose}"
@@ -82,6 +92,8 @@ class Variant:
         for x in self.signature.parameters:  # only the boundary can tell if one overlaps itself
             if x.written and x.strides and any(isinstance(n, str) for n in (*x.shape, *x.strides)):
                 return otherwise
+        if self.program.generators:  # their locks are taken in Python
+            return otherwise
         if isinstance(executable, protocol.HasShortcut) and (
             request := patterns.request(self.program, otherwise)
         ):

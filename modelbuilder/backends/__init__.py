@@ -3,6 +3,7 @@
 protocol      what a back end provides, and how it is found
 shortcut      what it needs to take calls from Python natively
 symbols       C functions that a module declares
+generators    random generators, as the handles that a module takes
 cache         compiled code on disk
 interpreter/  NumPy, walking the module: its meaning
 llvm/         writing and compiling LLVM

@@ -8,7 +8,19 @@ import numpy as np
 from ...ir import mlir
 from ...ir.gpu import Triple, kernels
 from ...ir.signature import Signature, defined_functions
-from . import arrays, control, gpu, lapack, native, scalars, sparse, structured, tpu, vectors  # noqa: F401  (they fill the rule table)
+from . import (  # noqa: F401  (they fill the rule table)
+    arrays,
+    control,
+    gpu,
+    lapack,
+    native,
+    random,
+    scalars,
+    sparse,
+    structured,
+    tpu,
+    vectors,
+)
 from .machine import CustomRule, Machine
 
 

@@ -6,6 +6,8 @@ quantiles  `median`, `quantile` and `percentile`
 sets       `unique`, `isin` and the set operations
 fourier    `np.fft` and `scipy.fft`
 special    what `scipy.special` has besides ufuncs
+streams    random generators, and where their state lives
+draws      their methods
 """
 
-from . import fourier, loops, quantiles, sets, sorting, special  # noqa: F401
+from . import draws, fourier, loops, quantiles, sets, sorting, special  # noqa: F401

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ....errors import BackendError
+from ... import generators
 
 # Sets OpenBLAS's thread count, and returns the old one. Other libraries lack it.
 SET_THREADS = "openblas_set_num_threads_local"
@@ -84,7 +85,23 @@ def _ufunc(function: str, *dtypes: str) -> Any:
     return (ctypes.c_void_p * 2)(loops[number], data[number] if data else None)
 
 
-_FINDERS: dict[str, Callable[..., Any]] = {"sort": _sort, "ufunc": _ufunc}
+def _random(function: str) -> Any:
+    return getattr(ctypes.CDLL(pkgutil.resolve_name("numpy.random._generator").__file__), function)
+
+
+def _generator(class_: str) -> Any:
+    """A copy of the `bitgen_t` of such a generator, for the sake of its functions."""
+    model = np.random.Generator(getattr(np.random, class_)(0))
+    table = ctypes.c_void_p * (generators.NEXT_RAW + 1)
+    return table(*table.from_address(generators.handle_of(model)))
+
+
+_FINDERS: dict[str, Callable[..., Any]] = {
+    "sort": _sort,
+    "ufunc": _ufunc,
+    "random": _random,
+    "generator": _generator,
+}
 
 
 def _lapack(name: str) -> int | None:

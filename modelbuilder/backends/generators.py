@@ -1,0 +1,57 @@
+"""NumPy's random generators, as the integer handles that a module takes.
+
+A handle is the address of a `bitgen_t`: a state, and the functions that advance it. In a
+`RandomState`, the normal deviate that it has kept for the next draw comes just after.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from ..errors import BackendError
+
+# Positions, in words, from a handle.
+STATE, NEXT_UINT64, NEXT_UINT32, NEXT_DOUBLE, NEXT_RAW, _LINK, HAS_NORMAL, NORMAL = range(8)
+
+IN_USE: dict[int, Any] = {}  # by handle, for the interpreter
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def handle_of(generator: Any) -> int:
+    if isinstance(generator, np.random.RandomState):
+        return id(generator) + _legacy_offset()
+    return int(_capsule_pointer(generator.bit_generator.capsule, b"BitGenerator"))
+
+
+@functools.cache
+def _legacy_offset() -> int:
+    """Where the `bitgen_t` is in a `RandomState`. NumPy does not say, so we look for it in one."""
+    model = np.random.RandomState(0)
+    model.standard_normal()
+    kept = np.float64(model.get_state(legacy=False)["gauss"]).view(np.int64)
+    words = (ctypes.c_int64 * (type(model).__basicsize__ // 8)).from_address(id(model))
+    for start in range(len(words) - NORMAL):
+        if words[start + _LINK] == id(model) + 8 * start and words[start + NORMAL] == kept:
+            return 8 * start
+    fix = "Pass an np.random.Generator instead."
+    raise BackendError(f"cannot find the state of np.random in NumPy {np.__version__}", fix=fix)
+
+
+def call(run: Callable[[list[Any]], Any], generators: Sequence[Any], arguments: list[Any]) -> Any:
+    """Runs a function whose last arguments are handles. It holds their locks, as NumPy does."""
+    locks = {id(x._bit_generator.lock): x._bit_generator.lock for x in generators}
+    handles = list(map(handle_of, generators))
+    with ExitStack() as stack:
+        for _, lock in sorted(locks.items()):
+            stack.enter_context(lock)
+        for handle, generator in zip(handles, generators, strict=True):
+            IN_USE[handle] = generator
+            stack.callback(IN_USE.pop, handle, None)
+        return run([*arguments, *(np.array(handle, np.int64) for handle in handles)])

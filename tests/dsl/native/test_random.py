@@ -1,0 +1,147 @@
+"""Random numbers: the very ones that NumPy draws, and never frozen."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import modelbuilder as mb
+from tests.helpers import BACKENDS, refuses
+
+X = np.array([0.5, 1.5, 2.0])
+WEIGHTS = [0.2, 0.3, 0.5]
+
+
+def same_draws(function, make, *args):
+    """Two calls give NumPy's numbers exactly, and leave the generator as NumPy does."""
+
+    def observed(run):
+        rng = make()
+        return [run(rng, *(np.copy(x) for x in args)) for _ in range(2)], rng.normal(size=3)
+
+    wanted = observed(function)
+    for backend in BACKENDS:
+        found = observed(mb.kernel(function, backend=backend))
+        np.testing.assert_equal(found, wanted)
+        for a, b in zip(found[0][0], wanted[0][0], strict=True):
+            assert (type(a), np.result_type(a)) == (type(b), np.result_type(b))
+
+
+def shared(rng, x):
+    y, rows = x.copy(), np.outer(x, x)
+    rng.shuffle(y)
+    rng.shuffle(rows)
+    return (
+        rng.random(), rng.random((2, 3)), rng.random(0), rng.standard_normal(), rng.normal(x, 2),
+        rng.normal(1, x[0], (2, 2)), rng.uniform(), rng.uniform(-x, x, (2, 3)), rng.poisson(x * 20),
+        rng.poisson(), rng.exponential(x), rng.standard_exponential(2), rng.lognormal(sigma=x),
+        rng.laplace(x), rng.gumbel(), rng.logistic(size=2), rng.triangular(0, x, 3), y, rows,
+        rng.permutation(7), rng.permutation(x), rng.permutation(0), rng.choice(9), rng.choice(x),
+        rng.choice(x, (2, 2)), rng.choice(3, 5, p=WEIGHTS), rng.choice(x, p=x / x.sum()),
+        rng.choice(3, p=WEIGHTS), rng.choice(x, 2, replace=False), rng.choice(5, replace=False),
+        rng.normal(size=(x > 1).sum()), rng.normal(np.nan),
+    )  # fmt: skip
+
+
+def newer(rng, x):
+    out = np.empty(3, np.float32)
+    rng.standard_normal(dtype=np.float32, out=out)
+    return (
+        out, rng.random(2, np.float32), rng.random(dtype="f4"), rng.beta(x, 2), rng.chisquare(x),
+        rng.binomial(100, x / 3), rng.binomial(5, 0.5), rng.f(x, 3), rng.gamma(x, 2),
+        rng.geometric(x / 2), rng.logseries(x / 3), rng.noncentral_chisquare(x, 1), rng.pareto(x),
+        rng.power(x), rng.rayleigh(), rng.standard_cauchy(2), rng.standard_gamma(x), rng.wald(x, 1),
+        rng.standard_t(x), rng.vonmises(0, x), rng.weibull(x), rng.permutation(np.outer(x, x), 1),
+        rng.choice(20_000, 1500, replace=False), rng.choice(50, 40, replace=False, shuffle=False),
+        rng.choice(10**12, 3, replace=False), rng.choice(np.outer(x, x), 2, axis=1),
+        rng.integers(1, 6, 4, endpoint=True), rng.integers(3, dtype=int), rng.zipf(x + 1),
+    )  # fmt: skip
+
+
+def older(rng, x):
+    return rng.rand(), rng.rand(2, 2), rng.randn(), rng.randn(3), rng.random_sample(2)
+
+
+def integers(rng, n):
+    draw = rng.integers if isinstance(rng, np.random.Generator) else rng.randint
+    return (
+        draw(10), draw(-5, n[1], 7), draw(n), draw(n, 2**40, (2, 3)), draw(0, 2**64, 2, np.uint64),
+        draw(2, size=40, dtype=bool), draw(-100, 100, 9, np.int8), draw(0, 999, 5, np.uint16),
+        draw(-(2**31), 2**31, dtype=np.int32), draw(0, n, dtype=np.uint32), draw(0, size=0),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("function", [shared, newer])
+def test_a_generator(function):
+    same_draws(function, lambda: np.random.default_rng(1), X)
+
+
+@pytest.mark.parametrize("function", [shared, older])
+def test_a_random_state(function):
+    same_draws(function, lambda: np.random.RandomState(1), X)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: np.random.Generator(np.random.Philox(1)), lambda: np.random.RandomState(1)]
+)
+def test_integers(make):
+    same_draws(integers, make, np.array([1, 7, 1000]))
+
+
+def test_every_generator_shares_one_compilation():
+    kernel = mb.kernel(lambda rng: rng.random())
+    for seed in range(20):  # a warning would follow 16 compilations
+        assert kernel(np.random.default_rng(seed)) == np.random.default_rng(seed).random()
+    assert kernel._count == 1
+
+
+def test_draws_in_a_loop():
+    def walk(rng, x, loop=mb.range):
+        for _ in loop(50):
+            x += rng.normal(size=x.shape) + rng.random()
+        return [x]
+
+    rng, twin = np.random.default_rng(2), np.random.default_rng(2)
+    np.testing.assert_allclose(mb.kernel(walk)(rng, X.copy()), walk(twin, X.copy(), range))
+
+
+def test_threads_take_turns_with_a_generator():
+    kernel, found = mb.kernel(lambda rng: rng.random(50_000)), []
+    rng, twin = np.random.RandomState(3), np.random.RandomState(3)
+    threads = [threading.Thread(target=lambda: found.append(kernel(rng))) for _ in range(4)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    np.testing.assert_array_equal(np.sort(found, None), np.sort(twin.random(200_000)))
+
+
+@pytest.mark.parametrize(
+    ("error", "match", "function"),
+    [
+        (ValueError, "normal is outside", lambda rng, x: rng.normal(0, -x)),
+        (ValueError, "poisson is outside", lambda rng, x: rng.poisson(-1)),
+        (ValueError, "no integer", lambda rng, x: rng.integers(x.argmin())),
+        (ValueError, "bounds for int8", lambda rng, x: rng.integers(999, dtype=np.int8)),
+        (ValueError, "sum to 1", lambda rng, x: rng.choice(3, p=x)),
+        (ValueError, "more than there are", lambda rng, x: rng.choice(x, 4, replace=False)),
+        (mb.ShapeError, "broadcast", lambda rng, x: rng.normal(x, size=2)),
+        (mb.UnsupportedError, "Generator.dirichlet", lambda rng, x: rng.dirichlet(x)),
+    ],
+)
+def test_errors(error, match, function):
+    refuses(error, match, function, np.random.default_rng(0), X)
+
+
+def test_a_shared_generator_is_refused_in_parallel():
+    def fill(rng, x):
+        for i in mb.prange(len(x)):
+            x[i] = rng.random()
+
+    assert "[seed, i]" in refuses(mb.TraceError, "race", fill, np.random.default_rng(0), X).fix
+
+
+def test_what_cannot_hold_a_generator_refuses(tmp_path):
+    kernel, rng = mb.kernel(lambda rng, x: x + rng.random()), np.random.default_rng(0)
+    with pytest.raises(mb.UnsupportedError, match="exported"):
+        kernel.compile(rng, X).export(tmp_path, name="noisy")
+    with pytest.raises(mb.UnsupportedError, match="tuned"):
+        kernel.autotune(rng, X)
+    refuses(mb.UnsupportedError, "random", kernel, rng, X, backends=["xla"])
