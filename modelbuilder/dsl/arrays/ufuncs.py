@@ -1,7 +1,6 @@
 """The methods and keywords of ufuncs, and the ufunc-like functions that are built from them."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..core import dispatch, hooks, marks, operands
 from ..core.dispatch import implements
 from ..core.operands import as_operand, is_weak
 from ..core.values import Array, Scalar, describe
-from .elementwise import apply, astype, like_numpy, pointwise, store, where
+from .elementwise import apply, astype, pointwise, store, where
 
 
 @hooks.ufunc.define
@@ -85,25 +84,6 @@ def _round(a: Any, decimals: int = 0) -> Any:
     return astype(rounded, a.dtype, copy=False)
 
 
-def _complex_part(x: Any, part: Callable[[Reg], Reg]) -> Any:
-    result = like_numpy(x, pointwise(part, [x], [x.dtype], dtypes.real_part(x.dtype)))
-    if isinstance(x, Array):
-        return result._imitating(x, ".real or .imag")
-    return result.item() if is_weak(x) else result
-
-
-@implements(np.real)
-def _real(x: Any) -> Any:
-    return _complex_part(x, lambda reg: reg.real) if x.dtype.kind == "c" else x
-
-
-@implements(np.imag)
-def _imag(x: Any) -> Any:
-    if x.dtype.kind == "c":
-        return _complex_part(x, lambda reg: reg.imag)
-    return operands.python_type(x)().imag if is_weak(x) else np.zeros_like(x)
-
-
 @implements(np.angle)
 def _angle(z: Any, deg: bool = False) -> Any:
     angle = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
@@ -143,17 +123,6 @@ def _item(x: Any) -> Scalar:
     if x.dtype == dtypes.U64:
         raise UnsupportedError(".item() is not supported on uint64", fix="Use .astype(int) first.")
     return Scalar(operands.to_reg(x[(0,) * x.ndim], dtype), weak=True)
-
-
-@hooks.view.define
-def _view(x: Any, dtype: Any) -> Any:
-    dtype = dtypes.canonical(dtype)
-    if dtype == x.dtype:
-        return x[...] if isinstance(x, Array) else x
-    if dtype.itemsize != x.itemsize or {dtype.kind, x.dtype.kind} & {"b", "c"}:
-        raise UnsupportedError(f"ndarray.view of {describe(x)} as {dtype} is not supported")
-    result = like_numpy(x, pointwise(lambda reg: reg.bitcast(dtype), [x], [x.dtype], dtype))
-    return result._imitating(x) if isinstance(x, Array) else result
 
 
 @implements(np.modf)

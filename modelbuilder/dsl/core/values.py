@@ -53,6 +53,17 @@ def _sequence_method(function: Any) -> Method:
     return method
 
 
+def _assignable(view: Method) -> property:
+    """An attribute that gives a view. Assigning to the attribute fills that view."""
+
+    def assign(self: "Value", new: Any) -> None:
+        if not isinstance(self, Array):
+            raise TraceError(f"cannot assign to a part of {describe(self)}, which is immutable")
+        view(self)[...] = new
+
+    return property(view, assign)
+
+
 class Value:
     """What scalars, vectors and arrays share: NumPy's operators, methods and protocols."""
 
@@ -73,6 +84,10 @@ class Value:
     def shape(self) -> tuple[Any, ...]:
         """The sizes: ints where static, and traced integers where dynamic."""
         return tuple(map(from_index, self._shape))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        hooks.set_shape(self, shape)
 
     @property
     def ndim(self) -> int:
@@ -129,7 +144,7 @@ class Value:
     argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
     reshape, transpose = _sequence_method(np.reshape), _sequence_method(np.transpose)
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))  # noqa: N815
-    real, imag = property(_method(np.real)), property(_method(np.imag))
+    real, imag, flat = map(_assignable, (_method(np.real), _method(np.imag), hooks.flat))
 
     def compress(self, condition: Any, axis: Any = None) -> Any:
         return dispatch.call(np.compress, condition, self, axis)
@@ -147,15 +162,18 @@ class Value:
         return self.reshape(-1, order=order).copy()
 
     def view(self, dtype: Any = None) -> Any:
-        """The same bits as another dtype of the same size."""
+        """The same bits as another dtype."""
         return hooks.view(self, self.dtype if dtype is None else dtype)
 
     def tolist(self) -> Any:
         return [x.tolist() for x in self] if isinstance(self, _Sized) and self.ndim else self.item()
 
-    def item(self) -> Any:
-        """The only element, as a Python number: weak in promotion."""
-        return hooks.item(self)
+    def item(self, *index: Any) -> Any:
+        """An element, or the only one, as a Python number: weak in promotion."""
+        index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
+        if not index:
+            return hooks.item(self)
+        return hooks.item(self.flat[index[0]] if len(index) == 1 else self[index])  # type: ignore[index]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return hooks.ufunc(ufunc, method, args, kwargs)
