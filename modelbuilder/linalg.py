@@ -1,7 +1,7 @@
 """Linear algebra on batches of matrices, as in `numpy.linalg` and `scipy.linalg`."""
 
 from .api.eager import anywhere
-from .dsl.algebra import linalg, linalg_derived
+from .dsl.algebra import linalg, linalg_derived, scipy_linalg  # noqa: F401  (it fills a table)
 
 __all__ = [
     "cholesky", "det", "eig", "eigh", "hessenberg", "inv", "lstsq", "lu", "norm", "qr", "schur",

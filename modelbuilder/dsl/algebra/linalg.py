@@ -94,7 +94,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return factor
 
 
-def _solve_columns(a: Array, b: Any, solver: Any) -> Any:
+def solve_columns(a: Array, b: Any, solver: Any) -> Any:
     """Applies `solver`, which takes matrices, to a vector or to matrices `b`."""
     b = as_array(b)
     b = matrices(b[:, None])[..., 0] if b.ndim == 1 else matrices(b)
@@ -123,7 +123,7 @@ def solve(a: Any, b: Any) -> Any:
         _require_success(info, "is singular")
         return x
 
-    return _solve_columns(a, b, solver)
+    return solve_columns(a, b, solver)
 
 
 def solve_triangular(
@@ -139,7 +139,7 @@ def solve_triangular(
     if not unit_diagonal:
         _require_success(np.any(diagonals(a) == 0, axis=-1), "is singular")
     options = {"lower": lower, "trans_a": form > 0, "conj_a": form == 2, "diag": unit_diagonal}
-    return _solve_columns(a, b, lambda x: lapack.trsm(1, a, x, left_side=True, **options))
+    return solve_columns(a, b, lambda x: lapack.trsm(1, a, x, left_side=True, **options))
 
 
 @implements(np.linalg.inv)
