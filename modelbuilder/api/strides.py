@@ -1,6 +1,7 @@
 """Arguments that are not in C order. The CPU compiles a traced function again for their strides."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from ..ir import mlir, trace
 from ..ir.dtypes import NDArray
@@ -45,7 +46,7 @@ def with_layout(module: mlir.Module, name: str, layout: Layout) -> mlir.Module:
     with module.context, ir.Location.unknown():
         module = mlir.clone(module)
         function = defined_functions(module)[name]
-        pairs = zip(attributes_of(function, "arg"), layout, strict=True)
+        pairs = zip_longest(attributes_of(function, "arg"), layout, fillvalue=())  # for generators
         facts = [known | {"mb.strides": strides} for known, strides in pairs]
         function.attributes["arg_attrs"] = trace.to_attribute(facts)
     return module

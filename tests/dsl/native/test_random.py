@@ -145,3 +145,8 @@ def test_what_cannot_hold_a_generator_refuses(tmp_path):
     with pytest.raises(mb.UnsupportedError, match="tuned"):
         kernel.autotune(rng, X)
     refuses(mb.UnsupportedError, "random", kernel, rng, X, backends=["xla"])
+
+
+def test_a_strided_argument_beside_a_generator():
+    found = mb.kernel(lambda x, rng: rng.normal(x))(X[::2], np.random.default_rng(0))
+    np.testing.assert_array_equal(found, np.random.default_rng(0).normal(X[::2]))
