@@ -178,6 +178,13 @@ def substituted(root: Node, point: Point) -> Node:
     return made.get(root, root)
 
 
+def replaced(root: Node, nodes: Mapping[Load, Load]) -> Node:
+    made: dict[Node, Node] = {**nodes}  # type: ignore[dict-item]
+    for node in in_order([root], lambda node: node in made or not node.storages):
+        made[node] = node.rebuilt(tuple(made.get(x, x) for x in node.inputs), {})
+    return made.get(root, root)
+
+
 def can_merge(roots: Sequence[Node], group: Sequence[Symbol], sizes: Shape) -> bool:
     """Whether the axes of `group` can be walked as one, with the stride of the last."""
     indices = [index for node in in_order(roots) for index in node.indices]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...ir import dtypes, mlir, nests, symbolic
 from ...ir.mlir import DYNAMIC, ir
+from ...ir.routines import rule_name
 from ...ir.signature import full_shape
 from ...ir.symbolic import Index, Shape
 from ..formulas import Constant, Lazy, axis_indices, load
@@ -14,7 +15,7 @@ from ..variables import users
 from .elements import element, part_of, require_equal, require_inside, store_element
 
 _INDEXING = (
-    "memref.load", "memref.store", "memref.dim",
+    "memref.load", "memref.store", "memref.dim", "mb.scatter",
     "bufferization.to_tensor", "bufferization.materialize_in_destination",
 )  # fmt: skip
 
@@ -67,7 +68,9 @@ def _to_buffer(lowering: Lowering, op: mlir.Operation, tensor: Lazy) -> list[Any
 def _takes_any_strides(buffer: mlir.Value) -> bool:
     """Whether `buffer` is only ever indexed, so that its layout makes no difference."""
     return all(
-        _takes_any_strides(user.result) if user.name == "memref.subview" else user.name in _INDEXING
+        _takes_any_strides(user.result)
+        if user.name == "memref.subview"
+        else rule_name(user) in _INDEXING
         for user in users(buffer)
     )
 

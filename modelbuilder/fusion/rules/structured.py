@@ -62,6 +62,8 @@ def _structured(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[
             is_repeated = any(n != 1 and i not in nest.dims[number] for i, n in enumerate(extents))
             if is_repeated and number < nest.input_count and not is_cheap(operand):
                 operand = _store(lowering, op.operands[number], operand)
+            if is_repeated and nest.reduced and _needs_packing(operand):
+                operand = lowering.copy(operand)
             at = [nests.evaluate(index, indices) for index in nest.indices[number]]
             body.nodes[argument] = operand.at(at)
     for inner in nest.body:
@@ -75,6 +77,12 @@ def _structured(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[
     if not len(op.results):
         lowering.write(output, results.pop())
     return results
+
+
+def _needs_packing(factor: Lazy) -> bool:
+    """Whether a matrix is contiguous along no axis. Tiled products see to that for floats."""
+    is_matrix = factor.is_view and len(factor.shape) > 1 and factor.dtype.kind != "f"
+    return is_matrix and all(stride not in (0, 1, -1) for stride in factor.strides)
 
 
 def _require_allocatable(lowering: Lowering, op: mlir.Operation, array: Lazy) -> None:

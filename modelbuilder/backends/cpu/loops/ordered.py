@@ -8,11 +8,12 @@ import numpy as np
 
 from ....fusion import formulas
 from ....fusion.formulas import Lazy, Storage, axes, axis_indices
-from ....fusion.indices import nest, to_i64
+from ....fusion.indices import nest, to_i64, unravel
 from ....fusion.lowering import is_cheap
 from ....fusion.operations import Operation
 from ....fusion.stages import Stage
 from ....ir import combiners, dtypes, mlir, scf, symbolic
+from ....ir.registers import Reg
 from ....ir.symbolic import Index
 from ...llvm.lanes import Lanes
 from ...llvm.pointers import Pointer
@@ -36,7 +37,7 @@ def _combiner(name: str, dtype: dtypes.DType) -> Any:
 def _scatter(
     lowering: Lowering, op: mlir.Operation, array: Lazy, positions: Lazy, updates: Lazy
 ) -> list[Any]:
-    target = lowering.owned(array) if len(op.results) else array
+    target = lowering.owned(array, strided=True) if len(op.results) else array
     storage, name = target.load.storage, mlir.attribute(op, "combine")
     positions, updates = (
         lowering.copy(x) if storage in x.node.storages else x for x in (positions, updates)
@@ -48,7 +49,14 @@ def _scatter(
     count = symbolic.product(positions.shape)
     flat = positions.reshaped((count,)), updates.reshaped((count,))
     is_sum = name == "add" and target.dtype.kind != "b" and target.dtype.itemsize >= 4
-    if flat[0] is None or flat[1] is None:
+    if not target.is_contiguous:
+        with nest(positions.shape) as point:
+            at, value = (Lanes({})(x.at(point)) for x in (positions, updates))
+            with scf.when(_is_below(at, size)):
+                indices = unravel(symbolic.from_reg(at, low=0), target.shape)
+                place = base + symbolic.dot(indices, target.strides)
+                place[0] = combine(place[0], value) if combine else value
+    elif flat[0] is None or flat[1] is None:
         with nest(positions.shape[:-1]) as row:
             rows = (
                 Lazy(x.shape[-1:], x.at([*row, *axis_indices(1)])) for x in (positions, updates)
@@ -59,6 +67,10 @@ def _scatter(
     else:
         _scatter_run(base, size, combine, flat[0], flat[1])
     return [target] * len(op.results)
+
+
+def _is_below(position: Reg, size: Index) -> Reg:
+    return position.bitcast(dtypes.U64) < to_i64(size).bitcast(dtypes.U64)
 
 
 def _scatter_run(base: Pointer, size: Index, combine: Any, positions: Lazy, updates: Lazy) -> None:
@@ -77,7 +89,7 @@ def _scatter_run(base: Pointer, size: Index, combine: Any, positions: Lazy, upda
             sources.append(array.node)
         with scf.loop(first, first + length) as i:
             at, value = map(Lanes({axis: i}), sources)
-            with scf.when(at.bitcast(dtypes.U64) < to_i64(size).bitcast(dtypes.U64)):
+            with scf.when(_is_below(at, size)):
                 base[at] = combine(base[at], value) if combine else value
 
 

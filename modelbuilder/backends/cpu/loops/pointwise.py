@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from ....fusion import formulas
-from ....fusion.formulas import Apply, Load, stride_of
+from ....fusion.formulas import Apply, Load, Storage, stride_of
 from ....fusion.stages import Stage
 from ....ir import scf, symbolic
 from ....ir.symbolic import Index, Shape, ceildiv
@@ -14,8 +15,11 @@ from ...llvm.pointers import transposed
 from . import tasks
 
 _BLOCK = 4096  # elements of a long row in one piece of shared work
-_TRANSPOSE_BLOCK = 32
+_TRANSPOSE_BLOCK, _TILE_COLUMNS = 32, 64
+_MOST_TURNED = 16  # reads of one formula
 _LARGEST_UNROLLED = 16  # the cost of a formula that may be repeated for each row of a square
+
+Span = tuple[Index, Index]  # the first, and how many
 
 
 @contextmanager
@@ -94,48 +98,61 @@ def _transposed_loop(stage: Stage, first: int) -> int | None:
     if not is_long(-1):
         return None
     candidates = range(first, len(stage.loops) - 1)
-    return next(
-        (loop for loop in candidates if is_long(loop) and _transposed_reads(stage, loop)), None
-    )
+    counts = {loop: len(_transposed_reads(stage, loop)) for loop in candidates if is_long(loop)}
+    return next((loop for loop, count in counts.items() if 0 < count <= _MOST_TURNED), None)
 
 
 def _emit_transposed(stage: Stage, outer: Lanes, loop: int) -> None:
-    """Works in squares: read along `loop`, turned in registers, and written along rows."""
+    """Works in bands of rows, whose elements are read along `loop` and written along the rows."""
     first, last = len(outer.point), len(stage.loops) - 1
     order = [*(i for i in range(last) if i != loop), loop, last]
     stage = stage.regrouped([[i] for i in order])
     *leading, height, length = stage.loops[first:]
-    across, along = stage.axes[-2:]
-    side = min(
-        unit.current().vector_bytes // max(x.dtype.itemsize for x in [stage.target, *stage.reads]),
-        8,
-    )
-    block, reads = _TRANSPOSE_BLOCK, _transposed_reads(stage, last - 1)
-    bands, work = ceildiv(height, block), stage.work
-    with tasks.grid((*leading, bands), 2 * work) as (*indices, band):
+    block, sizes = _TRANSPOSE_BLOCK, {x.dtype.itemsize for x in (stage.target, *stage.reads)}
+    with tasks.grid((*leading, ceildiv(height, block)), 2 * stage.work) as (*indices, band):
         place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
         top, count = band * block, symbolic.minimum(block, height - band * block)
-        if (
-            formulas.cost(stage.value) > _LARGEST_UNROLLED
-        ):  # gathers, from a tile that stays in cache
-            with scf.loop(0, length, 2 * block) as j, scf.loop(top, top + count) as i:
-                emit_row(
-                    stage, place.moved({across: i}), j, symbolic.minimum(2 * block, length - j)
-                )
-            return
-        deep, wide = count // side * side, length // side * side
-        with ExitStack() as loops:
-            j = loops.enter_context(scf.loop(0, wide, side))
-            i = loops.enter_context(scf.loop(top, top + deep, side))
-            columns = [
-                place.moved({across: i, along: j + k}, axis=across, count=side) for k in range(side)
-            ]
-            squares = {read: transposed([column(read) for column in columns]) for read in reads}
-            for k in range(side):
-                row = place.moved({across: i + k, along: j}, axis=along, count=side)
-                row.known |= {read: square[k] for read, square in squares.items()}
-                row.store(stage.target, row(stage.value))
-        # The ragged right edge of every row, and all of the rows below the last square.
+        if len(sizes) == 1 and formulas.cost(stage.value) <= _LARGEST_UNROLLED:
+            _emit_squares(stage, place, (top, count), (0, length))
+        else:
+            _emit_through_tiles(stage, place, top, count)
+
+
+def _emit_squares(stage: Stage, place: Lanes, rows: Span, columns: Span) -> None:
+    """Turns squares of the transposed reads in registers."""
+    (top, count), (left, length), (across, along) = rows, columns, stage.axes[-2:]
+    reads = _transposed_reads(stage, len(stage.loops) - 2)
+    side = min(unit.current().vector_bytes // stage.target.dtype.itemsize, 8)
+    deep, wide = count // side * side, length // side * side
+    with scf.loop(left, left + wide, side) as j, scf.loop(top, top + deep, side) as i:
+        lines = [
+            place.moved({across: i, along: j + k}, axis=across, count=side) for k in range(side)
+        ]
+        squares = {read: transposed([line(read) for line in lines]) for read in reads}
+        for k in range(side):
+            row = place.moved({across: i + k, along: j}, axis=along, count=side)
+            row.known |= {read: square[k] for read, square in squares.items()}
+            row.store(stage.target, row(stage.value))
+    # The ragged right edge of every row, and all of the rows below the last square.
+    with scf.loop(top, top + count) as i:
+        done = wide * symbolic.minimum(symbolic.relu(top + deep - i), 1)
+        emit_row(stage, place.moved({across: i}), left + done, length - done)
+
+
+def _emit_through_tiles(stage: Stage, place: Lanes, top: Index, count: Index) -> None:
+    """Turns each transposed read into a tile, so that the formula is emitted just once."""
+    (across, along), length, width = stage.axes[-2:], stage.loops[-1], _TILE_COLUMNS
+    with ExitStack() as stack:
+        tiles = {}
+        for read in _transposed_reads(stage, len(stage.loops) - 2):
+            storage = Storage(read.dtype, (_TRANSPOSE_BLOCK, width))
+            storage.pointer = stack.enter_context(tasks.scratch(read.dtype, *storage.shape))
+            tiles[read] = formulas.load(storage, across.poly * width + along.poly)
+        left = stack.enter_context(scf.loop(0, length, width))
+        columns = left, symbolic.minimum(width, length - left)
+        for read, tile in tiles.items():
+            tile.storage.bias = top * width + left
+            _emit_squares(Stage(stage.loops, tile, read), place, (top, count), columns)
+        turned = replace(stage, value=formulas.replaced(stage.value, tiles))
         with scf.loop(top, top + count) as i:
-            start = wide * symbolic.minimum(symbolic.relu(top + deep - i), 1)
-            emit_row(stage, place.moved({across: i}), start, length - start)
+            emit_row(turned, place.moved({across: i}), *columns)
