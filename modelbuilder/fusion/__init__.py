@@ -11,6 +11,8 @@ stages      a store or a reduction that is still to be emitted
 inlining    a waiting copy, as a formula again
 products    recognises a stage as a matrix product
 grouping    which stages share a loop
+bands       which groups share a loop over bands of rows
+masks       what a causal mask lets them skip
 queue       holds the groups until something needs their results
 listing     the groups as text
 target      what emits them; `indices` has code that all targets need

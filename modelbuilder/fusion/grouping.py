@@ -15,12 +15,13 @@ from .stages import Stage
 _LARGEST_GROUP = 16  # stages; this bounds the cost of forming a group, and the size of its code
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     stages: list[Stage]
     shared: int = 0  # how many outer loops they have in common
     layout: list[list[int]] = field(default_factory=list)  # of a product: its loops, regrouped
     shape: Shape = ()  # of a product's result, before that
+    parts: list["Group"] = field(default_factory=list)  # of a band: the groups that take turns
 
     @property
     def storages(self) -> list[Storage]:
@@ -47,7 +48,7 @@ class Group:
             return False
         if stage.gathers_along(-1) or not any(map(stage.conflicts_with, self.stages)):
             return False
-        for places in _contested([*self.stages, stage]):
+        for places in contested([*self.stages, stage]):
             if any(place.inputs or place.offset != places[0][0].offset for place, _ in places):
                 return False
         self.stages.append(stage)
@@ -56,12 +57,12 @@ class Group:
     def _absorb_rows(self, stage: Stage, row_loops: int) -> bool:
         first = self.stages[0]
         # A stage with one result for each row has no loop of its own left to vectorise.
-        limit = stage.kept if stage.kept == self.shared else row_loops
+        limit = stage.kept if stage.kept == self.shared and not stage.combine else row_loops
         stages = [*self.stages, stage]
         if stage.storages.isdisjoint(self.storages):
             return False
         for shared in range(min(self.shared, limit), 0, -1):
-            sizes = (row_size(places, shared) for places in _contested(stages))
+            sizes = (row_size(places, shared) for places in contested(stages))
             if stage.loops[:shared] == first.loops[:shared] and None not in sizes:
                 self.stages, self.shared = stages, shared
                 return True
@@ -74,7 +75,7 @@ def accesses(stages: Sequence[Stage], storage: Storage) -> list[tuple[Load, Stag
     ]
 
 
-def _contested(stages: Sequence[Stage]) -> list[list[tuple[Load, Stage]]]:
+def contested(stages: Sequence[Stage]) -> list[list[tuple[Load, Stage]]]:
     """For each storage that one of the stages writes and another uses, all its accesses."""
     written = dict.fromkeys(stage.target.storage for stage in stages)
     return [

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..errors import UnsupportedError
-from ..ir import effects, mlir, routines, symbolic
+from ..ir import effects, mlir, routines, structured, symbolic
 from ..ir.dtypes import DType
 from ..ir.mlir import ir
 from ..ir.symbolic import Shape
@@ -210,8 +210,9 @@ class Lowering:
         if combine.name == "complex.add" and (sums := products.by_parts(terms, count, self.reduce)):
             return Lazy(shape, formulas.apply(combine, start, sums))
         result = self.new(shape, terms.dtype)
+        may_skip = structured.SKIPS_MASKED in self.op.attributes
         stage = Stage(
-            terms.shape, result.load, terms.node, count, combine, start
+            terms.shape, result.load, terms.node, count, combine, start, skips_masked=may_skip
         ).without_unit_loops()
         if (product := products.recognise(stage, self.queue, self.copy)) is None:
             self.queue.add(stage)
@@ -258,7 +259,7 @@ class Lowering:
         storages = [read.storage for array in arrays for read in formulas.loads(array.node)]
         for storage in storages if write else ():
             self.protect(storage)
-        if not (self.queue.storages if write else self.queue.written).isdisjoint(storages):
+        if not (self.queue.storages if write else self.queue.written.keys()).isdisjoint(storages):
             self.flush()
         for storage in storages:
             self._allocate(storage)

@@ -101,10 +101,19 @@ def _is_narrow(factor: Node) -> bool:
     return largest.dtype != BOOL and largest.dtype.itemsize < factor.dtype.itemsize
 
 
-def _cost_limits(stage: Stage, columns: Sequence[int]) -> tuple[int, int]:
-    """The most that each factor may cost. The left is computed again for each block of columns."""
+def _better_stored(stage: Stage, queue: Queue) -> tuple[bool, bool]:
+    """For each factor, whether a copy beats computing it a block at a time."""
+    left, right, rows, columns, _ = _Roles.of(stage)
+    # The left is computed again for each block of columns.
     is_wide = _most(stage.loops[loop] for loop in columns) > _ONE_BLOCK
-    return _CHEAP_FACTOR if is_wide else _COSTLY_FACTOR, _COSTLY_FACTOR
+    is_costly = cost(left) > (_CHEAP_FACTOR if is_wide else _COSTLY_FACTOR)
+    # A copy can turn it in squares, or join the loop that makes what it reads.
+    is_turned = bool(rows) and replace(stage, value=left).gathers_along(-1) > 0
+    is_turned = is_turned and not is_depth_major(stage, left, rows[-1])
+    inputs = (read.storage for read in loads(left) if len(read.axes) > 1 or not rows)
+    can_join = any(x in queue.written and not queue.formula_of(x) for x in inputs)
+    is_free = bool(left.inputs) and not _is_narrow(left) and (is_turned or can_join)
+    return is_costly or is_free, cost(right) > _COSTLY_FACTOR
 
 
 def _with_formulas(stage: Stage, queue: Queue) -> Stage:
@@ -113,10 +122,8 @@ def _with_formulas(stage: Stage, queue: Queue) -> Stage:
         if _most(read.storage.shape) >= _SMALLEST_INLINED and read in loads(stage.value):
             source = queue.formula_of(read.storage)
             if source and (other := inlining.inlined(stage, read, source)):
-                left, right, _, columns, _ = _Roles.of(other)
-                most_left, most_right = _cost_limits(other, columns)
-                is_product = other.kept - 1 in columns
-                if is_product and cost(left) <= most_left and cost(right) <= most_right:
+                roles, is_right = _Roles.of(other), read in loads(_Roles.of(stage).right)
+                if other.kept - 1 in roles.columns and not _better_stored(other, queue)[is_right]:
                     return _with_formulas(other, queue)
     return stage
 
@@ -172,15 +179,9 @@ def recognise(stage: Stage, queue: Queue, store: Callable[[Lazy], Lazy]) -> Prod
     # With one row nothing is reused, so only weights that are packed, or are to be, gain.
     if m == 1 and not is_fixed and not (computes and _is_narrow(right) and n >= _FEWEST_NARROW):
         return None
-    most_left, most_right = _cost_limits(stage, columns)
-    # A copy can turn the left factor in squares, or join the loop that makes what it reads.
-    is_turned = bool(rows) and not is_depth_major(stage, left, rows[-1])
-    can_join = any(read.axes == left.axes and read.storage in queue.written for read in loads(left))
-    is_better_stored = left.inputs and not _is_narrow(left) and (is_turned or can_join)
-    if not computes or cost(left) > most_left or is_better_stored:
-        left = _in_memory(stage, left, (), store)
-    if not computes or cost(right) > most_right:
-        right = _in_memory(stage, right, columns, store)
+    stores_left, stores_right = _better_stored(stage, queue) if computes else (True, True)
+    left = _in_memory(stage, left, (), store) if stores_left else left
+    right = _in_memory(stage, right, columns, store) if stores_right else right
     stage = replace(stage, value=apply(value.operation, left, right))
     across = _column_run(stage, roles) if computes else [_trailing_run(stage, columns)]
     groups = [_trailing_run(stage, rows), *across]

@@ -1,9 +1,10 @@
 """The stages that wait to be emitted, and when their memory can be reused."""
 
+import itertools
 from collections.abc import Callable
 
 from ..ir.symbolic import Shape
-from . import inlining, listing
+from . import bands, inlining, listing, masks
 from .formulas import Lazy, Storage
 from .grouping import Group, accesses, row_size
 from .stages import Stage
@@ -17,45 +18,47 @@ class Queue:
         self.target = target
         self.groups: list[Group] = []
         self.storages: set[Storage] = set()
-        self.written: set[Storage] = set()
+        self.written: dict[Storage, dict[Stage, int]] = {}  # by which stages, and in what order
+        self._order = itertools.count()
+        self._settled: set[Storage] = set()  # written by a group that reduces
         self._optional: set[Storage] = set()  # whose stages may have lost all their readers
         self.depth = 0  # of the user's loops and conditions around the insertion point
 
     def add(self, stage: Stage, layout: list[list[int]] | None = None, shape: Shape = ()) -> None:
         self.storages |= stage.storages
-        self.written.add(stage.target.storage)
+        self.written.setdefault(stage.target.storage, {})[stage] = next(self._order)
         row_loops = 0 if stage.is_tiled else self.target.row_loops(stage)
+        if (group := self._joined(stage, row_loops)) is None:
+            self.groups.append(group := Group([stage], row_loops, layout or [], shape))
+        if any(other.combine for other in group.stages):
+            self._settled.update(other.target.storage for other in group.stages)
+
+    def _joined(self, stage: Stage, row_loops: int) -> Group | None:
         # It may go back past a few groups that it does not depend on, to join an earlier one.
         for group in self.groups[:-4:-1]:
             is_dependent = any(map(stage.conflicts_with, group.stages))
             # Only to share an input, a whole array is not worth making before its time.
             is_worthwhile = is_dependent or stage.combine or group is self.groups[-1]
             if is_worthwhile and group.absorb(stage, row_loops):
-                return
+                return group
             if is_dependent:
                 break
-        self.groups.append(Group([stage], row_loops, layout or [], shape))
+        return None
 
     def formula_of(self, storage: Storage) -> Lazy | None:
         """What the waiting stages will fill `storage` with, if a reader may compute that instead.
 
         Not if they share a loop with a reduction or a product, where their inputs are in cache.
         """
-        if storage not in self.written or storage.pointer is not None:
+        if storage.pointer is not None or storage in self._settled or storage not in self.written:
             return None
-        writers: list[Stage] = []
-        sources: set[Storage] = set()
-        for group in self.groups:
-            for stage in group.stages if writers or storage in group.storages else ():
-                if stage.target.storage is storage:
-                    if any(other.combine for other in group.stages):
-                        return None
-                    writers.append(stage)
-                    sources |= stage.value.storages
-                if stage.target.storage in sources:
-                    return None
+        writers = self.written[storage]
+        first = min(writers.values())
+        sources = {x for writer in writers for x in writer.value.storages if x in self.written}
+        if any(max(self.written[source].values()) >= first for source in sources):
+            return None
         self._optional.add(storage)
-        return inlining.definition(writers)
+        return inlining.definition(list(writers))
 
     def _drop_unread(self, live: set[Storage]) -> None:
         unread = self._optional - live
@@ -77,11 +80,14 @@ class Queue:
     ) -> None:
         """Emits every stage. What is not `live` afterwards is released as early as can be."""
         self._drop_unread(live)
+        if self.target.computes_factors:
+            local = {x for x in self.written.keys() - live if x.pointer is None}
+            self.groups = masks.without_masked(bands.banded(self.groups, live), local)
         needed, plan = set(live), []
         for group in reversed(self.groups):
             plan.append((group, set(group.storages) - needed))
             needed.update(group.storages)
-        self.groups, self.storages, self.written = [], set(), set()
+        self.groups, self.storages, self.written, self._settled = [], set(), {}, set()
         for group, dying in reversed(plan):
             used = group.storages
             local = [s for s in used if s in dying and s.pointer is None and s.constant is None]

@@ -38,6 +38,7 @@ class Stage:
     prefetched: tuple[Load, ...] = ()  # what later stages will need, fetched along the way
     # Of a tiled product, whose loops are batches, one of rows, these of columns, and the depth.
     column_loops: int = 0
+    skips_masked: bool = False  # of a product: see `structured.allow_skipping`
 
     @property
     def is_tiled(self) -> bool:

@@ -22,6 +22,7 @@ class Target(Protocol):
     rules: RuleTable  # for the ops that it lowers in its own way; these come first
     # Whether a tiled product may sum integers, have formulas as its factors, and have several
     # loops of columns and of depth. Otherwise it is two views of floats, with one loop of each.
+    # Such a target also gets bands, and loops that a mask has shortened.
     computes_factors: bool
 
     def allocate(self, dtype: DType, shape: Shape) -> tuple[Any, bool]:

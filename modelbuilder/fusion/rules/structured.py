@@ -43,7 +43,7 @@ def _structured(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[
     output = operands[nest.input_count]
     if op.name == "linalg.fill":
         _require_allocatable(lowering, op, output)
-    for sizes, indices in zip(shapes, nest.indices, strict=True):
+    for sizes, indices in zip(shapes, nest.indices, strict=True) if lowering.checks_indices else ():
         points = [0] * nest.rank, [extent - 1 for extent in extents]
         corners = ([nests.evaluate(index, point) for index in indices] for point in points)
         require_inside(lowering, sizes, *corners, count=symbolic.product(extents))
@@ -52,7 +52,7 @@ def _structured(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[
         return _one_point_at_a_time(lowering, op, nest, operands, extents)
     # The formula's axes are the output's, followed by the reduced loops.
     order = [*(loop for loop in nest.dims[-1] if loop is not None), *nest.reduced]
-    indices = [axis_indices(nest.rank)[order.index(loop)] for loop in range(nest.rank)]
+    indices = [axes(nest.rank)[order.index(loop)].poly for loop in range(nest.rank)]
     shape, body = tuple(extents[loop] for loop in order), _Body(lowering)
     for number, argument in enumerate(nest.block.arguments):
         operand = operands[number]
@@ -98,13 +98,14 @@ def _require_allocatable(lowering: Lowering, op: mlir.Operation, array: Lazy) ->
 
 def _is_formula(op: mlir.Operation, nest: Structured) -> bool:
     kept, loops = nest.dims[-1], axis_indices(nest.rank)
+    compound = (x for indices in nest.indices for x in indices if nests.loop_of(x) is None)
     return (
         nest.is_pure
         and all(dims == kept for dims in nest.dims[nest.input_count :])
         and len(set(kept) - {None}) == len(kept)
         and (not nest.reduced or nest.combiner() is not None)
         and (len(op.results) > 0 or len(nest.yielded) == 1)
-        and all(_is_linear(nests.evaluate(x, loops)) for indices in nest.indices for x in indices)
+        and all(_is_linear(nests.evaluate(x, loops)) for x in compound)
     )
 
 

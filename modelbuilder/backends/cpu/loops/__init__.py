@@ -3,6 +3,7 @@
 entry      a function's C entry point, and its ABI
 lowering   the CPU as a target of fusion
 groups     the loops that stages share
+sharing    one function for like groups
 pointwise  stages that store
 reduction  stages that reduce
 factors    a product's factors and epilogue, a block at a time

@@ -1,8 +1,7 @@
 """A product's factors and its epilogue, a block at a time."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,22 +23,12 @@ from ....fusion.stages import Stage
 from ....ir import dtypes, symbolic
 from ....ir.dtypes import BF16, I8, I32, DType
 from ....ir.symbolic import Index, Shape, Symbol
-from ...llvm import unit
 from ...llvm.lanes import Lanes
 from ...llvm.pointers import Pointer
 from ..runtime.instructions import DOTS, Dot
 from . import pointwise
 
 Box = Mapping[Symbol, Index]  # how many steps each of some loops takes, outermost first
-
-
-@contextmanager
-def serially() -> Iterator[None]:
-    """Keeps the loops in here from being shared among threads."""
-    frame = unit.frame()
-    was_serial, frame.serial = frame.serial, True
-    yield
-    frame.serial = was_serial
 
 
 def part(size: Index, start: Index, most: Index) -> Index:

@@ -1,18 +1,22 @@
 """The memory and the shared loops of a group of stages."""
 
+import functools
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 
+from ....fusion import bands, masks
 from ....fusion.formulas import Storage, axes, cost, load, stride_of
 from ....fusion.grouping import Group, accesses, row_size
 from ....fusion.indices import nest, unravel
 from ....fusion.stages import Stage
 from ....ir import scf, symbolic
-from ....ir.symbolic import Index
-from ...llvm import unit
+from ....ir.symbolic import Index, Shape
 from ...llvm.lanes import Lanes
-from . import pointwise, reduction, tasks, tiling
+from . import factors, pointwise, reduction, tasks, tiling
+
+# Each band packs the right factors again, but a mask's edge wastes half a band's square.
+_BAND_ROWS, _LONG_ROW = 48, 1024
 
 
 def row_loops(stage: Stage) -> int:
@@ -22,26 +26,34 @@ def row_loops(stage: Stage) -> int:
     return 0 if not stage.kept or stage.gathers_along(stage.kept - 1) else stage.kept - 1
 
 
-def emit(
-    group: Group, local: list[Storage], allocate: Callable[[Storage], None], is_outlined: bool
-) -> None:
+def prepared(
+    group: Group, local: list[Storage], allocate: Callable[[Storage], None]
+) -> Callable[[], None]:
+    """Allocates what a group needs whole, and returns what will emit its loops."""
     first, *rest = group.stages
     rows = {}
-    if first.is_tiled and rest and first.target.storage in local:
-        _accumulate_in_place(first, rest, allocate)
-    elif rest and not first.is_tiled:
+    if group.parts or (rest and not first.is_tiled):
         sizes = {x: row_size(accesses(group.stages, x), group.shared) for x in local}
         rows = {storage: size for storage, size in sizes.items() if size is not None}
+    elif rest and first.target.storage in local:
+        _accumulate_in_place(first, rest, allocate)
     for storage in group.storages:
         if storage not in rows:
             allocate(storage)
-    with tasks.outlined(["noinline"]) if is_outlined and first.loops else nullcontext():
-        if first.is_tiled:
-            tiling.emit(first, rest)
-        elif rest:
-            _emit_rows(group, rows)
-        else:
-            _emit_alone(first)
+    return functools.partial(_emit, group, rows)
+
+
+def _emit(group: Group, rows: dict[Storage, Index]) -> None:
+    """`rows` has the size of one row of each storage that only the shared loops need."""
+    first, *rest = group.stages
+    if group.parts:
+        _emit_bands(group, rows)
+    elif first.is_tiled:
+        tiling.emit(first, rest)
+    elif rest:
+        _emit_rows(group, rows)
+    else:
+        _emit_alone(first)
 
 
 def _accumulate_in_place(
@@ -98,14 +110,48 @@ def _emit_rows(group: Group, rows: dict[Storage, Index]) -> None:
     with tasks.parallel(symbolic.product(extents[:merged]), work) as share, ExitStack() as stack:
         for storage, size in rows.items():
             storage.pointer = stack.enter_context(tasks.scratch(storage.dtype, size))
-        frame = unit.frame()
-        was_serial, frame.serial = frame.serial, True
-        with scf.loop(*share) as position, nest(extents[merged:]) as inner:
-            indices = [*unravel(position, extents[:merged]), *inner]
-            point = dict(zip(axes(group.shared), indices, strict=True))
-            for storage in rows:
-                offset = accesses(group.stages, storage)[0][0].offset
-                storage.bias = symbolic.dot(indices, (stride_of(offset, axis) for axis in point))
+        with tasks.serially(), scf.loop(*share) as position, nest(extents[merged:]) as inner:
+            indices = (*unravel(position, extents[:merged]), *inner)
+            _move_to(group, rows, indices)
             for stage in _with_prefetching(group, rows):
-                _emit_stage(stage, Lanes(point))
-        frame.serial = was_serial
+                _emit_stage(stage, Lanes(dict(zip(stage.axes, indices, strict=False))))
+
+
+def _move_to(group: Group, rows: dict[Storage, Index], indices: Shape) -> None:
+    """Makes the memory of `rows` begin at the row `indices` of the shared loops."""
+    for storage in rows:
+        offset = accesses(group.stages, storage)[0][0].offset
+        storage.bias = symbolic.dot(indices, (stride_of(offset, x) for x in axes(len(indices))))
+
+
+def _replaced(group: Group, storage: Storage, rows: dict[Storage, Index]) -> Storage | None:
+    """One of `rows` that `storage` can overwrite, element by element, as it is computed."""
+    (place, writer), *_ = accesses(group.stages, storage)
+    later = group.stages[group.stages.index(writer) + 1 :]
+    for old in () if writer.combine else dict.fromkeys(read.storage for read in writer.reads):
+        is_alike = rows.get(old) == rows[storage] and old.dtype == storage.dtype
+        is_in_step = all(read.offset == place.offset for read, _ in accesses([writer], old))
+        if is_alike and is_in_step and old is not storage and not accesses(later, old):
+            return old
+    return None
+
+
+def _emit_bands(group: Group, rows: dict[Storage, Index]) -> None:
+    *batches, m, n = group.stages[0].loops[: group.shared + 1]
+    height = _BAND_ROWS * (1 if symbolic.is_nonnegative(_LONG_ROW - n) else 2)
+    counts = (*batches, symbolic.ceildiv(m, height))
+    work = sum(stage.work for stage in group.stages)
+    with tasks.parallel(symbolic.product(counts), work) as share, ExitStack() as stack:
+        most = symbolic.minimum(m, height)
+        for storage, size in rows.items():
+            if (old := _replaced(group, storage, rows)) and old.pointer:
+                storage.pointer = old.pointer
+            else:
+                storage.pointer = stack.enter_context(tasks.scratch(storage.dtype, most, size))
+        with tasks.serially(), scf.loop(*share) as position:
+            *batch, band = unravel(position, counts)
+            starts = (*batch, band * height)
+            _move_to(group, rows, starts)
+            parts = bands.one_band(group, starts, factors.part(m, band * height, height))
+            for part in masks.without_masked(parts, rows):
+                _emit(part, {})

@@ -20,7 +20,7 @@ from ....ir.walking import RuleTable
 from ...llvm import scalars, unit
 from ...llvm.lanes import Lanes
 from ...llvm.pointers import Number, Pointer
-from . import groups, tasks
+from . import groups, sharing, tasks
 
 RULES = RuleTable()
 rule = RULES.register
@@ -38,6 +38,7 @@ class Loops:
 
     def __init__(self) -> None:
         self._emitted = 0
+        self._functions = sharing.Functions()
 
     def allocate(self, dtype: DType, shape: Shape) -> tuple[Pointer, bool]:
         return tasks.allocate(dtype, shape)
@@ -52,7 +53,11 @@ class Loops:
                 self._unroll(stage)
             return
         self._emitted += 1
-        groups.emit(group, local, allocate, self._emitted > _INLINE_GROUPS and not depth)
+        emit = groups.prepared(group, local, allocate)
+        if self._emitted > _INLINE_GROUPS and not depth and group.stages[0].loops:
+            self._functions.call(group, emit)
+        else:
+            emit()
 
     def is_tiny(self, stage: Stage) -> bool:
         """Whether `stage` is best done on scalars, which LLVM can keep in registers."""

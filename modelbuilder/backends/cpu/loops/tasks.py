@@ -159,13 +159,27 @@ def _body(
 
 
 @contextmanager
-def outlined(attributes: Sequence[Any] = ()) -> Iterator[None]:
-    """Emits the block as a function of its own, and calls that. No value may leave it."""
+def outlined(attributes: Sequence[Any] = ()) -> Iterator[list[mlir.Value]]:
+    """Emits the block as a function of its own, and calls that. No value may leave it.
+
+    Yields a list, which afterwards holds what was passed to the function.
+    """
     name, caller = f"part_{len(unit.current().names)}", unit.frame()
+    passed: list[mlir.Value] = []
     with _body(name, 0, caller.serial, attributes):
         function = unit.frame().op
-        yield
-    pass_on(call(name, [caller.error, *map(Pointer, _capture(function))], I32))
+        yield passed
+    passed += _capture(function)
+    pass_on(call(name, [caller.error, *map(Pointer, passed)], I32))
+
+
+@contextmanager
+def serially() -> Iterator[None]:
+    """Keeps the loops in here from being shared among threads."""
+    frame = unit.frame()
+    was_serial, frame.serial = frame.serial, True
+    yield
+    frame.serial = was_serial
 
 
 @contextmanager

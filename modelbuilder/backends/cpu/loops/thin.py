@@ -140,7 +140,7 @@ def emit(stage: Stage, epilogue: Sequence[Stage]) -> None:
     counts = (*batches, ceildiv(n, _BLOCK))
     work = symbolic.product(stage.loops) * min(cost(right) + 2, 6) // 16
     with tasks.parallel(symbolic.product(counts), work) as share, ExitStack() as stack:
-        stack.enter_context(factors.serially())
+        stack.enter_context(tasks.serially())
         room = None if is_ready else stack.enter_context(tasks.scratch(left.dtype, *box.values()))
         *batch, block = unravel(stack.enter_context(scf.loop(*share)), counts)
         outer = Lanes(dict(zip(batch_axes, batch, strict=True)))

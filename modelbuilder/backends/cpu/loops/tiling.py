@@ -273,7 +273,7 @@ def _emit_tiled(product: _Product, epilogue: Sequence[Stage]) -> None:
     rows = m * symbolic.product(product.repeats.values())
     work = symbolic.product((*product.batches.values(), rows + 4, n, k + 16)) // (2 * tile.lanes)
     with tasks.parallel(symbolic.product(counts), work) as share, ExitStack() as stack:
-        stack.enter_context(factors.serially())
+        stack.enter_context(tasks.serially())
         sizes = product.room_sizes(words, width)
         rooms = [stack.enter_context(tasks.scratch(tile.dtype, size)) for size in sizes]
         strip_room = None
