@@ -56,6 +56,12 @@ def cleaned(signature: Signature, arrays: Sequence[NDArray]) -> list[NDArray]:
                 "whether a reshape that the kernel writes is a view or a copy",
                 fix="Pass np.ascontiguousarray of it, or call .copy() before reshaping.",
             )
+    for array, parameter in zip(arrays, signature.parameters, strict=True):
+        if not array.dtype.isnative and array.dtype.name in signature.native:
+            raise ShapeError(
+                f"{parameter.name} must be in native byte order, since the kernel calls .view",
+                fix=f"Convert it with .astype('{array.dtype.name}').",
+            )
     separate = to_separate(signature, arrays)
     return [
         _clean(array, parameter, copy=number in separate)

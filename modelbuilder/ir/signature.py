@@ -64,6 +64,7 @@ class Signature:
     results: tuple[Parameter, ...]
     reads_first: bool  # no argument is read after another has been written
     row_major: Sequence[int] = ()  # the arguments whose layout would change the answer
+    native: Sequence[str] = ()  # the dtypes whose byte order would
 
     @property
     def size_names(self) -> list[str]:
@@ -95,7 +96,8 @@ class Signature:
         reads_first = mlir.attribute(function, "mb.reads_first", False)
         name = mlir.attribute(function, "sym_name")
         row_major = mlir.attribute(function, "mb.row_major", [])
-        return Signature(name, parameters, results, reads_first, tuple(row_major))
+        native = mlir.attribute(function, "mb.native", [])
+        return Signature(name, parameters, results, reads_first, tuple(row_major), tuple(native))
 
 
 def _parameter(

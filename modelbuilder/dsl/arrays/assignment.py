@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ShapeError, TraceError, UnsupportedError
+from ...errors import DomainError, RangeError, ShapeError, TraceError, UnsupportedError
 from ...ir import dtypes, routines, structured, symbolic, trace
 from ...ir.dtypes import BOOL, I64
 from ...ir.registers import Reg
@@ -38,8 +38,21 @@ def _converted(value: Any, array: Array) -> Any:
     return value.astype(array.dtype, copy=False)
 
 
+def _require_integral(value: Scalar, dtype: dtypes.DType) -> None:
+    """Refuses a float that Python's `int` would, or whose integer part is outside `dtype`."""
+    x, limits = value._reg.cast(dtypes.widened(value.dtype)), np.iinfo(dtype)
+    routines.check(~x.is_nan(), DomainError, "cannot convert float NaN to integer")
+    fits = ((x > float(limits.min - 1)) | x.eq(float(limits.min))) & (x < float(limits.max + 1))
+    routines.check(fits, RangeError, f"a float is out of bounds for {dtype}")
+
+
 @implements(operator.setitem)
 def _setitem(array: Array, key: Any, value: Any) -> None:
+    is_float = isinstance(value, Scalar) and dtypes.kind(value.dtype) == "f"
+    if is_float and dtypes.is_integer(array.dtype) and trace.current().bounds_check:
+        is_basic = not any(isinstance(item, Array) for item in items_of(key))
+        if value._weak or (is_basic and array.dtype.kind == "i"):  # NumPy casts the others
+            _require_integral(value, array.dtype)
     cell, value = array._target(), _converted(value, array)
     if isinstance(key, Scalar) and key.dtype == BOOL:  # a mask with no axes
         return _setitem(array, ..., np.where(key, value, array))

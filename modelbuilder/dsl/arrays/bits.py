@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DomainError, ShapeError, TraceError
-from ...ir import dtypes, routines, symbolic
+from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
+from ...ir import dtypes, mlir, routines, symbolic
 from ...ir.dtypes import BOOL, U8, DType
 from ...ir.registers import Reg
-from ..core import hooks, operands
+from ..core import hooks, layouts, operands
 from ..core.operands import as_array, as_axis
 from ..core.values import Array, as_size, describe, from_index
 from . import creation
@@ -50,8 +50,24 @@ def _reinterpreted(x: Any, dtype: DType) -> Any:
     return _same_size((_grouped(bits, len(shifts)).astype(wide) << shifts).sum(-1, wide), dtype)
 
 
+def _is_computed(x: Array) -> bool:
+    """Whether `x` certainly came from arithmetic, whose results are in native byte order."""
+    op = mlir.producer(x._cell.value)
+    if x._cell.writes or op is None or op.name != "linalg.generic":
+        return False
+    last = mlir.producer(mlir.operations(mlir.body(op))[-1].operands[0])
+    is_copy = last is None or last.name in ("tensor.extract", "arith.select")
+    return not is_copy and not layouts.has_swapped()
+
+
 @hooks.view.define
 def _view(x: Any, dtype: Any) -> Any:
+    if dtype is None:
+        return x[...] if isinstance(x, Array) else x
+    if not np.dtype(dtype).isnative:
+        raise UnsupportedError(f"ndarray.view as {np.dtype(dtype).str} is not supported")
+    if isinstance(x, Array) and x.itemsize > 1 and not _is_computed(x):
+        layouts.require_native(x.dtype)
     dtype = dtypes.canonical(dtype)
     if dtype == x.dtype:
         return x[...] if isinstance(x, Array) else x

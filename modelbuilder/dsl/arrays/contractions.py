@@ -150,7 +150,9 @@ def _labels(text: str, rank: int) -> list[Hashable]:
 
 
 @implements(np.einsum)
-def _einsum(subscripts: Any, *inputs: Any, dtype: Any = None, optimize: Any = False) -> Any:
+def _einsum(
+    subscripts: Any, *inputs: Any, dtype: Any = None, optimize: Any = False, out_dtype: Any = None
+) -> Any:
     if not isinstance(subscripts, str):
         raise UnsupportedError("np.einsum needs its subscripts as a string")
     left, arrow, right = subscripts.replace(" ", "").partition("->")
@@ -169,7 +171,8 @@ def _einsum(subscripts: Any, *inputs: Any, dtype: Any = None, optimize: Any = Fa
         raise ShapeError(
             f"the einsum output '{right}' repeats a letter, or has one that no input has"
         )
-    dtype = operands.result_type(*arrays) if dtype is None else dtypes.canonical(dtype)
+    given = arrays if out_dtype is None else [*arrays, out_dtype]
+    dtype = operands.result_type(*given) if dtype is None else dtypes.canonical(dtype)
     terms = [_without_repeats(array.astype(dtype, copy=False), labels) for array, labels in terms]
     array, labels = terms[0]
     if len(terms) == 1 and len(labels) == len(output):  # NumPy gives a view

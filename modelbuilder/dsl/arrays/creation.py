@@ -14,7 +14,7 @@ from ...ir.registers import Reg
 from ...ir.symbolic import Index, Shape
 from ..core import dispatch, operands
 from ..core.dispatch import implements
-from ..core.layouts import Alias, Layout
+from ..core.layouts import Alias, Layout, note_byte_order
 from ..core.operands import as_array, as_operand
 from ..core.values import Array, Scalar, Tensor, Value, Vector, as_size, from_index
 
@@ -51,6 +51,7 @@ def _ordered(new: Tensor, order: str, model: Any = None) -> Tensor:
 
 @implements(np.empty)
 def empty(shape: Any, dtype: Any = float, order: str = "C") -> Tensor:
+    note_byte_order(dtype)
     dtype = dtypes.canonical(dtype)
     sizes = new_shape(shape, dtype)
     return _ordered(Tensor._of(structured.empty(sizes, dtype), sizes, dtype), order)
@@ -58,6 +59,7 @@ def empty(shape: Any, dtype: Any = float, order: str = "C") -> Tensor:
 
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tensor:
+    note_byte_order(dtype)
     value = operands.scalar_if_no_axes(as_operand(fill_value))
     dtype = operands.result_type(value) if dtype is None else dtypes.canonical(dtype)
     if isinstance(value, Array):
@@ -179,7 +181,11 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
     count = symbolic.ceildiv(
         symbolic.relu(last - first if stride > 0 else first - last), abs(stride)
     )
-    dtype = I64 if dtype is None else dtypes.canonical(dtype)
+    for bound in bounds:
+        if operands.result_type(bound) == dtypes.U64:
+            message = "np.arange in a kernel needs bounds below 2**63"
+            routines.check(operands.to_reg(bound, dtypes.U64) < 2**63, UnsupportedError, message)
+    dtype = operands.result_type(I64, *bounds) if dtype is None else dtypes.canonical(dtype)
     shape = new_shape(from_index(count), dtype)
     return from_function(shape, dtype, lambda i: symbolic.to_reg(first + i * stride))
 
@@ -196,6 +202,7 @@ def linspace(
     work = operands.result_type(start, stop, 1.0)
     steps = from_index(symbolic.maximum(count - 1 if endpoint else count, 1))
     position = arange(from_index(count))
+    start, stop = (full((), end, work)[()] for end in (start, stop))
     points = position.astype(work) * ((stop - start) / steps) + start
     points = np.where(position == steps, stop, points) if endpoint else points
     return points.astype(dtype or work, copy=False)

@@ -12,7 +12,7 @@ from ...ir import dtypes, routines, scalar_ops, structured
 from ...ir.dtypes import BOOL, F64, I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
-from ..core import dispatch, hooks, marks, operands, selections
+from ..core import dispatch, hooks, layouts, marks, operands, selections
 from ..core.dispatch import implements
 from ..core.operands import as_operand, is_weak, scalar_if_no_axes
 from ..core.values import Array, Scalar, Tensor, Value, Vector, describe, form_of, from_reg
@@ -126,7 +126,7 @@ def apply(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
         return hooks.ufunc_loop(ufunc, inputs, options)
     arguments = [as_operand(x) for x in inputs]
     *as_dtypes, result = loop_dtypes(ufunc, arguments, options.get("dtype"))
-    rule = _power_rule(arguments[1], result) if name == "power" else scalar_ops.RULES[name]
+    rule = _power_rule(result, *arguments) if name == "power" else scalar_ops.RULES[name]
 
     def element(*regs: Reg) -> Reg:
         return rule(*(reg.cast(dtypes.widened(reg.dtype)) for reg in regs))
@@ -135,7 +135,8 @@ def apply(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     return marks.call(name, lambda *xs: pointwise(element, xs, as_dtypes, result), *arguments)
 
 
-def _power_rule(exponent: Any, dtype: DType) -> Callable[..., Reg]:
+def _power_rule(dtype: DType, base: Any, exponent: Any) -> Callable[..., Reg]:
+    is_uniform = isinstance(base, Array) and isinstance(exponent, Value) and not exponent.ndim
     is_static = not isinstance(exponent, Value)
     if dtype.kind == "i":
         message = "integers cannot be raised to negative integer powers"
@@ -148,7 +149,13 @@ def _power_rule(exponent: Any, dtype: DType) -> Callable[..., Reg]:
             return lambda x, _: scalar_ops.constant_power(x, int(exponent.real))
         if exponent in (0.5, -1):
             return lambda x, _: scalar_ops.RULES["sqrt" if exponent == 0.5 else "reciprocal"](x)
-    return scalar_ops.power
+    return _uniform_power if dtypes.kind(dtype) == "f" and is_uniform else scalar_ops.power
+
+
+def _uniform_power(x: Reg, exponent: Reg) -> Reg:
+    """With 0.5 for a whole array NumPy takes square roots, which differ at -0 and -inf."""
+    is_root = exponent.eq(0.5) & (x.eq(0) | x.eq(-np.inf))
+    return is_root.select(x.eq(0).select(x, np.nan), scalar_ops.power(x, exponent))
 
 
 @hooks.operator.define
@@ -218,6 +225,7 @@ def like_numpy(x: Any, result: Any) -> Any:
 def astype(
     x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
 ) -> Any:
+    layouts.note_byte_order(dtype)
     x, dtype = as_operand(x), dtypes.canonical(dtype)
     if not np.can_cast(operands.result_type(x), dtype, casting):
         raise TraceError(f"cannot cast {describe(x)} to {dtype} under the rule {casting!r}")

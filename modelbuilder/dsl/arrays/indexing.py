@@ -285,8 +285,9 @@ def _getitem(x: Any, key: Any) -> Any:
         if isinstance(element, Scalar) and dtypes.is_integer(element.dtype):
             element._form = part._cell.loaded.setdefault(part._view, form_of(element))
         return element
-    if not selection.arrays:
-        return part
+    if not selection.arrays:  # an array with no axes selects as an integer does, but copies
+        given = key if isinstance(key, tuple) else (key,)
+        return part.copy("K") if any(isinstance(x, Array | np.ndarray) for x in given) else part
     source = part._tensor()
     gathered = selection.tabulate(part.dtype, lambda at: structured.extract(source, at, part.dtype))
     result = Tensor._of(gathered, selection.shape, part.dtype)

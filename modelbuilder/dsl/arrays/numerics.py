@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DomainError, ShapeError, UnsupportedError
-from ...ir import routines
+from ...ir import dtypes, routines
 from ...ir.dtypes import F64
 from ..core import operands
 from ..core.dispatch import implements
@@ -28,7 +28,9 @@ def _slide(signal: Any, taps: Any, mode: str) -> Any:
         return windows @ taps
     # An infinite tap must not meet the padding.
     at = np.add.outer(creation.arange(windows.shape[0]), creation.arange(reach + 1)) - before
-    return np.sum(windows * taps, 1, where=(at >= 0) & (at < signal.shape[0]))
+    dtype = operands.result_type(signal, taps)
+    products = np.multiply(windows, taps, dtype=dtypes.widened(dtype))
+    return products.sum(1, where=(at >= 0) & (at < signal.shape[0])).astype(dtype, copy=False)
 
 
 def _signals(a: Any, v: Any) -> tuple[Any, Any, bool]:

@@ -151,8 +151,12 @@ def _histogram(
         edges = _even_edges(values, int(bins), range)
         slots = _even_slots(values, edges)
     amounts = np.int64(1) if weights is None else as_array(weights).reshape(-1)
-    counts = creation.zeros(edges.size - 1, amounts.dtype)
-    operands.require_broadcasts(as_array(amounts), values._shape)
-    updates = structured.arranged(operands.aligned(as_array(amounts), 1), values._shape)
+    # As in NumPy, the weights of even bins add up in doubles.
+    is_double = weights is not None and not np.ndim(bins)
+    work = operands.result_type(amounts, F64) if is_double else dtypes.widened(amounts.dtype)
+    counts, terms = creation.zeros(edges.size - 1, work), as_array(amounts.astype(work))
+    operands.require_broadcasts(terms, values._shape)
+    updates = structured.arranged(operands.aligned(terms, 1), values._shape)
     counts._cell.scatter(counts._view, slots._tensor(), updates, "add")  # which skips the outliers
+    counts = counts.astype(amounts.dtype, copy=False)
     return counts / np.diff(edges).astype(F64) / counts.sum() if density else counts, edges

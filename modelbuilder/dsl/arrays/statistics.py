@@ -16,10 +16,11 @@ from . import shapes
 from .reductions import count, reduce, values_of
 
 
-def _mean_dtype(a: Any, dtype: Any) -> DType:
+def _mean_dtype(a: Any, dtype: Any, out_dtype: Any = None) -> DType:
     if dtype is not None:
         return dtypes.canonical(dtype)
-    return F64 if a.dtype.kind in "biu" else a.dtype
+    dtype = F64 if a.dtype.kind in "biu" else a.dtype
+    return operands.result_type(dtype, dtype if out_dtype is None else out_dtype)
 
 
 def _count(a: Any, axis: Any, keepdims: bool, where: Any, dtype: DType) -> Any:
@@ -31,10 +32,11 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any, dtype: DType) -> Any:
 
 @implements(np.mean)
 def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
-) -> Any:
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True,
+    out_dtype: Any = None,
+) -> Any:  # fmt: skip
     a = values_of(a)
-    dtype = _mean_dtype(a, dtype)
+    dtype = _mean_dtype(a, dtype, out_dtype)
     total = reduce(a, "add", axis, keepdims, dtypes.widened(dtype), where=where)
     mean = np.divide(total, _count(a, axis, keepdims, where, total.dtype))
     return mean.astype(dtype, copy=False)
@@ -55,17 +57,19 @@ def _spread(function: Any, skipping_nan: Any, finish: np.ufunc) -> None:
     @implements(function)
     def spread(
         a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False,
-        where: Any = True,
+        where: Any = True, out_dtype: Any = None,
     ) -> Any:  # fmt: skip
         a = values_of(a)
-        dtype = _mean_dtype(a, dtype)
+        dtype = _mean_dtype(a, dtype, out_dtype)
         result = finish(_variance(a, axis, dtype, ddof, keepdims, where))
         return result.astype(dtypes.real_part(dtype), copy=False)
 
     @implements(skipping_nan)
     def nan_spread(
-        a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
-    ) -> Any:
+        a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False,
+        out_dtype: Any = None,
+    ) -> Any:  # fmt: skip
+        dtype = _mean_dtype(a, dtype, out_dtype)
         result = spread(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=a == a)
         if a.dtype.kind in "biu":
             return result
@@ -77,8 +81,10 @@ _spread(np.std, np.nanstd, np.sqrt)
 
 
 @implements(np.nanmean)
-def _nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return _mean(a, axis, dtype, keepdims=keepdims, where=a == a)
+def _nanmean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, out_dtype: Any = None
+) -> Any:
+    return _mean(a, axis, dtype, keepdims=keepdims, where=a == a, out_dtype=out_dtype)
 
 
 def _replace_nan(a: Any, value: Any) -> Any:
@@ -87,15 +93,16 @@ def _replace_nan(a: Any, value: Any) -> Any:
 
 def _nan_total(function: Any, plain: Any, neutral: int) -> None:
     @implements(function)
-    def total(a: Any, *args: Any, **kwargs: Any) -> Any:
-        return dispatch.call(plain, _replace_nan(a, neutral), *args, **kwargs)
+    def total(a: Any, *args: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
+        return dispatch.call(plain, _replace_nan(a, neutral), *args, out_dtype=out_dtype, **kwargs)
 
 
 def _nan_extreme(function: Any, arg_function: Any, plain: Any, worst: float) -> None:
     @implements(function)
-    def extreme(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def extreme(a: Any, axis: Any = None, *, keepdims: bool = False, out_dtype: Any = None) -> Any:
+        options = {"keepdims": keepdims, "out_dtype": out_dtype}
         best = dispatch.call(
-            np.max if worst < 0 else np.min, _replace_nan(a, worst), axis, keepdims=keepdims
+            np.max if worst < 0 else np.min, _replace_nan(a, worst), axis, **options
         )
         if a.dtype.kind in "biu":
             return best

@@ -23,6 +23,7 @@ def _ufunc_method(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any
         return hooks.ufunc_at(ufunc, *args)
     if method in ("reduce", "accumulate"):
         hook = hooks.ufunc_reduce if method == "reduce" else hooks.ufunc_accumulate
+        kwargs |= dispatch.out_options(hook.definition, outs[0])
         name, options = f"{ufunc.__name__}.{method}", {"initial": None, "where": True, "axis": 0}
         result = marks.call(
             name,
@@ -70,7 +71,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 
 @implements(np.round, np.around)
-def _round(a: Any, decimals: int = 0) -> Any:
+def _round(a: Any, decimals: int = 0, *, out_dtype: Any = None) -> Any:
     decimals = operator.index(decimals)
     if dtypes.is_integer(a.dtype) and decimals >= 0:
         return np.positive(a)
@@ -80,8 +81,10 @@ def _round(a: Any, decimals: int = 0) -> Any:
     if not decimals:
         return np.rint(a)
     scale = 10.0 ** abs(decimals)
-    rounded = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
-    return astype(rounded, a.dtype, copy=False)
+    scaled = a * scale if decimals > 0 else a / scale
+    dtype = a.dtype if out_dtype is None else operands.result_type(a, out_dtype)
+    whole = np.rint(astype(scaled, operands.result_type(scaled, dtype), copy=False))
+    return astype(whole / scale if decimals > 0 else whole * scale, dtype, copy=False)
 
 
 @implements(np.angle)

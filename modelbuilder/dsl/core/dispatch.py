@@ -81,8 +81,16 @@ def call(function: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         return call(
             function, *args[:start], **dict(zip(names, args[start:], strict=False)), **kwargs
         )
-    result = checked(IMPLEMENTATIONS[function], display_name(function), *args, **kwargs)
+    implementation = IMPLEMENTATIONS[function]
+    kwargs |= out_options(implementation, out)
+    result = checked(implementation, display_name(function), *args, **kwargs)
     return result if out is None else hooks.store(out, result)
+
+
+def out_options(implementation: Callable[..., Any], out: Any) -> dict[str, Any]:
+    """A total is as wide as its `out`, so an implementation may take the keyword `out_dtype`."""
+    is_wanted = out is not None and "out_dtype" in inspect.signature(implementation).parameters
+    return {"out_dtype": getattr(out, "dtype", None)} if is_wanted else {}
 
 
 def checked(implementation: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any) -> Any:

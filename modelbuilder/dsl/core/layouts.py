@@ -1,14 +1,17 @@
-"""Sharing that depends on memory layout.
+"""What depends on memory layout, which a trace does not have: sharing, and byte order.
 
 Whether `x.reshape(-1)` is a view or a copy depends on the strides of `x`, which a trace may not
 know. It makes no difference until one of the two is written and the other is then used, so only
 that is refused. Where the strides are an argument's, the trace assumes C order and the call checks.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ...errors import TraceError
+import numpy as np
+
+from ...errors import TraceError, UnsupportedError
 from ...ir import mlir, trace
+from ...ir.dtypes import DType
 
 Arguments = frozenset[int]
 
@@ -66,3 +69,22 @@ def _settle(doubt: Arguments | None) -> None:
     function = trace.current().function
     known = mlir.attribute(function, "mb.row_major", [])
     function.attributes["mb.row_major"] = trace.to_attribute(sorted({*known, *doubt}))
+
+
+def note_byte_order(dtype: Any) -> None:
+    """Notes a dtype that the kernel names or captures, before its byte order is dropped."""
+    if isinstance(dtype, str | np.dtype) and not np.dtype(dtype).isnative and trace.is_tracing():
+        trace.current().function.attributes["mb.swapped"] = trace.to_attribute(True)
+
+
+def has_swapped() -> bool:
+    return "mb.swapped" in trace.current().function.attributes
+
+
+def require_native(dtype: DType) -> None:
+    """Makes sure that arrays of `dtype` have the bits here that they would have under NumPy."""
+    if has_swapped():
+        raise UnsupportedError("ndarray.view is not supported beside arrays with swapped bytes")
+    function = trace.current().function
+    known = mlir.attribute(function, "mb.native", [])
+    function.attributes["mb.native"] = trace.to_attribute(sorted({*known, dtype.name}))

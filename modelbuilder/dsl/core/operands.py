@@ -20,7 +20,7 @@ from ...ir.registers import Reg
 from ...ir.structured import Operand
 from ...ir.symbolic import Index, Shape
 from . import dispatch
-from .layouts import Layout
+from .layouts import Layout, note_byte_order
 from .values import Array, Scalar, Tensor, Value, Vector, as_index, as_size, describe
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
@@ -64,7 +64,7 @@ def refuse_exotic(x: Any) -> None:
 
 def to_numpy(x: Any) -> np.ndarray[Any, Any]:
     refuse_exotic(x)
-    array = np.asarray(x)
+    note_byte_order((array := np.asarray(x)).dtype)
     if array.dtype.kind in "OSU" and not array.ndim:
         raise TraceError(f"expected numbers, but got {describe(x)}")
     return array.astype(dtypes.canonical(array.dtype), copy=False)

@@ -136,7 +136,6 @@ class Value:
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
     astype = _method(np.astype)
     clip, round = _method(np.clip), _method(np.round)
-    conj = conjugate = _unary(np.conjugate)
     dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat = _method(np.take), _method(np.repeat)
@@ -148,6 +147,12 @@ class Value:
 
     def compress(self, condition: Any, axis: Any = None) -> Any:
         return dispatch.call(np.compress, condition, self, axis)
+
+    def conjugate(self) -> Any:
+        """Unlike `np.conjugate`, this makes no copy of a real array."""
+        return hooks.operator(np.conjugate, self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
 
     def copy(self, order: str = "C") -> Any:
         return dispatch.call(np.copy, self, order)
@@ -163,7 +168,7 @@ class Value:
 
     def view(self, dtype: Any = None) -> Any:
         """The same bits as another dtype."""
-        return hooks.view(self, self.dtype if dtype is None else dtype)
+        return hooks.view(self, dtype)
 
     def tolist(self) -> Any:
         return [x.tolist() for x in self] if isinstance(self, _Sized) and self.ndim else self.item()

@@ -82,7 +82,12 @@ def _over_axes(kind: str, default_axes: Any) -> Callable[..., Any]:
 
 
 def _register(name: str, transform: Callable[..., Any]) -> None:
-    implements_unless_known(getattr(np.fft, name))(transform)
+    @implements_unless_known(getattr(np.fft, name))
+    @functools.wraps(transform)
+    def from_numpy(a: Any, *args: Any, **options: Any) -> Any:
+        result = transform(a := as_array(a), *args, **options)
+        keeps_half = a.dtype == dtypes.F16 and name in ("irfft", "hfft")  # as SciPy does not
+        return result.astype(a.dtype) if keeps_half else result
 
     @stands_in_unless_known(f"scipy.fft.{name}")
     def from_scipy(

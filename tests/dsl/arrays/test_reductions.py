@@ -73,3 +73,36 @@ def test_a_long_float32_sum_is_as_accurate_as_blocked_summation():
 )
 def test_errors(error, match, function):
     refuses(error, match, function, HOLES)
+
+
+def test_a_total_is_as_wide_as_its_out():
+    def totals(x, h, whole, real):
+        return np.einsum("ik,jk", x, x, out=whole), np.sum(h, out=real)
+
+    outs = np.zeros((1, 1), "i8"), np.zeros((), "f4")
+    assert agree(totals, np.int8([[100, 100]]), np.float16([60000] * 2), *outs) == (20000, 120000)
+
+
+@pytest.mark.parametrize(("count", "weight"), [(5000, np.float16(1)), (10**6, np.float32(0.1))])
+def test_the_weights_of_a_histogram_add_up_in_doubles(count, weight):
+    def total(x, weights):
+        return np.histogram(x, 1, weights=weights)[0]
+
+    agree(total, np.zeros(count, "f4"), np.full(count, weight), rtol=1e-7, backends=["cpu"])
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_complex_numbers_are_ordered_by_their_real_parts_first(axis):
+    def extremes(z):
+        return z.max(axis), z.min(axis, keepdims=True), z.argmax(axis), z.argmin(axis)
+
+    z = np.array([[1 + 2j, 1 + 3j, -1 + 9j], [1 - 1j, 0, -1 - 2j]])
+    agree(extremes, z)
+    z[1, 1] = complex(0, np.nan)
+    agree(extremes, z)
+
+
+def test_a_running_maximum_of_a_dynamic_size():
+    run = mb.kernel(lambda x: np.maximum.accumulate(x)).compile(mb.spec(("n", 3), np.float32))
+    for x in (random(0, 3), random(1, 3), random(9, 3)):
+        np.testing.assert_array_equal(run(x), np.maximum.accumulate(x))
