@@ -1,5 +1,8 @@
 """Write kernels with Python operators, get MLIR, and run it as native code."""
 
+from . import system as _system  # noqa: F401  (first, since it refuses Windows)
+
+# isort: split
 from . import gpu, lapack, linalg, nn, sparse, testing, tpu, vector
 from .api.builder import FuncConfig, ModelBuilder
 from .api.compiled import Compiled

@@ -7,6 +7,7 @@ comparisons, casts and the like, which would turn its last bit into a different 
     python -m tests.programs 0 20000 interpreter cpu    # a long run over these seeds
 """
 
+import itertools
 import math
 import random
 import re
@@ -241,6 +242,8 @@ class _Draft:
         was_rounded = bool(self.rounded & {*used})
         if (is_write and self.has_reshaped) or (was_rounded and mark in "!~"):
             return
+        if _most_elements(line, [self.values[x] for x in used]) > 16 * max(self.limit, 2**20):
+            return
         try:
             values = self.run([*self.lines, line])
         except (TypeError, ValueError, IndexError, ArithmeticError, Warning):
@@ -272,6 +275,18 @@ class _Draft:
         self.has_reshaped |= bool(re.search(r"np\.(reshape|ravel)", line))
         self.lines.append(line)
         self.values = values
+
+
+def _most_elements(line, inputs):
+    """A bound on the size of a line's result, so that a huge one is never computed."""
+    shapes = [tuple(max(side, 1) for side in x.shape) for x in inputs]
+    all_pairs = math.prod(sorted(map(math.prod, shapes))[-2:])
+    if "outer" in line or "%" in line.partition("[")[2]:
+        return all_pairs
+    if "@" in line or "dot" in line:
+        summed = min(side for shape in shapes for side in shape[-2:] or [1])
+        return all_pairs // summed**2
+    return math.prod(map(max, itertools.zip_longest(*map(reversed, shapes), fillvalue=1)))
 
 
 def _is_portable(line, result, inputs):

@@ -15,7 +15,8 @@ MAY_IMPORT = {  # what is not listed is what users call, and may import anything
     "elementary": {"errors", "ir"},
     "fusion": {"errors", "ir"},
     "dsl": {"errors", "ir"},
-    "backends": {"errors", "ir", "elementary", "fusion"},
+    "system": set(),
+    "backends": {"errors", "system", "ir", "elementary", "fusion"},
 }
 
 

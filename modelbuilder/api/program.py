@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends import progress
 from ..backends.interpreter.folding import Folder
 from ..backends.shortcut import Recipe
 from ..dsl.core import functions
@@ -181,7 +182,8 @@ def trace_function(
     attempts, errors = [False, True] if held else [False], []
     if around.may_look_up(call.nodes) and not any(isinstance(kinds[x], Spec) for x in held):
         attempts.reverse()
-    with located_at(function):
+    activity = f"tracing {getattr(function, '__name__', 'kernel')!r}"
+    with located_at(function), progress.announced(activity, "A long loop may be getting unrolled."):
         for as_constants in attempts:
             try:
                 chosen = with_constant_attributes(call, kinds) if as_constants else kinds

@@ -4,11 +4,11 @@ import contextlib
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .. import system
 from ..backends import interpreter, protocol
 from ..backends import symbols as c_symbols
 from ..backends.interpreter.machine import CustomRule, Machine
@@ -62,7 +62,7 @@ class ModelRunner:
         protocol.find(backend)
         self._backend, self._options = backend, options
         self._compiled: _Compiled | None = None
-        self._lock = threading.RLock()
+        self._lock = system.Lock()
 
     def compile(
         self,

@@ -5,6 +5,7 @@ shortcut      what it needs to take calls from Python natively
 symbols       C functions that a module declares
 generators    random generators, as the handles that a module takes
 cache         compiled code on disk
+progress      what a slow compilation says
 interpreter/  NumPy, walking the module: its meaning
 llvm/         writing and compiling LLVM
 cpu/          fused, vectorised, threaded native code

@@ -61,9 +61,13 @@ def write(key: str, entry: Entry) -> None:
     body, place = json.dumps(entry[0]).encode() + b"\n" + entry[1], folder()
     with contextlib.suppress(OSError):
         place.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.NamedTemporaryFile(dir=place, suffix=".entry", delete=False) as file:
-            file.write(_digest(key, body) + body)
-        os.replace(file.name, place / f"{key}.entry")
+        handle, draft = tempfile.mkstemp(".entry", dir=place)
+        try:
+            with open(handle, "wb") as file:
+                file.write(_digest(key, body) + body)
+            os.replace(draft, place / f"{key}.entry")
+        finally:
+            Path(draft).unlink(missing_ok=True)
         if int(key, 16) % _TRIM_ONE_IN == 0 or len(body) > MAX_BYTES // 1024:
             trim()
 

@@ -13,6 +13,8 @@ import numpy as np
 from ..errors import BackendError
 from ..ir import mlir, trace
 from ..ir.mlir import ir
+from ..ir.signature import defined_functions
+from . import progress
 from .shortcut import Shortcut
 
 ENTRY_POINT_GROUP = "modelbuilder.backends"
@@ -91,7 +93,9 @@ def _invoke(
     except TypeError as error:
         raise BackendError(f"the {backend} back end does not take these options: {error}") from None
     verify(module.operation)
-    with trace.activated(None), module.context, ir.Location.unknown():
+    functions = ", ".join(map(repr, defined_functions(module))) or "a module"
+    activity = progress.announced(f"compiling {functions} for the {backend} back end")
+    with activity, trace.activated(None), module.context, ir.Location.unknown():
         return step(module, **options)
 
 

@@ -124,6 +124,12 @@ def producer(value: Value) -> Operation | None:
     return None if isinstance(owner, ir.Block) else owner.operation
 
 
+def constant_integer(value: Value) -> int | None:
+    """The value of an integer or an index, if it is a constant."""
+    op = producer(value)
+    return attribute(op, "value") if op is not None and op.name == "arith.constant" else None
+
+
 def free_values(op: Operation) -> list[Value]:
     """What `op` uses from outside: its operands, then whatever its regions capture."""
     used = dict.fromkeys(op.operands)

@@ -1,5 +1,6 @@
 """Kernels that have no source file: typed at Python's prompt, or in a notebook's cells."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -77,7 +78,7 @@ def output_of(*arguments):
 
 @pytest.mark.smoke
 def test_at_the_prompt():
-    assert "<stdin>:4" in output_of("-i")
+    assert re.search(r"<stdin(-\d+)?>(-\d+)?:4", output_of("-i"))
 
 
 def test_in_a_notebook_errors_quote_the_cell(tmp_path, monkeypatch):

@@ -8,13 +8,17 @@ from typing import Any
 from ...errors import BackendError
 from ...fusion import listing
 from ...ir import mlir
+from ...ir.signature import defined_functions
 from .. import cache
 from ..llvm import codegen, unit
 from ..llvm.target import Schedule, Target, host
 from ..protocol import CompilationOptions
+from . import durations
 from .calling import libraries
 from .calling.executable import Code, Executable
 from .loops import entry
+
+_UNNOTICED = 2**28  # cycles; a kernel that ends sooner need not listen for Ctrl-C
 
 
 def _settings(
@@ -29,8 +33,11 @@ def _settings(
 
 @contextmanager
 def _lowered(module: mlir.Module, *settings: Any) -> Iterator[tuple[unit.Unit, dict[str, str]]]:
-    with unit.building(unit.Unit(*settings)) as state:
-        yield state, entry.emit_module(module)
+    with codegen.compiling, unit.building(unit.Unit(*settings)) as state:
+        entries = entry.emit_module(module)
+        functions = defined_functions(module).values()
+        state.polls = not all(durations.is_within(op, _UNNOTICED) for op in functions)
+        yield state, entries
 
 
 def fingerprint(module: mlir.Module) -> str:
@@ -51,9 +58,10 @@ def build(
 
     def generate() -> cache.Entry:
         with _lowered(module, target, schedule, options) as (state, entries):
+            code = codegen.to_object(state)
             facts = {"entries": entries, "sites": state.sites, "hidden": state.hidden}
             facts |= {"imports": state.imports, "libraries": sorted(state.libraries)}
-            return facts | libraries.symbols_of(state), codegen.to_object(state)
+            return facts | libraries.symbols_of(state), code
 
     return cache.fetch(cache.key_of(fingerprint(module), target, schedule, options), generate)
 

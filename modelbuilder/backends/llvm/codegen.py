@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import os
+import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,48 +14,59 @@ from ...ir import mlir
 from ...ir.dtypes import I32
 from ...ir.mlir import ir
 from ...ir.registers import Reg
-from . import literals, unit
+from . import halves, literals, polls, stores, unit
 from .target import Target
+from .unit import FAIL as FAIL
 from .unit import Unit
 
-FAIL = "mb_fail"  # after lowering to branches, a call to this is made to return
+# Held while a module is lowered or compiled. A fork waits for that to end, or the child would
+# inherit locks that are never released: llvmlite's own, and those of cached properties.
+compiling = threading.RLock()
+for _lock in (llvm.ffi.lib._lock, compiling):  # they are taken in the opposite order
+    _release = functools.partial(_lock.__exit__, None, None, None)
+    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
 
 _library_numbers = itertools.count()
 
 
 @functools.cache
 def machine(target: Target, level: int) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
     )
 
 
-def _return_after_failures(module: mlir.Module) -> None:
-    """Structured loops cannot be left early, but the branches that they have become can."""
+def _finish_branches(module: mlir.Module) -> None:
+    """Says what structured loops cannot, once they have become branches."""
     for op in mlir.walk(module.operation):
-        if op.name == "llvm.call" and mlir.attribute(op, "callee") == FAIL:
-            block = op.block
-            block.operations[-1].erase()
-            with ir.InsertionPoint(block):
+        callee = mlir.attribute(op, "callee", "") if op.name == "llvm.call" else ""
+        if callee == FAIL:
+            op.block.operations[-1].erase()
+            with ir.InsertionPoint(op.block):
                 one = ir.IntegerAttr.get(unit.native_type(I32), 1)
-                unit.ret(
-                    Reg(
-                        ir.Operation.create(
-                            "llvm.mlir.constant", [one.type], attributes={"value": one}
-                        ).result
-                    )
-                )
+                made = ir.Operation.create("llvm.mlir.constant", [one.type], None, {"value": one})
+                unit.ret(Reg(made.result))
+        elif callee.startswith(polls.ASK):  # which is rare
+            for branch in (block.operations[-1] for block in op.block.predecessors):
+                if branch.name == "llvm.cond_br" and branch.successors[0] == op.block:
+                    branch.attributes["branch_weights"] = ir.DenseI32ArrayAttr.get([1, 2**20])
 
 
 def to_llvm(state: Unit) -> Any:
     """The unit as an optimised LLVM module."""
+    if state.polls:
+        polls.insert(state)
+    if state.target.is_arm:
+        stores.split_odd(state.module)
+    if state.target.is_x86 and not state.target.has("f16c"):
+        halves.define_if_needed(state.module)
     if state.options.pipeline:
         mlir.run_passes(state.module, state.options.pipeline)
     conversion = f"iree-convert-to-llvm{{target-triple={state.target.triple}}}"
     mlir.run_passes(state.module, f"convert-scf-to-cf,{conversion},reconcile-unrealized-casts")
-    _return_after_failures(state.module)
+    _finish_branches(state.module)
     module = llvm.parse_assembly(
         literals.downgrade(mlir.to_llvm_text(state.module)), llvm.create_context()
     )

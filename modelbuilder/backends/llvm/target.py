@@ -2,21 +2,15 @@
 
 import dataclasses
 import functools
-import os
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
 from ...errors import DomainError
+from ...system import available_cores
 
 MAX_THREADS = 256
 MAX_DEPTH = 1024  # of one block of a product, so that a strip of it fits on the stack
-
-
-def available_cores() -> int:
-    """The cores that this process may run on."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -33,6 +27,14 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def is_macos(self) -> bool:
+        return "-apple-" in self.triple
+
     @functools.cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
@@ -48,7 +50,10 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    features = llvm.get_host_cpu_features().flatten()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every Arm, where the CPU's name implies them
+        features = ""
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, available_cores())
 
 

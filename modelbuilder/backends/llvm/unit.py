@@ -15,6 +15,8 @@ from ...ir.trace import create, new_block, to_attribute
 from ..protocol import CompilationOptions
 from .target import Schedule, Target
 
+FAIL = "mb_fail"  # after lowering to branches, a call to this is made to return
+
 
 @dataclass
 class Frame:
@@ -22,6 +24,7 @@ class Frame:
 
     op: mlir.Operation
     serial: bool = False  # it runs inside a parallel loop, so it starts none of its own
+    is_recursive: bool = False
     stack_bytes: int = 0
     error: Any = None  # where a failure is recorded
     allocations: Any = None  # the head of the list of what it has to free
@@ -39,6 +42,7 @@ class Unit:
     hidden: list[Any] = field(default_factory=list)  # constants that are passed as arguments
     imports: list[str] = field(default_factory=list)  # the module's declarations that it calls
     libraries: set[str] = field(default_factory=set)  # parts of the runtime that it calls
+    polls: bool = True  # whether its loops ask if they should stop
     has_scalar_loops: bool = False  # which LLVM should try to vectorise
     passthrough: list[Any] = field(default_factory=list)  # LLVM attributes for new functions
 
@@ -46,6 +50,7 @@ class Unit:
         self.module = ir.Module.create()
         mlir.load_dialects(self.module.context, "llvm")
         self.frames: list[Frame] = []
+        self.finished: list[Frame] = []
         self.bases: set[mlir.Value] = set()  # pointers to allocations that overlap no other
         self.names: set[str] = set()
 
@@ -130,7 +135,7 @@ def function(
         with new_block(op, arguments) as values:
             yield values
     finally:
-        unit.frames.pop()
+        unit.finished.append(unit.frames.pop())
 
 
 def ret(*results: Any) -> None:

@@ -184,3 +184,15 @@ def test_processes_share_a_cache_that_starts_empty(tmp_path):
     assert (written := files())
     assert printed_by(script, MODELBUILDER_CACHE_DIR=str(tmp_path)) == ["41.0"]
     assert files() == written  # a miss would have put a new file in place
+
+
+def test_a_failed_write_leaves_nothing_behind(tmp_path):
+    script = """
+    import resource, signal
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))  # to a write, this is like a full disk
+    print(mb.kernel(lambda x: x + 1)(np.ones(1))[0])
+    """
+    environment = {"MODELBUILDER_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    assert printed_by(script, **environment) == ["2.0"]
+    assert not list(tmp_path.iterdir())

@@ -2,6 +2,8 @@
 
 import ctypes
 import itertools
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -115,14 +117,16 @@ def test_lapack_is_called_by_its_own_names():
 @pytest.fixture
 def blas_threads():
     """Gives OpenBLAS three threads, and yields a function that counts them."""
-    if (address := linking.address_of(linking.SET_THREADS)) is None:
+    if "openblas" not in scipy.show_config("dicts")["Build Dependencies"]["lapack"]["name"]:
         pytest.skip("SciPy's LAPACK is not OpenBLAS")
-    exchange = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(address)
-    original, ours = exchange(3), mb.get_num_threads()
+    get = ctypes.CFUNCTYPE(ctypes.c_int)(linking.address_of(linking.GET_THREADS))
+    put = ctypes.CFUNCTYPE(None, ctypes.c_int)(linking.address_of(linking.SET_THREADS))
+    original, ours = get(), mb.get_num_threads()
+    put(3)
     mb.set_num_threads(2)
-    yield ctypes.CDLL(scipy.linalg.cython_lapack.__file__).scipy_openblas_get_num_threads
+    yield get
     mb.set_num_threads(ours)
-    exchange(original)
+    put(original)
 
 
 def test_only_one_pool_works_at_a_time(blas_threads, monkeypatch):
@@ -145,3 +149,17 @@ def test_concurrent_callers_leave_lapacks_threads_as_they_were(blas_threads):
         results = list(pool.map(run, [a] * 40))
     np.testing.assert_allclose(results, [np.linalg.eigvalsh(a)] * 40)
     assert blas_threads() == 3
+
+
+def test_no_more_threads_call_lapack_than_it_was_built_for(monkeypatch):
+    callers, find = set(), linking.address_of
+    spy = ctypes.CFUNCTYPE(None)(lambda: callers.add(threading.get_ident()) or time.sleep(0.01))
+    resolvers = [find, {"dpotrf_": ctypes.cast(spy, ctypes.c_void_p).value}.get]
+    monkeypatch.setattr("modelbuilder.backends.cpu.calling.libraries.RESOLVERS", resolvers)
+    ours = mb.get_num_threads()
+    mb.set_num_threads(100)
+    try:
+        mb.kernel(lambda a: lapack.potrf(a))(np.zeros((400, 40, 40)))
+    finally:
+        mb.set_num_threads(ours)
+    assert 1 < len(callers) <= 64

@@ -2,6 +2,7 @@
 
 libraries    loads the runtime, and resolves symbols
 linking      finds the native code that NumPy and SciPy ship
+signals      Ctrl-C, and calls back into Python
 executable   a loaded module
 handover     results whose shape depends on the data
 call_tables  what the launcher checks a call against

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -17,20 +16,23 @@ from ... import cache
 from ... import symbols as c_symbols
 from ...llvm import codegen, constants
 from ...shortcut import Expected, Recipe, Ref, Shortcut, pack
+from .. import durations
 from ..loops.calls import PRINT, import_name
-from . import call_tables, handover, launcher, libraries
+from . import call_tables, handover, launcher, libraries, signals
 
-_BRIEF = 2_000  # operations on elements
+_BRIEF = 10_000  # cycles; a shorter call is over too soon for another thread to gain by the GIL
 
 
 def failure(sites: Sequence[dict[str, Any]], record: Sequence[int]) -> ModelBuilderError:
     """The error that an entry point's error record stands for."""
+    signals.raise_pending()
     site = sites[record[0] - 1]
     where = Where(*site["where"]) if site["where"] else None
     return error_class(site["error"])(site["message"].format(*record[1:]), where=where)
 
 
-def _print(sites: Sequence[dict[str, Any]], number: int, words: Any) -> None:
+def _print(sites: Sequence[dict[str, Any]], number: int, record: int) -> None:
+    words = ctypes.cast(record, ctypes.POINTER(ctypes.c_int64))
     site, values, at = sites[number], [], 0
     for dtype in map(np.dtype, site["dtypes"]):
         address, rank = words[at : at + 2]
@@ -44,47 +46,14 @@ def _refuse(*arguments: Any) -> NoReturn:
     raise BackendError("the compiled code was given arguments that had not been checked")
 
 
-def _known(value: mlir.Value) -> Any:
-    op = mlir.producer(value)
-    return mlir.attribute(op, "value") if op and op.name == "arith.constant" else None
-
-
-def _is_brief(function: mlir.Operation) -> bool:
-    """Whether a call is over too soon for another thread to gain by the GIL, and never waits."""
-
-    def work(op: mlir.Operation) -> float:
-        if op.name == "scf.while" or (
-            op.name == "func.call" and routines.rule_name(op) != "mb.check"
-        ):
-            return math.inf
-        sizes = (getattr(x.type, "shape", ()) for x in (*op.operands, *op.results))
-        repeats = max((math.inf if mlir.DYNAMIC in x else math.prod(x) for x in sizes), default=1)
-        if op.name in ("tensor.extract", "memref.load", "memref.store"):
-            repeats = 1
-        elif op.name in ("scf.for", "scf.parallel"):
-            start, stop = (_known(x) for x in op.operands[:2])
-            is_counted = len(op.operands) == 3 and start is not None and stop is not None
-            repeats = stop - start if is_counted else math.inf
-        total = 1.0
-        for inner in (
-            x for region in op.regions for b in region.blocks for x in mlir.operations(b)
-        ):
-            if (total := total + work(inner)) > _BRIEF:
-                return math.inf
-        return max(repeats, 1) * total
-
-    return work(function) <= _BRIEF
-
-
 class Code:
     """A loaded object file and all that it needs. `facts` are what `cpu.build` recorded."""
 
     def __init__(self, module: mlir.Module, entry: cache.Entry, symbols: Mapping[str, Any]) -> None:
         self.facts, code = entry
         self.constants = constants.build(module, self.facts["hidden"])
-        callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
-        self._callbacks = [callback(functools.partial(_print, self.facts["sites"])), dict(symbols)]
-        available = {PRINT: ctypes.cast(self._callbacks[0], ctypes.c_void_p).value or 0}  # type: ignore[arg-type]
+        self._callbacks = [functools.partial(_print, self.facts["sites"]), dict(symbols)]
+        available = {PRINT: id(self._callbacks[0]), **signals.load()}
         available |= libraries.resolve(self.facts["declared"])
         for name in ("core", *self.facts["libraries"]):
             available |= libraries.load(name)
@@ -108,7 +77,8 @@ class Executable:
     def __init__(self, module: mlir.Module, code: Code) -> None:
         self.code = code
         self.signatures = {name: Signature.of(op) for name, op in defined_functions(module).items()}
-        self._brief = {name for name, op in defined_functions(module).items() if _is_brief(op)}
+        functions = defined_functions(module).items()
+        self._brief = {name for name, op in functions if durations.is_within(op, _BRIEF)}
         self._launchers: dict[str, Callable[..., Any]] = {}
 
     def shortcut(

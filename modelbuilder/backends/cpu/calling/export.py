@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +17,7 @@ from ....ir.mlir import ir
 from ....ir.registers import Reg
 from ....ir.signature import Signature, defined_functions
 from ... import cache, symbols
-from ...llvm import codegen, constants, unit
+from ...llvm import codegen, constants, halves, unit
 from ...llvm.functions import ERROR_WORDS, define
 from ...llvm.pointers import ALIGNMENT, Pointer, call, stack, variable, words
 from ...llvm.target import MAX_THREADS, Schedule, Target, host
@@ -31,7 +30,13 @@ from .header import REFUSED, Interface, Slot, require_name
 
 # No C identifier has a dot, so these cannot meet the name that the user chose.
 _ENTRY, _PUBLIC, _START, _ONCE = "mb.entry", "mb.public", "mb.start", "mb.once"
-_VARIABLE = "mb.variable"
+_VARIABLE, _QUOTA, _READ = "mb.variable", "mb.quota", "mb.read"
+_TEXTS = {
+    _VARIABLE: b"MODELBUILDER_NUM_THREADS\0",
+    _QUOTA: b"/sys/fs/cgroup/cpu.max\0",
+    _READ: b"r\0",
+}
+_MACOS_ONCE_INIT, _MACOS_ONLINE_CORES = 0x30B1BCBA, 58  # PTHREAD_ONCE_INIT, _SC_NPROCESSORS_ONLN
 _CPU_SET_WORDS = 16
 _ESCAPES = np.array([f"\\{byte:02X}" for byte in range(256)], "S3")
 
@@ -72,9 +77,10 @@ def _datum(name: str, dtype: dtypes.DType = I64) -> Pointer:
     return Pointer.to(name, dtype)
 
 
-def _data(named: Mapping[str, bytes]) -> Any:
+def _data(named: Mapping[str, bytes], target: Target) -> Any:
     """An LLVM module of byte strings, which unlike arrays of numbers are quick to parse."""
-    lines = [f'@"{_ONCE}" = global [2 x i64] zeroinitializer']
+    once = _MACOS_ONCE_INIT if target.is_macos else 0
+    lines = [f'@"{_ONCE}" = global [2 x i64] [i64 {once}, i64 0]']
     for name, data in named.items():
         text = _ESCAPES[np.frombuffer(data, np.uint8)].tobytes().decode()
         lines.append(f'@"{name}" = constant [{len(data)} x i8] c"{text}", align {ALIGNMENT}')
@@ -95,11 +101,26 @@ def _emit_start() -> None:
 
 
 def _available_cores() -> Reg:
-    if not hasattr(os, "sched_getaffinity"):
-        return call("sysconf", [Reg.of(os.sysconf_names["SC_NPROCESSORS_ONLN"], I32)], I64)
+    if unit.current().target.is_macos:
+        return call("sysconf", [Reg.of(_MACOS_ONLINE_CORES, I32)], I64)
     mask, size = stack(I64, _CPU_SET_WORDS), 8 * _CPU_SET_WORDS
     status = call("sched_getaffinity", [Reg.of(0, I32), size, mask], I32)
-    return status.eq(0).select(call("__sched_cpucount", [size, mask], I32), 1).cast(I64)
+    cores = status.eq(0).select(call("__sched_cpucount", [size, mask], I32), 1).cast(I64)
+    return cores.minimum(_container_quota())
+
+
+def _container_quota() -> Reg:
+    """In whole cores, from a line such as "150000 100000". A quota of "max" reads as 0."""
+    cores, file = variable(MAX_THREADS), call("fopen", [_datum(_QUOTA), _datum(_READ)], Pointer)
+    with scf.when(file.address.ne(0)):
+        line, rest, ten = stack(I8, 64), stack(I64), Reg.of(10, I32)
+        with scf.when(call("fgets", [line, Reg.of(64, I32), file], Pointer).address.ne(0)):
+            quota = call("strtol", [line, rest, ten], I64)
+            period = call("strtol", [rest.follow(), rest, ten], I64)
+            with scf.when((quota > 0) & (period > 0)):
+                cores[0] = (quota + period - 1) / period
+        call("fclose", [file], I32)
+    return cores[0]
 
 
 def _is_refused(
@@ -162,6 +183,8 @@ def _rename(linked: Any, public: Mapping[str, str], imports: Mapping[str, str]) 
         if value.name == "pool":  # they share one set of threads, if they lay it out alike
             value.name, value.linkage = f"mb.pool.{cache.key_of()[:16]}", "weak_any"
             value.visibility = "hidden"  # which a shared library needs
+        elif value.name in halves.NAMES:  # LLVM has yet to write the calls to these
+            value.linkage = "internal"
         elif not value.is_declaration and value.name not in public:
             value.name, value.linkage = f"{value.name}.local", "internal"
     for function in linked.functions:
@@ -217,12 +240,14 @@ def build(
         for part in ("core", *sorted(state.libraries)):
             linked.link_in(_translated(unit.Unit(target), functools.partial(libraries.emit, part)))
         linked.link_in(_translated(unit.Unit(target), emit_wrapper))
-        linked.link_in(_data(hidden | {_VARIABLE: b"MODELBUILDER_NUM_THREADS\0"}))
+        linked.link_in(_data(hidden | _TEXTS, target))
         table = ir.SymbolTable(module.operation)
         imports = {import_name(i): symbols.c_name(table[x]) for i, x in enumerate(state.imports)}
     _rename(linked, {_PUBLIC: name, f"{_PUBLIC}_shapes": f"{name}_shapes"}, imports)
     code = bytes(codegen.machine(target, options.llc_opt_level).emit_object(linked))
     # Small matrices are factored in line, so it is the symbols that tell if LAPACK is needed.
     has_fortran = any(f.is_declaration and f.name.endswith("_") for f in linked.functions)
-    flags = "-llapack -lblas " * has_fortran + "-lm -lpthread"
+    weak = (f"-Wl,-U,_{f.name} " for f in linked.functions if f.linkage.name == "external_weak")
+    lapack = f"-framework Accelerate {''.join(weak)}" if target.is_macos else "-llapack -lblas "
+    flags = lapack * has_fortran + "-lm -lpthread"
     return interface.header(target.cpu, flags, state.sites), code

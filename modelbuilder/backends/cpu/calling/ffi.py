@@ -1,7 +1,7 @@
 """The call path from XLA: a native handler that runs an entry point on XLA's own buffers.
 
-Like the launcher, it is generated once and driven by a plan. Each kernel links its own copy against
-its own plan, so a program names a kernel by its target alone and holds no address.
+Like the launcher, it is generated once and driven by a table. Each kernel links its own copy with
+its own `setup`, so a program names a kernel by its target alone and holds no address.
 
 Every buffer may have further leading axes, as many for each. The kernel runs once for each position
 along them, and an argument whose size there is 1 is shared.
@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from ....errors import ModelBuilderError
 from ....ir import scf
 from ....ir.dtypes import I8, I32, I64
 from ....ir.registers import Reg
@@ -27,11 +26,12 @@ from ...llvm.unit import ret
 from . import libraries
 from .executable import Code, failure
 
-_HANDLER, _PLAN = "mb_xla_handler", "mb_xla_plan"
+_HANDLER, _SETUP = "mb_xla_handler", "mb_xla_setup"
 _RECENT_FAILURES = 64  # are kept, since several threads may each be about to raise their own
 _ENVIRONMENT_WORDS = 8  # more than any fenv_t
 _POSITIONS_PER_CORE = 2  # with fewer than these, threads are better spent inside each run
 
+API_VERSION = (0, 3)  # that of the oldest jaxlib that we support; XLA drops older ones in time
 # Word offsets in the structures of XLA's c_api.h, which only ever grow at their ends.
 _EXTENSION, _API, _ARGUMENTS, _RESULTS = 1, 2, 7, 12  # in a call frame; the last two are lists
 _LENGTH, _BUFFERS = 0, 2  # in a list
@@ -41,8 +41,8 @@ _VERSION, _TRAITS = 3, 4  # in the metadata
 _CREATE_ERROR = 6  # in the API
 _METADATA_TYPE, _INVALID_ARGUMENT, _ERROR_ARGUMENTS_BYTES = 1, 3, 28
 
-Plan = IntEnum(
-    "Plan", "ENTRY SLOTS TABLE RANK ITEMSIZES SIZE_COUNT SIZES THREADS EXPLAIN ENVIRONMENT", start=0
+Word = IntEnum(
+    "Word", "ENTRY SLOTS TABLE RANK ITEMSIZES SIZE_COUNT SIZES THREADS EXPLAIN ENVIRONMENT", start=0
 )
 
 
@@ -50,9 +50,9 @@ class _Frame:
     """Emits reads of one call's buffers."""
 
     def __init__(self, frame: Pointer) -> None:
-        self.plan = Pointer.to(_PLAN)
+        self.setup = Pointer.to(_SETUP)
         self.arguments, self.results = frame + _ARGUMENTS, frame + _RESULTS
-        self.batch_rank = self.argument(0)[_RANK] - self.plan[Plan.RANK]
+        self.batch_rank = self.argument(0)[_RANK] - self.setup[Word.RANK]
         self.extents = stack(I64, self.batch_rank + 1)
         with count_to(self.batch_rank) as axis:
             self.extents[axis] = 1
@@ -90,25 +90,25 @@ def _emit_task() -> None:
     types = [Pointer, Pointer, I64, I64]
     with define("task", I32, types, internal=True) as (closure, error, start, stop):
         frame, status, position = _Frame(closure), variable(0, I32), variable(start)
-        plan, itemsizes = frame.plan, frame.plan.follow(Plan.ITEMSIZES)
-        table, results = stack(I64, plan[Plan.SLOTS]), stack(I64, frame.results[_LENGTH] + 1)
-        sizes = stack(I64, plan[Plan.SIZE_COUNT] + 1)
-        with count_to(plan[Plan.SLOTS]) as slot:
-            table[slot] = plan.follow(Plan.TABLE)[slot]
-        with count_to(plan[Plan.SIZE_COUNT]) as number:
-            source = plan.follow(Plan.SIZES) + 2 * number  # an argument, and its axis
+        setup, itemsizes = frame.setup, frame.setup.follow(Word.ITEMSIZES)
+        table, results = stack(I64, setup[Word.SLOTS]), stack(I64, frame.results[_LENGTH] + 1)
+        sizes = stack(I64, setup[Word.SIZE_COUNT] + 1)
+        with count_to(setup[Word.SLOTS]) as slot:
+            table[slot] = setup.follow(Word.TABLE)[slot]
+        with count_to(setup[Word.SIZE_COUNT]) as number:
+            source = setup.follow(Word.SIZES) + 2 * number  # an argument, and its axis
             sizes[number] = frame.argument(source[0]).follow(_DIMS)[frame.batch_rank + source[1]]
         with scf.while_loop(lambda: (position[0] < stop) & status[0].eq(0)):
             frame.locate(frame.arguments, itemsizes, position[0], table)
             frame.locate(frame.results, itemsizes + frame.arguments[_LENGTH], position[0], results)
-            status[0] = call(plan.follow(Plan.ENTRY), [table, sizes, results, error], I32)
+            status[0] = call(setup.follow(Word.ENTRY), [table, sizes, results, error], I32)
             position[0] += 1
         ret(status[0])
 
 
 def _run(call_frame: Pointer, answer: Pointer) -> None:
     frame, error, elements = _Frame(call_frame), stack(I64, ERROR_WORDS), variable(0)
-    plan, count = frame.plan, _product(frame.extents, frame.batch_rank)
+    setup, count = frame.setup, _product(frame.extents, frame.batch_rank)
     with count_to(frame.arguments[_LENGTH]) as number:
         buffer = frame.argument(number)
         inner = buffer.follow(_DIMS) + frame.batch_rank
@@ -118,12 +118,12 @@ def _run(call_frame: Pointer, answer: Pointer) -> None:
     # XLA flushes subnormals to zero, and kernels do not.
     theirs = stack(I64, _ENVIRONMENT_WORDS)
     call("fegetenv", [theirs], I32)
-    call("fesetenv", [plan.follow(Plan.ENVIRONMENT)], I32)
-    arguments = [Pointer.to("task"), call_frame, error, count, work, plan[Plan.THREADS]]
+    call("fesetenv", [setup.follow(Word.ENVIRONMENT)], I32)
+    arguments = [Pointer.to("task"), call_frame, error, count, work, setup[Word.THREADS]]
     status = call("mb_parallel", arguments, I32)
     call("fesetenv", [theirs], I32)
     with scf.when(status.ne(0)):
-        request, message = stack(I64, 4), call(plan.follow(Plan.EXPLAIN), [error], Pointer)
+        request, message = stack(I64, 4), call(setup.follow(Word.EXPLAIN), [error], Pointer)
         for word, value in enumerate([_ERROR_ARGUMENTS_BYTES, 0, message, _INVALID_ARGUMENT]):
             request[word] = value
         answer[0] = call(call_frame.follow(_API).follow(_CREATE_ERROR), [request], Pointer)
@@ -131,7 +131,7 @@ def _run(call_frame: Pointer, answer: Pointer) -> None:
 
 
 def _emit_handler() -> None:
-    unit.declare(_PLAN, None, [])  # only its address is used
+    unit.declare(_SETUP, None, [])  # only its address is used
     _emit_task()
     with define(_HANDLER, Pointer, [Pointer]) as (frame,):
         extension, answer, is_query = frame.follow(_EXTENSION), variable(0), variable(0)
@@ -140,7 +140,7 @@ def _emit_handler() -> None:
         with scf.when(is_query[0].ne(0)):
             metadata = extension.follow(_METADATA)
             version = (metadata + _VERSION).of(I32)
-            version[0], version[1], (metadata + _TRAITS).of(I32)[0] = 0, 1, 0
+            version[0], version[1], (metadata + _TRAITS).of(I32)[0] = *API_VERSION, 0
         with scf.when(is_query[0].eq(0)):
             _run(frame, answer)
         ret(answer.follow())
@@ -155,7 +155,7 @@ class Handler:
 
     def __init__(self, code: Code, signature: Signature, in_order: bool) -> None:
         self._code, parameters = code, signature.parameters
-        self.failures: deque[ModelBuilderError] = deque(maxlen=_RECENT_FAILURES)
+        self.failures: deque[BaseException] = deque(maxlen=_RECENT_FAILURES)
         self._callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64))(
             self._explain
         )
@@ -167,20 +167,20 @@ class Handler:
         table = [*[0] * len(parameters), *(array.ctypes.data for array in code.constants)]
         environment = self._words([0] * _ENVIRONMENT_WORDS)
         ctypes.CDLL(None).fegetenv(ctypes.c_void_p(environment))
-        plan = {
-            Plan.ENTRY: code.address(signature.name),
-            Plan.SLOTS: len(table),
-            Plan.TABLE: self._words(table),
-            Plan.RANK: len(parameters[0].shape),
-            Plan.ITEMSIZES: self._words([x.dtype.itemsize for x in parameters + signature.results]),
-            Plan.SIZE_COUNT: len(sources),
-            Plan.SIZES: self._words(sources),
-            Plan.THREADS: 1 if in_order else MAX_THREADS,
-            Plan.EXPLAIN: ctypes.cast(self._callback, ctypes.c_void_p).value,
-            Plan.ENVIRONMENT: environment,
+        setup = {
+            Word.ENTRY: code.address(signature.name),
+            Word.SLOTS: len(table),
+            Word.TABLE: self._words(table),
+            Word.RANK: len(parameters[0].shape),
+            Word.ITEMSIZES: self._words([x.dtype.itemsize for x in parameters + signature.results]),
+            Word.SIZE_COUNT: len(sources),
+            Word.SIZES: self._words(sources),
+            Word.THREADS: 1 if in_order else MAX_THREADS,
+            Word.EXPLAIN: ctypes.cast(self._callback, ctypes.c_void_p).value,
+            Word.ENVIRONMENT: environment,
         }
         imports = {
-            _PLAN: self._words([plan[word] for word in Plan]),
+            _SETUP: self._words([setup[word] for word in Word]),
             "mb_parallel": libraries.load("core")["mb_parallel"],
         }
         handler = libraries.compiled("xla", host(), lambda _: _emit_handler())[1]
@@ -193,7 +193,11 @@ class Handler:
 
     def _explain(self, record: Any) -> int:
         """The text for a failure, which the handler frees. Only a failure ever reaches Python."""
-        error = failure(self._code.facts["sites"], record[:ERROR_WORDS])
+        error: BaseException
+        try:
+            error = failure(self._code.facts["sites"], record[:ERROR_WORDS])
+        except BaseException as interruption:  # which cannot pass through XLA
+            error = interruption
         self.failures.append(error)
         strdup = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("strdup", ctypes.CDLL(None)))
         return strdup(f"{type(error).__name__}: {error}".encode(errors="replace"))

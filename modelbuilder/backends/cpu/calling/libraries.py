@@ -4,23 +4,23 @@ import ctypes
 import functools
 import operator
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
+from .... import system
 from ....errors import DomainError
 from ....ir import mlir, trace
 from ....ir.mlir import ir
 from ... import cache
 from ...llvm import codegen, unit
-from ...llvm.target import MAX_THREADS, Target, available_cores, host
+from ...llvm.target import MAX_THREADS, Target, host
 from ..runtime import heap, microkernels, pool
 from . import launcher, linking
 
 # Each may give the address of a C symbol that the process does not export, or None.
 RESOLVERS: list[Callable[[str], int | None]] = [launcher.numpy_symbol, linking.address_of]
 
-_lock = threading.RLock()
+lock = system.Lock()
 _loaded: dict[str, tuple[Any, dict[str, int]]] = {}
 
 
@@ -51,6 +51,7 @@ def compiled(name: str, target: Target, emit: Callable[[str], None] = emit) -> c
 
     def build() -> cache.Entry:
         with (
+            codegen.compiling,
             trace.activated(None),
             mlir.new_context(),
             ir.Location.unknown(),
@@ -70,7 +71,7 @@ def resolve(names: list[str]) -> dict[str, int]:
 
 def load(name: str) -> dict[str, int]:
     """The addresses of a library's functions in this process."""
-    with _lock:
+    with lock:
         if name not in _loaded:
             facts, code = compiled(name, host())
             library = codegen.link(code, resolve(facts["declared"]), facts["defined"])
@@ -87,14 +88,6 @@ def _start(core: dict[str, int]) -> None:
     _set_native_threads(get_num_threads())
 
 
-def _new_lock() -> None:
-    global _lock  # another thread may have held it when the process forked
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_new_lock)
-
-
 def _checked(count: Any, source: str) -> int:
     try:
         number = int(count) if isinstance(count, str) else operator.index(count)
@@ -108,7 +101,7 @@ def _checked(count: Any, source: str) -> int:
 @functools.cache
 def _default_threads() -> int:
     return _checked(
-        os.environ.get("MODELBUILDER_NUM_THREADS") or available_cores(), "MODELBUILDER_NUM_THREADS"
+        os.environ.get("MODELBUILDER_NUM_THREADS") or host().cores, "MODELBUILDER_NUM_THREADS"
     )
 
 
@@ -126,7 +119,7 @@ def set_num_threads(count: int) -> None:
     The default is MODELBUILDER_NUM_THREADS, or else the cores that the process may run on.
     """
     global _chosen_threads
-    with _lock:
+    with lock:
         _chosen_threads = _checked(count, "the number of threads")
         if "core" in _loaded:
             _set_native_threads(_chosen_threads)

@@ -18,8 +18,8 @@ import numpy as np
 from ....errors import BackendError
 from ... import generators
 
-# Sets OpenBLAS's thread count, and returns the old one. Other libraries lack it.
-SET_THREADS = "openblas_set_num_threads_local"
+# OpenBLAS's thread count. Other libraries lack these.
+THREADS = GET_THREADS, SET_THREADS = "openblas_get_num_threads", "openblas_set_num_threads"
 PYTHON_ONLY = "shipped:"
 
 # Positions, in words, in structures of NumPy's C API.
@@ -44,9 +44,7 @@ def symbol(kind: str, *parts: str) -> str:
 def address_of(name: str) -> int | None:
     if name.startswith(PYTHON_ONLY):
         return ctypes.cast(_found(name), ctypes.c_void_p).value
-    return (
-        _lapack(name) if name == SET_THREADS or re.fullmatch(r"[sdcz][a-z]{4,5}_", name) else None
-    )
+    return _lapack(name) if name in THREADS or re.fullmatch(r"[sdcz][a-z]{4,5}_", name) else None
 
 
 @functools.cache  # which also keeps alive the tables that are made here
@@ -107,8 +105,9 @@ _FINDERS: dict[str, Callable[..., Any]] = {
 def _lapack(name: str) -> int | None:
     from scipy.linalg import cython_blas, cython_lapack  # slow to import
 
-    if name == SET_THREADS:
-        function = getattr(ctypes.CDLL(cython_lapack.__file__), name, None)
+    if name in THREADS:
+        library = ctypes.CDLL(cython_lapack.__file__)  # in SciPy's wheels, names have a prefix
+        function = getattr(library, f"scipy_{name}", None) or getattr(library, name, None)
         return None if function is None else ctypes.cast(function, ctypes.c_void_p).value
     capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__).get(name[:-1])
     if capsule is None:

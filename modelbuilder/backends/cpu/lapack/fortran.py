@@ -13,10 +13,11 @@ from ....ir.symbolic import Index
 from ...llvm import pointers, unit
 from ...llvm.pointers import ALIGNMENT, Pointer, parts, variable
 from ...llvm.unit import to_i64
-from ..calling.linking import SET_THREADS
+from ..calling.linking import GET_THREADS, SET_THREADS
 from ..loops import tasks
 
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd", "sytrd": "hetrd"}
+_MOST_CALLERS = 64  # the threads that SciPy's OpenBLAS has buffers for
 _THREADED_SIDE = 192  # on smaller matrices, LAPACK's own threads gain little
 
 
@@ -52,7 +53,7 @@ class Batch:
         self._count = symbolic.product(call.batch)
         m, n, k = (call.sizes[axis] for axis in "mnk")
         self._cycles = self._count * (m * n * k * (8 if call.routine.iterates else 1) + 1000)
-        threads, count = tasks.thread_count(), to_i64(self._count)
+        threads, count = tasks.thread_count().minimum(_MOST_CALLERS), to_i64(self._count)
         # One of the two pools works, never both: ours, unless a few large matrices cannot fill it.
         is_ours = (count >= threads) | (to_i64(m * n) < _THREADED_SIDE**2)
         self._lapack_threads = is_ours.select(1, threads).cast(I32)
@@ -123,13 +124,18 @@ def _lapack_threads(most: Reg) -> Iterator[None]:
     """Limits OpenBLAS's threads meanwhile, if that is the LAPACK in use."""
     if SET_THREADS not in unit.current().names:
         i32, weak = dtypes.element_type(I32), ir.Attribute.parse("#llvm.linkage<extern_weak>")
-        unit.declare(SET_THREADS, i32, [i32], linkage=weak)
+        unit.declare(GET_THREADS, i32, [], linkage=weak)
+        unit.declare(SET_THREADS, None, [i32], linkage=weak)
     before = variable(1, I32)
     with scf.when(Pointer.to(SET_THREADS).address.ne(0)):
-        before[0] = pointers.call(SET_THREADS, [Reg.of(1, I32)], I32)
-        with scf.when(before[0].minimum(most) > 1):
-            pointers.call(SET_THREADS, [before[0].minimum(most)], I32)
-    yield
-    # The setting is the whole process's. A 1 may be another caller's limit, which it will lift.
-    with scf.when(before[0] > 1):
-        pointers.call(SET_THREADS, [before[0]], I32)
+        before[0] = pointers.call(GET_THREADS, [], I32)
+        with scf.when(before[0] > most):
+            pointers.call(SET_THREADS, [most])
+
+    def restore() -> None:
+        # The setting is the whole process's. A low one may be another caller's, for it to lift.
+        with scf.when(before[0] > most):
+            pointers.call(SET_THREADS, [before[0]])
+
+    with tasks.outlined(always=restore):
+        yield

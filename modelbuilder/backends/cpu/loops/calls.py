@@ -14,7 +14,7 @@ from ...llvm.pointers import Pointer, call, stack
 from . import recursion, tasks
 from .lowering import Lowering, rule
 
-PRINT = "mb_print"
+PRINT, CALL_PYTHON = "mb_print", "mb_call_python"  # a Python function, and what calls it
 
 
 def import_name(number: int) -> str:
@@ -100,5 +100,8 @@ def _print(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
         record[slot] = word
     sites = unit.current().sites
     sites.append({name: mlir.attribute(op, name) for name in ("format", "dtypes")})
-    call(PRINT, [len(sites) - 1, record])
+    if PRINT not in unit.current().names:
+        unit.declare(PRINT, None, [])  # only its address is used
+    arguments = [Pointer.to(PRINT), len(sites) - 1, record.address]
+    tasks.pass_on(call(CALL_PYTHON, arguments, dtypes.I32))
     return []

@@ -90,6 +90,7 @@ def _define(
         _, error, results, *words = arguments
         frame, lowering = unit.frame(), Lowering(caller.module)
         frame.error, frame.allocations = Pointer(error), variable(0)
+        frame.is_recursive = True
         frame.parameter_count = outer[0].parameter_count
         frame.stack_bytes = tasks.STACK_FRAME_BYTES  # its frames pile up, so arrays go elsewhere
         lowering.recursive = caller.recursive

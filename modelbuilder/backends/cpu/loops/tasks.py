@@ -159,9 +159,12 @@ def _body(
 
 
 @contextmanager
-def outlined(attributes: Sequence[Any] = ()) -> Iterator[list[mlir.Value]]:
+def outlined(
+    attributes: Sequence[Any] = (), always: Callable[[], None] = lambda: None
+) -> Iterator[list[mlir.Value]]:
     """Emits the block as a function of its own, and calls that. No value may leave it.
 
+    `always` emits what has to happen afterwards, even if the block fails or is interrupted.
     Yields a list, which afterwards holds what was passed to the function.
     """
     name, caller = f"part_{len(unit.current().names)}", unit.frame()
@@ -170,7 +173,9 @@ def outlined(attributes: Sequence[Any] = ()) -> Iterator[list[mlir.Value]]:
         function = unit.frame().op
         yield passed
     passed += _capture(function)
-    pass_on(call(name, [caller.error, *map(Pointer, passed)], I32))
+    status = call(name, [caller.error, *map(Pointer, passed)], I32)
+    always()
+    pass_on(status)
 
 
 @contextmanager
