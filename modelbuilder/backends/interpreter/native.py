@@ -24,13 +24,13 @@ def _ufunc(machine: Machine, op: mlir.Operation, *inputs: Any) -> list[Any]:
 
 
 @rule("mb.native.sort")
-def _sort(machine: Machine, op: mlir.Operation, rows: Any) -> list[Any]:
+def _sort(machine: Machine, op: mlir.Operation, rows: Any, *places: Any) -> list[Any]:
     typed = rows.view(mlir.attribute(op, "dtype"))
     return [machine.signless(np.sort(typed, stable=mlir.attribute(op, "stable")))]
 
 
 @rule("mb.native.argsort")
-def _argsort(machine: Machine, op: mlir.Operation, rows: Any) -> list[Any]:
+def _argsort(machine: Machine, op: mlir.Operation, rows: Any, *places: Any) -> list[Any]:
     return [np.argsort(rows.view(mlir.attribute(op, "dtype")), stable=mlir.attribute(op, "stable"))]
 
 

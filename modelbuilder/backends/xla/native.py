@@ -33,12 +33,12 @@ def _typed(op: mlir.Operation, rows: Any) -> Any:
 
 
 @rule("mb.native.sort")
-def _sort(replay: Replay, op: mlir.Operation, rows: Any) -> list[Any]:
+def _sort(replay: Replay, op: mlir.Operation, rows: Any, *places: Any) -> list[Any]:
     return [jnp.sort(_typed(op, rows)).astype(rows.dtype)]
 
 
 @rule("mb.native.argsort")
-def _argsort(replay: Replay, op: mlir.Operation, rows: Any) -> list[Any]:
+def _argsort(replay: Replay, op: mlir.Operation, rows: Any, *places: Any) -> list[Any]:
     return [jnp.argsort(_typed(op, rows)).astype(np.int64)]
 
 

@@ -14,7 +14,7 @@ from ..arrays.fallback import implements_unless_known
 from ..core import dispatch, operands
 from ..core.operands import as_array, as_axes, as_operand
 from ..core.values import describe, from_index
-from .sorting import sort
+from .sorting import sort, sorted_between
 
 
 def _plotted(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
@@ -40,39 +40,41 @@ _POSITIONS: dict[str, Callable[[Any, Any], Any]] = {
 _CHOOSERS = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
-class _Ranked:
-    """The sorted values of each slice that is reduced, and how many of them count."""
+class _Slices:
+    """The values that are reduced to each element of a result, as rows, and how many count."""
 
     def __init__(self, a: Any, axis: Any, skips_nan: bool) -> None:
         array = as_array(a)
         self._axes, self.dtype = as_axes(axis, array.ndim), array.dtype
         kept = [i for i in range(array.ndim) if i not in self._axes]
-        shape = [array.shape[i] for i in kept]
+        self.shape = [array.shape[i] for i in kept]
         self.size = symbolic.product(array._shape[i] for i in self._axes)
-        rows = array.transpose([*kept, *self._axes]).reshape((*shape, from_index(self.size)))
-        self._rows = sort(rows)
-        if not symbolic.is_nonnegative(self.size - 1):  # so that there is always one to read
-            self._rows = np.append(self._rows, creation.zeros((*shape, 1), self.dtype), -1)
+        rows = array.transpose([*kept, *self._axes]).copy()
+        self._rows = rows.reshape((*self.shape, from_index(self.size)))
         self.count: Any = from_index(self.size)
+        self._is_nan = self.count == 0
         if skips_nan and self.dtype.kind not in "biu":
-            self.count = (rows == rows).sum(-1)
+            self.count = (self._rows == self._rows).sum(-1)
+            self._is_nan = self.count == 0
+        elif self.dtype.kind not in "biu":
+            self._is_nan = (self._rows != self._rows).any(-1) | self._is_nan
 
-    def __getitem__(self, position: Any) -> Any:
-        """The value at a position in each row. Further leading axes give several."""
-        inside = np.maximum(np.minimum(position, self.count - 1), 0).astype(I64)
-        *shape, _ = self._rows.shape
-        if not np.ndim(inside):
-            return self._rows[(*[slice(None)] * len(shape), inside)]
-        return self._rows[(*dispatch.call(np.indices, shape, sparse=True), inside)]
+    def ranked(self, *positions: Any) -> list[Any]:
+        """What each row has at these rising positions, once sorted. More leading axes give more."""
+        places = [np.maximum(np.minimum(x, self.count - 1), 0).astype(I64) for x in positions]
+        is_one = not places[0].ndim
+        rows = sorted_between(self._rows, places[0], places[-1]) if is_one else sort(self._rows)
+        if not symbolic.is_nonnegative(self.size - 1):  # so that there is always one to read
+            rows = np.append(rows, creation.zeros((*self.shape, 1), self.dtype), -1)
+        if is_one:
+            return [rows[(*[slice(None)] * len(self.shape), place)] for place in places]
+        grid = dispatch.call(np.indices, self.shape, sparse=True)
+        return [rows[(*grid, place)] for place in places]
 
     def finished(self, result: Any, dtype: DType, keepdims: bool) -> Any:
         if dtypes.kind(dtype) in "fc":
-            result = np.where(self.count == 0, math.nan, result)
-        if self.dtype.kind not in "biu":
-            last = self[self.count - 1]
-            result = np.where(last == last, result, last)
-        extra = result.ndim - (self._rows.ndim - 1)
-        result = result.astype(dtype, copy=False)
+            result = np.where(self._is_nan, math.nan, result)
+        result, extra = result.astype(dtype), result.ndim - len(self.shape)
         return np.expand_dims(result, [extra + i for i in self._axes]) if keepdims else result
 
 
@@ -81,12 +83,12 @@ def _median(function: Any, skips_nan: bool) -> None:
     def median(
         a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
     ) -> Any:
-        ranked = _Ranked(a, axis, skips_nan)
-        dtype = F64 if ranked.dtype.kind in "biu" else ranked.dtype
-        middle = ((ranked.count - 1) // 2, ranked.count // 2)
-        low, high = (ranked[at].astype(dtypes.widened(dtype)) for at in middle)
-        mean = np.where(ranked.count % 2 == 1, low, (low + high) / 2)
-        return ranked.finished(mean, dtype, keepdims)
+        slices = _Slices(a, axis, skips_nan)
+        dtype = F64 if slices.dtype.kind in "biu" else slices.dtype
+        middle = slices.ranked((slices.count - 1) // 2, slices.count // 2)
+        low, high = (x.astype(dtypes.widened(dtype)) for x in middle)
+        mean = np.where(slices.count % 2 == 1, low, (low + high) / 2)
+        return slices.finished(mean, dtype, keepdims)
 
 
 def _result_dtype(function: Any, dtype: DType, q: Any, method: str) -> DType:
@@ -107,22 +109,22 @@ def _quantile(function: Any, whole: int, skips_nan: bool) -> None:
     ) -> Any:  # fmt: skip
         if method not in _POSITIONS:
             raise DomainError(f"there is no method {method!r}", fix=f"Use one of {[*_POSITIONS]}.")
-        ranked = _Ranked(a, axis, skips_nan)
-        dtype = _result_dtype(function, ranked.dtype, as_operand(q), method)
+        slices = _Slices(a, axis, skips_nan)
+        dtype = _result_dtype(function, slices.dtype, as_operand(q), method)
         share = as_array(q).astype(F64) / whole
         is_sound = operands.to_reg(np.all((share >= 0) & (share <= 1)), BOOL)
         routines.check(is_sound, DomainError, f"q must be from 0 to {whole}")
         if not skips_nan or dtypes.kind(dtype) != "f":
-            routines.require([ranked.size - 1], BoundsError, "there is no quantile of no elements")
-        rank = ranked[0].ndim
-        position = _POSITIONS[method](ranked.count, as_array(share)[(..., *[None] * rank)])
+            routines.require([slices.size - 1], BoundsError, "there is no quantile of no elements")
+        rank = len(slices.shape)
+        position = _POSITIONS[method](slices.count, as_array(share)[(..., *[None] * rank)])
         below = np.floor(position)
         if method in _CHOOSERS or dtypes.kind(dtype) != "f":
-            return ranked.finished(ranked[below], dtype, keepdims)
-        low, high, part = ranked[below], ranked[below + 1], position - below
+            return slices.finished(slices.ranked(below)[0], dtype, keepdims)
+        (low, high), part = slices.ranked(below, below + 1), position - below
         gap = high - low
         between = np.where(part < 0.5, low + gap * part, high - gap * (1 - part))
-        return ranked.finished(between, dtype, keepdims)
+        return slices.finished(between, dtype, keepdims)
 
 
 _median(np.median, skips_nan=False)

@@ -1,21 +1,23 @@
 """Sorting, in NumPy's order: NaN goes last, and complex numbers go by their real parts first."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...errors import AxisError, DomainError, ShapeError, TraceError
-from ...ir import dtypes, routines, structured
+from ...ir import dtypes, routines, structured, symbolic
 from ...ir.dtypes import BF16, BOOL, F32, I64
 from ..arrays.fallback import implements_unless_known
 from ..core import operands
 from ..core.operands import as_array, as_axis
-from ..core.values import Array, Tensor, describe
+from ..core.values import Array, Tensor, as_index, describe
 
 _IS_STABLE = {"q": False, "h": False, "m": True, "s": True}  # by the first letter of `kind`
 
 
-def _along(name: str, a: Any, axis: Any, is_stable: bool) -> Any:
+def _along(name: str, a: Any, axis: Any, is_stable: bool, places: Sequence[Any] = ()) -> Any:
+    """Sorts, or only from the first of `places` to the second, and partitions the rest."""
     array = as_array(a) if axis is not None else as_array(a).reshape(-1)
     axis = as_axis(axis or 0, array.ndim)
     work = F32 if array.dtype == BF16 else array.dtype
@@ -23,11 +25,17 @@ def _along(name: str, a: Any, axis: Any, is_stable: bool) -> Any:
     dtype = I64 if name == "argsort" else work
     types = [structured.tensor_type(rows._shape, dtype)]
     options = {"dtype": work.name, "stable": is_stable}
-    (value,) = routines.call_routine(f"native.{name}", [rows._tensor()], types, **options)
+    inputs = [rows._tensor(), *(symbolic.to_value(as_index(place)) for place in places)]
+    (value,) = routines.call_routine(f"native.{name}", inputs, types, **options)
     result = np.moveaxis(Tensor._of(value, rows._shape, dtype), -1, axis)
     if name == "argsort":
         return result.copy()
     return result.astype(array.dtype).copy()._laid_out_like(array)
+
+
+def sorted_between(rows: Any, first: Any, last: Any) -> Any:
+    """`rows`, in which at least the places from `first` to `last` are as if sorted."""
+    return _along("sort", rows, -1, False, (first, last))
 
 
 def _is_stable(kind: Any, order: Any, stable: Any) -> bool:
@@ -57,7 +65,6 @@ def _partition(function: Any, name: str) -> None:
     def partition(
         a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None
     ) -> Any:
-        # NumPy leaves the order within each part open, so a sorted array is a partitioned one.
         array, places = as_array(a), as_array(kth)
         if not dtypes.is_integer(places.dtype) or places.ndim > 1:
             raise TraceError(f"kth must be an integer or a list of them, not {describe(places)}")
@@ -66,7 +73,9 @@ def _partition(function: Any, name: str) -> None:
         size = array.size if axis is None else array.shape[as_axis(axis, array.ndim)]
         is_inside = np.all((places >= -size) & (places < size)) | (array.size == 0)
         routines.check(operands.to_reg(is_inside, BOOL), DomainError, "kth is out of bounds")
-        return _along(name, array, axis, _is_stable(None, order, None))
+        at = as_array(places.astype(I64) + (places < 0) * size)
+        ends = at.min(initial=size), at.max(initial=0)
+        return _along(name, array, axis, _is_stable(None, order, None), ends)
 
 
 _partition(np.partition, "sort")

@@ -1,6 +1,7 @@
 """The functions of `scipy.special` that are no ufuncs."""
 
 import math
+import pkgutil
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,11 @@ from ..arrays.fallback import stands_in_unless_known
 from ..core import operands
 from ..core.operands import as_array
 from ..core.values import describe
+
+
+def _private(name: str) -> Any:
+    """The ufunc behind one of SciPy's functions. SciPy is loaded, since the user has called it."""
+    return pkgutil.resolve_name(f"scipy.special._ufuncs.{name}")
 
 
 def _floats(x: Any, name: str, *others: Any) -> Any:
@@ -65,6 +71,29 @@ def _logsumexp(
 
 @stands_in_unless_known("scipy.special.zeta")
 def _zeta(x: Any, q: Any = None) -> Any:
-    from scipy.special import _ufuncs  # the user has imported it
+    return _private("_riemann_zeta")(x) if q is None else _private("_zeta")(x, q)
 
-    return _ufuncs._riemann_zeta(x) if q is None else _ufuncs._zeta(x, q)
+
+@stands_in_unless_known("scipy.special.lambertw")
+def _lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
+    return _private("_lambertw")(z, as_array(k).astype(dtypes.I64), tol)
+
+
+def _spherical(name: str, even_sign: int) -> None:
+    """A spherical Bessel function. Its sign at -z follows from the order's parity, unless 0."""
+
+    @stands_in_unless_known(f"scipy.special.spherical_{name}")
+    def spherical(n: Any, z: Any, derivative: bool = False) -> Any:
+        ufunc = _private(f"_spherical_{name}{'_d' * bool(derivative)}")
+        n, z = as_array(n).astype(dtypes.I64), as_array(z)
+        if z.dtype.kind == "c":
+            return ufunc(n, z)
+        if not even_sign:
+            return np.where(z < 0, ufunc(n, z + 0j).real, ufunc(n, z))
+        value = ufunc(n, abs(z))
+        is_even = (n + bool(derivative)) % 2 == 0
+        return np.where((z < 0) & (is_even == (even_sign < 0)), -value, value)
+
+
+for _name, _sign in (("jn", 1), ("yn", -1), ("in", 1), ("kn", 0)):
+    _spherical(_name, _sign)

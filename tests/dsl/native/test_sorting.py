@@ -1,6 +1,8 @@
 """Sorting, quantiles and sets, against NumPy."""
 
+import ctypes
 import itertools
+import subprocess
 
 import numpy as np
 import pytest
@@ -68,6 +70,30 @@ def test_partitions():
         return y[:, 4], np.sort(y[:, :4]), np.take_along_axis(x, at, 0)[[1, -3]]
 
     agree(middles, tied(6, 50))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint64, np.float32])
+def test_partitions_of_long_rows(dtype):
+    @mb.kernel
+    def parts(x, k):
+        by_index = np.take_along_axis(x, x.argpartition([k, 7]), -1)
+        return (
+            np.partition(x, k),
+            by_index,
+            np.median(x, -1),
+            np.quantile(x, 0.9, -1, method="lower"),
+        )
+
+    spread = np.random.default_rng(0).integers(0, 10**6, 6000).astype(dtype)
+    x = np.stack([spread, np.sort(spread), spread * 0, tied(6000, dtype=dtype), spread])
+    x[-1, ::9] = np.nan if dtype is np.float32 else 3
+    for k in (0, 2999, -1):
+        *rows, middle, high = parts(x, k)
+        for found in rows:
+            halves = [np.sort(half) for half in np.split(found, [k % 6000, k % 6000 + 1], -1)]
+            np.testing.assert_array_equal(np.hstack(halves), np.sort(x))
+        np.testing.assert_array_equal(middle, np.median(x, -1))
+        np.testing.assert_array_equal(high, np.quantile(x, 0.9, -1, method="lower"))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -162,8 +188,15 @@ def test_errors(error, match, function):
     refuses(error, match, function, random(4), backends=BACKENDS)
 
 
-def test_only_a_network_can_be_exported(tmp_path):
-    kernel = mb.kernel(lambda x: np.sort(x))
-    kernel.compile(random(8)).export(tmp_path, name="short_sort")
+def test_exported_sorts_need_no_numpy(tmp_path):
+    def function(x):
+        return np.sort(x), np.argsort(x, stable=True), np.isin(x, x[::2] + 1), np.nanmedian(x)
+
+    x = tied(999, dtype=np.float32)
+    _, code = mb.kernel(function).compile(x).export(tmp_path, name="ranks")
+    subprocess.run(["cc", "-shared", "-o", tmp_path / "ranks.so", code, "-lm"], check=True)
+    found = [np.zeros_like(result) for result in function(x)]
+    assert not ctypes.CDLL(tmp_path / "ranks.so").ranks(*(y.ctypes for y in (x, *found)))
+    np.testing.assert_equal(tuple(found), function(x))
     with pytest.raises(mb.UnsupportedError, match="inside NumPy or SciPy"):
-        kernel.compile(random(80)).export(tmp_path, name="long_sort")
+        mb.kernel(lambda x: np.fft.fft(x)).compile(x).export(tmp_path, name="spectrum")

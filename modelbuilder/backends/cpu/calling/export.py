@@ -25,6 +25,7 @@ from ...llvm.unit import ret
 from ...protocol import CompilationOptions
 from ..loops import entry
 from ..loops.calls import import_name
+from ..native import portable
 from . import libraries, linking
 from .header import REFUSED, Interface, Slot, require_name
 
@@ -195,14 +196,14 @@ def _rename(linked: Any, public: Mapping[str, str], imports: Mapping[str, str]) 
             raise DomainError(f"the object would have two functions called {wanted!r}", fix=fix)
 
 
-def _require_no_python(linked: Any) -> None:
-    for function in linked.functions:
-        if function.name.startswith(linking.PYTHON_ONLY):
-            routine = " ".join(function.name.split(":")[1:])
-            raise UnsupportedError(
-                f"native code inside NumPy or SciPy cannot be exported: {routine}",
-                fix="Do that step outside the kernel.",
-            )
+def _replace_shipped(linked: Any, target: Target) -> None:
+    """Defines the routines that would have been found inside NumPy or SciPy, or refuses."""
+    for name in [f.name for f in linked.functions if f.name.startswith(linking.PYTHON_ONLY)]:
+        if not portable.covers(name):
+            routine = " ".join(linking.parts_of(name))
+            message = f"native code inside NumPy or SciPy cannot be exported: {routine}"
+            raise UnsupportedError(message, fix="Do that step outside the kernel.")
+        linked.link_in(_translated(unit.Unit(target), functools.partial(portable.emit, name)))
 
 
 def build(
@@ -229,7 +230,7 @@ def build(
         interface = Interface(name, Signature.of(function), fixed)
         state = unit.Unit(target, settings.get("schedule") or Schedule(), options)
         linked = _translated(state, lambda: entry.emit_function(module, function, _ENTRY))
-        _require_no_python(linked)
+        _replace_shipped(linked, target)
         arrays = constants.build(module, state.hidden)
         hidden = {f"mb.constant{number}": x.tobytes() for number, x in enumerate(arrays)}
 

@@ -41,6 +41,11 @@ def symbol(kind: str, *parts: str) -> str:
     return PYTHON_ONLY + ":".join([kind, *parts])
 
 
+def parts_of(name: str) -> list[str]:
+    """The kind and the parts that `symbol` was given."""
+    return name.removeprefix(PYTHON_ONLY).split(":")
+
+
 def address_of(name: str) -> int | None:
     if name.startswith(PYTHON_ONLY):
         return ctypes.cast(_found(name), ctypes.c_void_p).value
@@ -49,7 +54,7 @@ def address_of(name: str) -> int | None:
 
 @functools.cache  # which also keeps alive the tables that are made here
 def _found(name: str) -> Any:
-    _, kind, *parts = name.split(":")
+    kind, *parts = parts_of(name)
     try:
         if found := _FINDERS[kind](*parts):
             return found
