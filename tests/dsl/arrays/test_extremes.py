@@ -70,6 +70,9 @@ CALLS = {
     **each(np.union1d, np.intersect1d, np.setxor1d, np.setdiff1d, call=lambda f, a, b: f(a, b[0])),
     **each(np.fft.ifft2, np.fft.irfft2, np.fft.hfft,
            call=lambda f, a, b: f(a)),  # NumPy ignores their `out`
+    np.insert: lambda f, a, b: f(a, AT, b, 0),
+    np.vander: lambda f, a, b: f(a[0]),
+    np.ravel_multi_index: lambda f, a, b: f(a[:2], (300, 7), "wrap"),
     np.partition: lambda f, a, b: f(a, 1),
     np.argpartition: lambda f, a, b: np.take_along_axis(a, f(a, 1), 1),
     np.unique_values: lambda f, a, b: np.sort(f(a)),
