@@ -13,6 +13,7 @@ from .interop import frameworks
 from .variant import Variant
 
 
+@frameworks.known_to_dynamo
 class Compiled:
     """What `kernel.compile` returns. Call it like the kernel, with arguments of the same types."""
 

@@ -48,11 +48,10 @@ def _variables(args: Sequence[Any], numbers: Sequence[int]) -> _Floats:
     if len({number % len(args) for number in numbers}) != len(numbers):
         raise TraceError(f"an argument is repeated in argnums={tuple(numbers)}")
     variables = _Floats(tuple(args[number] for number in numbers))
-    for i, (leaf, path) in enumerate(
-        zip(variables.given, trees.paths(variables.structure, ""), strict=True)
-    ):
+    paths = trees.paths(variables.structure, "")
+    for i, (leaf, path) in enumerate(zip(variables.given, paths, strict=True)):
         is_number = isinstance(leaf, Value | int | np.ndarray | np.generic)
-        if is_number and i not in variables.leaves and "." not in path:
+        if is_number and i not in variables.leaves and "." not in path:  # not an attribute
             fix = "Convert it to a float, or leave its argument out of argnums."
             raise TraceError(f"there is no gradient with respect to {describe(leaf)}", fix=fix)
     return variables

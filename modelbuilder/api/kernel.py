@@ -27,6 +27,7 @@ _MOST_VARIANTS = 128  # past this, the one that was looked up longest ago is dro
 _SHORTCUTS = 16  # signatures that are tried natively, one after another, before a lookup
 
 
+@frameworks.known_to_dynamo
 class Kernel:
     """A Python function that is traced and compiled for the arguments it is called with."""
 

@@ -1,7 +1,10 @@
 """Other libraries' arrays.
 
 frameworks     recognises them, without importing their library
-torch_arrays   PyTorch's tensors
+splitting      a traced function as a forward and a backward one
+torch_arrays   PyTorch's tensors, which `torch_tensors` converts
+torch_operator a kernel as an operator that PyTorch can differentiate and record
 jax_arrays     JAX's arrays and tracers
-jax_primitive  a kernel as a primitive that JAX can transform
+jax_primitive  a kernel as a primitive that JAX can compile and map
+jax_gradients  its derivatives
 """

@@ -1,13 +1,16 @@
 """Recognises JAX's and PyTorch's arrays, without importing a library that the user has not."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from .. import trees
 from ..program import classify, kinds_of
 from ..variant import Variant
+
+Class = TypeVar("Class", bound=type)
 
 _ARRAY_CLASSES = {
     "jax": ("jax", "Array"),
@@ -39,6 +42,20 @@ def among(leaves: Sequence[Any]) -> Framework | None:
         if class_ and any(isinstance(leaf, class_) for leaf in leaves):
             return importlib.import_module(f"{__package__}.{name}_arrays")
     return None
+
+
+def known_to_dynamo(class_: Class) -> Class:
+    """Makes `torch.compile` call a function of ours in place of an instance of `class_`.
+
+    These are the attributes by which it unwraps a function. They need no import of PyTorch.
+    """
+    function = functools.cached_property(
+        lambda self: importlib.import_module(f"{__package__}.torch_arrays").for_dynamo(self)
+    )
+    function.__set_name__(class_, "__original_fn")
+    for name, value in {"__script_if_tracing_wrapper": True, "__original_fn": function}.items():
+        setattr(class_, name, value)
+    return class_
 
 
 def describe(

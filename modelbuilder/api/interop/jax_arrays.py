@@ -10,7 +10,9 @@ import numpy as np
 from ...errors import ShapeError, TraceError, UnsupportedError
 from .. import boundary
 from ..variant import Variant
+from . import jax_gradients  # noqa: F401  (registers its rules)
 from .jax_primitive import Staged
+from .splitting import Traced
 
 _NUMBER_TYPES = {"i": int, "f": float, "c": complex}
 _staged: WeakKeyDictionary[Variant, Staged] = WeakKeyDictionary()
@@ -50,8 +52,14 @@ def _is_jax(leaf: Any) -> bool:
 def run(variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
     program, signature = variant.program, variant.signature
     arguments = variant.arguments(leaves)
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     if any(parameter.written for parameter in signature.parameters):
-        return _run_writing(variant, leaves)
+        return _run_on_host(variant, leaves, is_traced)
+    is_data_sized = any(result.is_data_sized for result in signature.results)
+    if not is_traced and (is_data_sized or program.generators):
+        return _run_on_host(variant, leaves, is_traced)
+    variant.require_no_generators("traced by JAX")
+    signature.require_known_shapes("JAX")
     examples = []
     for leaf, parameter in zip(variant.program.passed, signature.parameters, strict=True):
         number = parameter.kind == "scalar" and number_type(leaves[leaf])
@@ -62,7 +70,7 @@ def run(variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> li
         for x, array, parameter in zip(arguments, checked, signature.parameters, strict=True)
     ]
     if variant not in _staged:
-        _staged[variant] = Staged(program.module, signature, variant.backend, variant.options)
+        _staged[variant] = Staged(Traced.of(program), variant.backend, variant.options)
     try:
         return _staged[variant](operands, sizes)
     except UnsupportedError as error:
@@ -71,10 +79,9 @@ def run(variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> li
         raise
 
 
-def _run_writing(variant: Variant, leaves: Sequence[Any]) -> list[Any]:
-    """Runs a kernel that assigns into its arguments, which JAX cannot stage."""
+def _run_on_host(variant: Variant, leaves: Sequence[Any], is_traced: bool) -> list[Any]:
+    """Runs what JAX cannot stage: writes to arguments, draws, and results sized by the data."""
     signature = variant.signature
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     for leaf, parameter in zip(variant.program.passed, signature.parameters, strict=True):
         if parameter.written and (is_traced or _is_jax(leaves[leaf])):
             reason = "JAX arrays are immutable" if _is_jax(leaves[leaf]) else "JAX is tracing"

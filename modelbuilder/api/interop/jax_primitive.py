@@ -1,50 +1,51 @@
 """A function as a JAX primitive, so that it can be part of a user's own JAX program.
 
 On the CPU the primitive is a custom call into our native code, and on a TPU or a GPU it is what
-that back end makes. Its derivatives are those of the same module replayed as JAX's primitives.
+that back end makes.
 """
 
 import copy
 import functools
 import hashlib
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.extend
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters import ad, batching
+from jax.interpreters import batching
 from jax.interpreters import mlir as jax_mlir
 
+from ... import system
 from ...backends import cpu, protocol
 from ...backends.cpu.calling import ffi
-from ...backends.xla import x64
 from ...backends.xla.executable import Known, Replayed
-from ...errors import UnsupportedError
 from ...ir import effects, mlir, routines, trace
 from ...ir.mlir import ir
-from ...ir.signature import Signature
+from .splitting import Traced
 
 _DEVICE_BACKENDS = ("cuda", "rocm", "tpu")  # named as JAX names their platforms
 
 # XLA cannot forget a target, so these last as long as the process. Equal kernels share one.
 _handlers: dict[str, ffi.Handler] = {}
-_lock = threading.RLock()
+_lock = system.Lock()
 
 
 class Staged:
     """A function that writes none of its arguments, and all that JAX needs to know about it."""
 
     def __init__(
-        self, module: mlir.Module, signature: Signature, backend: str, options: dict[str, Any]
+        self, traced: Traced, backend: str, options: dict[str, Any], is_derived: bool = False
     ) -> None:
-        self.signature, self.backend, self._options = signature, backend, options
+        self.traced, self.signature, self.is_derived = traced, traced.signature, is_derived
+        self.backend, self.options = backend, options
+        self.derivatives: dict[Hashable, Any] = {}
         # A failed factorization leaves NaN in that matrix's results, which is what JAX does.
-        self._module = _without(module, lambda op: mlir.attribute(op, "error") == "LinAlgError")
+        self._module = _without(
+            traced.module, lambda op: mlir.attribute(op, "error") == "LinAlgError"
+        )
         ops = list(mlir.walk(self._module.operation))
-        self.loop = next((op for op in ops if op.name == "scf.while"), None)
         self.has_effects = any(map(_has_effect, ops))
         self._has_dynamic_shapes = any(
             mlir.DYNAMIC in getattr(result.type, "shape", ()) for op in ops for result in op.results
@@ -58,11 +59,11 @@ class Staged:
     @functools.cached_property
     def executable(self) -> Any:
         with _lock:
-            return protocol.compile(self.backend, self._module, self._options)
+            return protocol.compile(self.backend, self._module, self.options)
 
     @functools.cached_property
     def replayed(self) -> Any:
-        """For derivatives, which must not print a second time."""
+        """For a platform that has no back end of ours."""
         silent = _without(self._module, lambda op: routines.rule_name(op) == "mb.print")
         return protocol.compile("xla", silent, {})
 
@@ -76,7 +77,7 @@ class Staged:
     def target(self) -> str:
         """The name under which XLA knows the native code."""
         # The C functions that it was given are told apart by their addresses, which repr shows.
-        identity = repr((cpu.fingerprint(self._module), self._options)).encode()
+        identity = repr((cpu.fingerprint(self._module), self.options)).encode()
         name = self.signature.name.encode("ascii", "ignore").decode()
         target = f"modelbuilder_{name}_{hashlib.sha256(identity).hexdigest()[:32]}"
         with _lock:
@@ -116,23 +117,19 @@ class Staged:
             if parameter.kind == "scalar" and x.dtype.kind in "iu" and isinstance(x, np.ndarray)
         )
 
-    def _shapes(self, sizes: Sequence[int]) -> tuple[Any, ...]:
-        shapes = tuple(result.shape for result in self.signature.results)
-        if all(isinstance(size, int) for shape in shapes for size in shape):
-            return shapes
-        native: Any = (
-            self.executable if self.backend == "cpu" else protocol.compile("cpu", self._module, {})
-        )
-        return tuple(ffi.result_shapes(native.code, self.signature, list(sizes)))
+    @property
+    def is_replayed(self) -> bool:
+        return self.backend != "cpu" and isinstance(self.executable, Replayed)
 
     def _apply(self, sizes: tuple[int, ...], known: Known, narrow: bool, *operands: Any) -> Any:
         with jax.enable_x64(not narrow):
             dtypes = tuple(jax.dtypes.canonicalize_dtype(x.dtype) for x in self.signature.results)
-        if self.backend != "cpu" and isinstance(self.executable, Replayed):
-            call = Call(self, (), dtypes, known)
-            return x64.call(functools.partial(call.traced, self.executable), *operands)
-        call = Call(self, self._shapes(sizes), dtypes, known)
-        return kernel_p.bind(*_varying_alike(operands, operands), call=call)
+        call = Call(self, (), dtypes, known, narrow)
+        if self.is_replayed:
+            shapes = tuple(x.shape for x in call.program(operands).out_avals)
+        else:
+            shapes = self.traced.result_shapes(sizes)
+        return call._replace(shapes=shapes).bind(*operands)
 
 
 def _without(module: mlir.Module, is_unwanted: Callable[[mlir.Operation], bool]) -> mlir.Module:
@@ -149,13 +146,13 @@ def _has_effect(op: mlir.Operation) -> bool:
     )
 
 
-def _varying_alike(arrays: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    """Under `shard_map`, marks `arrays` as differing along each mesh axis that `others` do."""
+def _varying_alike(arrays: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, marks `arrays` as differing along each mesh axis that any does."""
 
     def axes(x: Any) -> set[Any]:
         return set(jax.typeof(x).mat.varying)
 
-    every = set().union(*map(axes, others))
+    every = set().union(*map(axes, arrays))
     return [
         jax.lax.pcast(x, tuple(sorted(every - axes(x))), to="varying") if every - axes(x) else x
         for x in arrays
@@ -169,11 +166,22 @@ class Call(NamedTuple):
     shapes: tuple[tuple[int, ...], ...]  # of the results, without the axes of `jax.vmap`
     dtypes: tuple[Any, ...]  # of the results, as the user gets them
     known: Known
+    narrow: bool  # whether `jax_enable_x64` is off
     # For each `jax.vmap`, outermost first: which operands have a leading axis for it.
     maps: tuple[tuple[bool, ...], ...] = ()
 
     def __repr__(self) -> str:
         return "vmap(" * len(self.maps) + repr(self.staged) + ")" * len(self.maps)
+
+    def bind(self, *operands: Any) -> list[Any]:
+        with jax.enable_x64(True):
+            return kernel_p.bind(*_varying_alike(operands), call=self)
+
+    def program(self, operands: Sequence[Any]) -> Any:
+        """The jaxpr of a back end that replays."""
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]  # type: ignore[no-untyped-call]
+        with jax.enable_x64(True):
+            return jax.make_jaxpr(functools.partial(self.traced, self.staged.executable))(*types)
 
     def batch_shapes(self, operands: Sequence[Any]) -> list[tuple[int, ...]]:
         """Each operand's size along each mapped axis, which is 1 if it does not have that axis."""
@@ -214,16 +222,6 @@ class Call(NamedTuple):
         if self.maps and not isinstance(executable, Replayed):  # a Mosaic call has no batching rule
             return self.mapped(jax.custom_batching.sequential_vmap(one), operands)  # type: ignore[no-untyped-call]
         return self.mapped(one, operands)
-
-    def replay(self, *operands: Any) -> list[Any]:
-        """The same values as the primitive's, from operations that JAX can differentiate."""
-        if (loop := self.staged.loop) is not None:
-            raise UnsupportedError(
-                f"'{self.staged}' has a while loop, so JAX cannot differentiate it",
-                fix="Give it a backward kernel with jax.custom_vjp, or write it with whole arrays.",
-                where=mlir.where(loop),
-            )
-        return _varying_alike(self.traced(self.staged.replayed, *operands), operands)
 
     def native(self, *operands: Any) -> Sequence[Any]:
         """The custom call. It loops over the mapped axes itself, so nothing is copied for them."""
@@ -280,7 +278,9 @@ def _side_effects() -> Any:
 def _abstract(*operands: Any, call: Call) -> tuple[list[Any], Any]:
     pairs = zip(call.result_types(operands), call.dtypes, strict=True)
     types = [type_.update(dtype=dtype) for type_, dtype in pairs]
-    return types, _side_effects() if call.staged.has_effects else frozenset()
+    if not call.staged.has_effects:
+        return types, frozenset()
+    return types, call.program(operands).effects if call.staged.is_replayed else _side_effects()
 
 
 def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> Any:
@@ -294,7 +294,9 @@ def _lower(platform: str | None, context: Any, *operands: Any, call: Call) -> An
     elif platform == "cpu":
         function = call.native
     else:
-        executable = staged.for_platform(platform) if platform else staged.replayed
+        # Mosaic has no room for all that a backward pass keeps.
+        is_ours = platform is not None and not (platform == "tpu" and staged.is_derived)
+        executable = staged.for_platform(str(platform)) if is_ours else staged.replayed
         function = functools.partial(call.traced, executable)
     with jax.enable_x64(True):
         return jax_mlir.lower_fun(function, multiple_results=True)(context, *operands)
@@ -315,18 +317,6 @@ def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -
     return results, [0] * len(results)
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tuple[Any, Any]:
-    with jax.enable_x64(True):
-        results = kernel_p.bind(*primals, call=call)
-    return results, x64.tangents_of(call.replay, primals, tangents, results)
-
-
-def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:
-    """For a kernel that is linear, as the operator of one of JAX's iterative solvers is."""
-    return x64.transposed(call.replay, cotangents, operands)
-
-
 kernel_p.def_impl(_eager)
 kernel_p.def_effectful_abstract_eval(_abstract)
 batching.primitive_batchers[kernel_p] = _batch
-ad.primitive_jvps[kernel_p], ad.primitive_transposes[kernel_p] = _jvp, _transpose

@@ -6,7 +6,6 @@ forward    its values as the backward pass reaches them: kept, computed again, o
 sweep      walks the ops backwards, and adds up the gradients
 rules/     the derivative of each op, and of each function that dsl/core/marks.py marks
 pruning    erases the ops that nothing needs
-splitting  makes a module into a forward and a backward one, for JAX and PyTorch
 
 A backward pass is made of the same ops as any other code, so it fuses with what surrounds it, runs
 on every back end, and can be differentiated in its turn.

@@ -201,9 +201,9 @@ def _measured(outermost: mlir.Operation, extent: Index, block: mlir.Block) -> In
             slot.store(only, slot.load(only).maximum(symbolic.to_reg(extent).cast(I64)))
         trial = cloned(outermost, copies)
         pruning.erase_others(mlir.operations(block)[count - 1 : -1], set())
-        pruning.erase_others(
-            [trial], pruning.needs_of([trial], [slot.value], pruning.is_check, {}).ops
-        )
+        needed = pruning.needs_of([trial], [slot.value], pruning.is_check, {}).ops
+        pruning.require_repeatable(needed)
+        pruning.erase_others([trial], needed)
         for op in reversed([trial, *mlir.walk(trial)]):
             if op.name == "scf.parallel":
                 _run_in_order(op)

@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...errors import UnsupportedError
 from ...ir import effects, mlir, routines
 from ..core.marks import Mark
 from .activity import is_buffer
+
+_RANDOM = "mb.random."
 
 Test = Callable[[mlir.Operation], bool]
 
@@ -22,7 +25,17 @@ def is_check(op: mlir.Operation) -> bool:
 
 def has_effect(op: mlir.Operation) -> bool:
     """Whether `op` is seen from outside even if its results are unused."""
-    return is_check(op) or routines.rule_name(op) in ("mb.print", "func.call")
+    name = routines.rule_name(op)
+    return is_check(op) or name in ("mb.print", "func.call") or name.startswith(_RANDOM)
+
+
+def require_repeatable(ops: Iterable[mlir.Operation]) -> None:
+    """Refuses to run a second time what would then give something else."""
+    for op in ops:
+        if routines.rule_name(op).startswith((_RANDOM, "func.call")):
+            message = "the backward pass would have to draw these numbers, or make this call, again"
+            fix = "Do it outside the function that is differentiated, and pass the result in."
+            raise UnsupportedError(message, fix=fix, where=mlir.where(op))
 
 
 def _statements(ops: Iterable[mlir.Operation]) -> Iterator[mlir.Operation]:
@@ -76,10 +89,12 @@ def needs_of(
     return needs
 
 
+def others(ops: Sequence[mlir.Operation], needed: set[mlir.Operation]) -> list[mlir.Operation]:
+    """The outermost ops that are not `needed`, in an order in which they can be erased."""
+    unneeded, top = [op for op in _statements(ops) if op not in needed], set(ops)
+    return [op for op in unneeded if op in top or op.parent in needed][::-1]
+
+
 def erase_others(ops: Sequence[mlir.Operation], needed: set[mlir.Operation]) -> None:
-    for op in reversed(ops):
-        if op not in needed:
-            op.erase()
-            continue
-        for block in _blocks(op):
-            erase_others(mlir.operations(block)[:-1], needed)
+    for op in others(ops, needed):
+        op.erase()

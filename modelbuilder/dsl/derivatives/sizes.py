@@ -11,7 +11,7 @@ _ARITHMETIC = {"arith.addi": operator.add, "arith.subi": operator.sub, "arith.mu
 # The operand whose shape the result has.
 _SHAPED_LIKE = {
     "bufferization.to_buffer": 0, "bufferization.to_tensor": 0, "mb.scan": 0, "mb.scatter": 0,
-    "tensor.insert": 1, "tensor.insert_slice": 1,
+    "mb.native.sort": 0, "mb.native.argsort": 0, "tensor.insert": 1, "tensor.insert_slice": 1,
 }  # fmt: skip
 
 

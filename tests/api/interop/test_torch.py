@@ -4,6 +4,7 @@ import pytest
 import modelbuilder as mb
 
 torch = pytest.importorskip("torch")
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 pytestmark = pytest.mark.smoke
 
 
@@ -45,10 +46,8 @@ def test_writes_reach_the_tensor_and_autograd_notices():
         loss.backward()
 
 
-def test_a_gradient_is_never_dropped_silently():
-    square, x = mb.kernel(lambda x: x * x), torch.tensor([3.0], requires_grad=True)
-    with pytest.raises(mb.TraceError, match="detach"):
-        square(x)
+def test_a_kernel_in_a_function_of_ones_own():
+    x = torch.tensor([3.0], requires_grad=True)
 
     class Square(torch.autograd.Function):
         @staticmethod
@@ -62,6 +61,106 @@ def test_a_gradient_is_never_dropped_silently():
 
     Square.apply(x).sum().backward()
     assert x.grad.tolist() == [6]
+
+
+@mb.kernel
+def square(x):
+    return x * x
+
+
+def variables(*shapes, dtype=torch.float64):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(x, dtype=dtype, generator=generator, requires_grad=True) for x in shapes]
+
+
+@mb.kernel
+def recurrent(x, w, rate):
+    state = mb.var(w[0])
+    for t in mb.range(x.shape[0]):
+        state.value = np.tanh(x[t] + rate * state.value @ w)
+    return state.value, np.exp(x @ w).sum(), abs(x).argmax()
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_gradcheck(dtype):
+    args = (*variables((3, 2), (2, 2), dtype=dtype), 0.3)
+    assert torch.autograd.gradcheck(recurrent, args, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(recurrent, args)
+
+
+def test_dynamic_sizes_numpy_arguments_and_writes():
+    def update(x, y, offsets):
+        x[1:] *= np.sin(y[:-1]) + offsets
+        return np.concatenate([x, y])
+
+    like = mb.spec(("n",), np.float64)
+    compiled = mb.kernel(update).compile(like, like, np.ones(1))
+
+    def function(x, y):
+        return compiled(x := x.clone(), y, np.ones(1)), x
+
+    for size in (2, 3):
+        assert torch.autograd.gradcheck(function, variables(size, size))
+    with pytest.raises(mb.UnsupportedError, match="shares no memory"):
+        compiled((x := variables(4)[0] * 1)[:2], x[2:], np.ones(1))
+
+
+def test_torch_func():
+    x = torch.tensor([1.0, 2, 3])
+    assert torch.func.jvp(lambda x: square(x) + x, (x,), (x**0,))[1].tolist() == [3, 5, 7]
+    assert torch.func.vmap(torch.func.grad(square))(x).tolist() == [2, 4, 6]
+    assert torch.func.hessian(lambda x: square(x).sum())(x).tolist() == (2 * np.eye(3)).tolist()
+
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return square(x) + x
+
+
+RECORDERS = {
+    "jit.trace": lambda x: torch.jit.trace(Model(), x),
+    "make_fx": lambda x: make_fx(Model())(x),
+    "make_fx with fakes": lambda x: make_fx(Model(), tracing_mode="symbolic")(x),
+    "export": lambda x: torch.export.export(Model(), (x,)).module(),
+    "strict export": lambda x: torch.export.export(Model(), (x,), strict=True).module(),
+    "compile": lambda x: torch.compile(Model(), fullgraph=True, backend="aot_eager"),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", RECORDERS)
+def test_tracers_record_the_call(name):
+    graph = RECORDERS[name](torch.tensor([1.0, 2, 3]))
+    y = graph(x := torch.tensor([10.0, 20, 30], requires_grad=True))
+    y.sum().backward()
+    assert y.tolist() == [110, 420, 930] and x.grad.tolist() == [21, 41, 61]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_tells_kernels_shapes_and_numbers_apart():
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def apply(kernel, x, number):
+        return kernel({"x": x}, number=number)["y"] + 1
+
+    plus = mb.kernel(lambda p, number: {"y": p["x"] + number})
+    times = mb.kernel(lambda p, number: {"y": p["x"] * number})
+    for size, number in (2, 3.0), (3, 5.0), (4, 7.0):
+        assert apply(plus, torch.ones(size), number).tolist() == [number + 2] * size
+        assert apply(times, torch.ones(size), number).tolist() == [number + 1] * size
+    x = torch.ones(2)
+    torch.compile(lambda x: scale(x, 3.0) + 1, fullgraph=True, backend="aot_eager")(x)
+    assert x.tolist() == [3, 3]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_runs_a_call_on_an_object_between_its_graphs():
+    class Layer:
+        def __init__(self):
+            self.w = torch.full((2,), 3.0)
+
+    layer, product = Layer(), mb.kernel(lambda layer, x: layer.w * x)
+    compiled = torch.compile(lambda x: product(layer, x + 1) + 1, backend="aot_eager")
+    assert compiled(torch.ones(2)).tolist() == [7, 7]
 
 
 def test_tensors_whose_memory_is_not_their_values():

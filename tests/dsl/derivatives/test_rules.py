@@ -32,6 +32,18 @@ def test_functions_of_one_number():
     slopes_agree(lambda x: [f(x[()]) for f in functions], 0.3)
 
 
+def test_special_functions():
+    s = scipy.special
+    names = "gammaln gamma psi erfinv ndtr log_ndtr ndtri logit entr i0 i0e i1e"
+
+    def every(x, y):
+        pairs = [f(x, y) for f in (s.betaln, s.rel_entr, s.xlogy, s.xlog1py)]
+        last = [s.gammainc(1.5, x), s.gammaincc(1.5, x), s.betainc(2, 3, x)]
+        return [*(getattr(s, name)(x) for name in names.split()), *pairs, *last]
+
+    slopes_agree(every, np.array([0.2, 0.7]), 1.3, backends=["cpu"])
+
+
 def test_functions_of_two_numbers():
     functions = [getattr(np, name) for name in BINARY.split()]
     slopes_agree(lambda x, y: [f(x, y) for f in functions], abs(X[:, :1]), V)
@@ -88,6 +100,11 @@ ARRAYS = {
     "masks": lambda x, y: (x[y > 0].sum(), np.cumsum(x[y > 0]).sum(), mb.nn.relu(x[y > 0]).mean()),
     "choices": lambda x, y: (np.where(x > y, x, y * y), np.clip(x, -0.5, abs(y)), np.modf(x)[0]),
     "interp": lambda x, y: np.interp(x, np.cumsum(abs(y[0])) - 1, y[1], left=y[2, 0]),
+    "sorting": lambda x, y: (np.sort(x, 0), np.median(x, 1), np.quantile(y, 0.3)),
+    "fourier": lambda x, y: (
+        np.fft.fft2(x + 1j * y), np.fft.rfft(x, 5, 0), np.fft.irfft(x + 1j * y, 4),
+        np.fft.irfft(x + 1j * y, 9), np.fft.ifft(x, 3, norm="ortho"),
+    ),
     "assignment": assigned,
     "generic": shortest,
     "layers": lambda x, y: (

@@ -5,7 +5,8 @@ nests      linalg ops: broadcasts, reductions, products and gathers
 arrays     slices, reshapes, buffers, scatters and running totals
 control    loops and branches
 algebra    LAPACK's routines, and the sparse ones
+native     sorting, Fourier transforms and special functions
 functions  NumPy's functions whose expansions have the wrong derivative somewhere
 """
 
-from . import algebra, arrays, control, functions, nests, pointwise  # noqa: F401
+from . import algebra, arrays, control, functions, native, nests, pointwise  # noqa: F401
