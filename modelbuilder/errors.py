@@ -131,8 +131,12 @@ class MatrixShapeError(ShapeError, np.linalg.LinAlgError):
     pass
 
 
+# By name: a class for each exception of the user's that a check raises. See dsl/flow/raising.py.
+USERS_ERRORS: dict[str, type[ModelBuilderError]] = {}
+
+
 def error_class(name: str) -> type[ModelBuilderError]:
     """The error that a run-time check names."""
-    found = globals().get(name)
+    found = USERS_ERRORS.get(name) or globals().get(name)
     is_ours = isinstance(found, type) and issubclass(found, ModelBuilderError)
     return found if is_ours else BackendError  # type: ignore[return-value]

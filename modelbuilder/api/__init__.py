@@ -6,6 +6,7 @@ constants    says when two constants may share code
 trees        flattens nested arguments and results
 surroundings what a function reaches other than through its arguments
 program      traces a function into a module
+unrolling    traces it again if the back end cannot take its loops
 results      what it returned, and what it rebound in its arguments
 patterns     describes a program's calls for native code
 variant      a program with its back end: what runs a call

@@ -241,7 +241,8 @@ class ModelBuilder:
             raise TraceError(f"'{name}' is only a declaration")
         if function in self._in_scope or len(mlir.body(function).operations):
             raise TraceError(f"'{name}' already has a body")
-        state = trace.Trace(function, self._symbols_of(function.parent), bounds_check, Folder({}))
+        folder, symbols = Folder({}), self._symbols_of(function.parent)
+        state = trace.Trace(function, symbols, bounds_check, folder, folder.origin)
         self._in_scope.add(function)
         try:
             with self._here(), functions.opened(state) as arguments:

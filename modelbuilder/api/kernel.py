@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import linecache
+import os
 import threading
 import types
 import warnings
@@ -13,7 +15,7 @@ from ..backends.llvm.target import Schedule
 from ..dsl.core.functions import Spec
 from ..errors import ModelBuilderError, TraceError
 from ..ir import trace
-from . import autotune, boundary, compiled, trees
+from . import autotune, boundary, compiled, trees, unrolling
 from .compiled import Compiled
 from .constants import Static
 from .interop import frameworks
@@ -91,12 +93,7 @@ class Kernel:
                 self._variants.setdefault(key, []).append(variant)
                 self._count += 1
                 if self._count == _WARN_AFTER:
-                    warnings.warn(
-                        f"'{variant.program.name}' has been compiled {_WARN_AFTER} times, once "
-                        "for each shape or constant. Use .compile(mb.spec(...)) to leave sizes "
-                        "dynamic.",
-                        stacklevel=4,
-                    )
+                    warnings.warn(_why_again(variant.program, self._variants[key]), stacklevel=4)
             self._ages[variant] = self._ages.pop(variant, key)
             if len(self._ages) > _MOST_VARIANTS:
                 self._drop(next(iter(self._ages)))
@@ -137,7 +134,9 @@ class Kernel:
         options = inherited | given
         backend, bounds_check = options.pop("backend"), options.pop("bounds_check", True)
         protocol.find(backend)
-        return trace_function(self._function, call, kinds, bounds_check), backend, options
+        traced = functools.partial(trace_function, self._function, call, kinds, bounds_check)
+        is_staged = frameworks.among(call.leaves) is not None
+        return unrolling.suited_to(backend, options, traced, is_staged), backend, options
 
     def _example(self, args: Any, options: dict[str, Any]) -> trees.Call:
         """The call with `args`, and the keywords that name parameters, which leave `options`."""
@@ -206,6 +205,16 @@ class Kernel:
         program, backend, options = self._traced(call, _described(call, static=True)[1], options)
         options = autotune.tuned(program.module, options) if backend == "cpu" else options
         return protocol.lower(backend, program.module, options)
+
+
+def _why_again(program: Program, alike: Sequence[Variant]) -> str:
+    """`alike` are the variants for arguments of the same types and shapes."""
+    start = f"'{program.name}' has been compiled {_WARN_AFTER} times, once for each"
+    for leaf, (file, line) in program.needed_at.items():
+        if len({repr(variant.program.guards.get(leaf)) for variant in alike}) > 1:
+            place = f"{os.path.basename(file)}:{line}    {linecache.getline(file, line).strip()}"
+            return f"{start} value of '{program.names[leaf]}', which is needed at\n  {place}"
+    return f"{start} shape or constant. Use .compile(mb.spec(...)) to leave sizes dynamic."
 
 
 def _described(call: trees.Call, static: bool = False) -> tuple[Sequence[Any], Kinds]:

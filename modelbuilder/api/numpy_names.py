@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..dsl.core import dispatch
-from ..dsl.python import standin
+from ..dsl.python import numpy_stand_ins
 from ..ir import scalar_ops
 
 _FROM_SCIPY = ("erf", "erfc", "expit", "log_expit")
@@ -22,5 +22,5 @@ def lookup(name: str) -> Any:
         if function.__name__ in scalar_ops.RULES or function in dispatch.IMPLEMENTATIONS:
             return function
     elif callable(function) and function in dispatch.IMPLEMENTATIONS:
-        return standin.traced_version(function, always=function is np.asarray)
+        return numpy_stand_ins.traced_version(function, always=function is np.asarray)
     raise AttributeError(f"module 'modelbuilder' has no attribute '{name}'")

@@ -2,8 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,9 +15,10 @@ from ..dsl.core import functions
 from ..dsl.core.cells import Cell
 from ..dsl.core.functions import Spec
 from ..dsl.core.values import Array, Value
+from ..dsl.flow import attempts
 from ..dsl.native import streams
-from ..dsl.python import standin
-from ..errors import TraceError, located_at
+from ..dsl.python import captures, runtime
+from ..errors import TraceError, Where, located_at
 from ..ir import dtypes, mlir, trace
 from ..ir.signature import LARGEST_WEAK_INT, attributes_of
 from . import boundary, containers, trees
@@ -81,6 +81,8 @@ class Program:
     has_hidden_results: bool  # some of the IR's are for those nodes alone
     generators: Sequence[Any]  # for each of the IR's last arguments: a leaf's number, or its own
     marks: Sequence[Any]  # the calls that have a derivative of their own
+    has_guessed: bool  # so a trace with more unrolling would differ
+    needed_at: dict[int, Where]  # the line that needed each of the `guards`
 
     @functools.cached_property
     def passed(self) -> list[int]:
@@ -117,31 +119,10 @@ def _passed(kinds: Sequence[Hashable]) -> list[int]:
     return [leaf for leaf, kind in enumerate(kinds) if not isinstance(kind, Static | Alias)]
 
 
-@contextmanager
-def _standing_in() -> Iterator[Callable[[Any], Any]]:
-    """Yields the function that turns a user's function or constant into what a trace uses."""
-    with standin.StandIns() as stand_ins:
-        try:
-            yield stand_ins.replace
-        except ValueError as error:
-            if hidden := standin.escaped(error):
-                raise hidden from None
-            raise
-
-
 def call_traced(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Runs one kernel's function inside the trace of another."""
-    call = trees.Call.of(args, kwargs, is_leaf=lambda x: containers.is_object(type(x)))
-    with _standing_in() as replace:
-        leaves = list(map(replace, call.leaves))
-        args, kwargs, nodes = call.rebuilt(leaves)
-        before: list[Any] = list(map(containers.split, nodes))
-        result = replace(function)(*args, **kwargs)
-    real = dict(zip(map(id, [*leaves, *nodes]), [*call.leaves, *call.nodes], strict=True))
-    for node, old in zip(nodes, before, strict=True):
-        if not containers.is_unchanged(node, *old) and (now := containers.split(node)):
-            containers.fill(real[id(node)], now[0], *(real.get(id(x), x) for x in now[1]))
-    return real.get(id(result), result) if any(result is node for node in nodes) else result
+    """Runs a user's function inside the current trace."""
+    given = {key: captures.constant(value) for key, value in kwargs.items()}
+    return runtime.run(function, list(map(captures.constant, args)), given)
 
 
 def _leaf_names(function: Callable[..., Any], name: str, root: trees.Node) -> tuple[str, ...]:
@@ -174,26 +155,36 @@ class _Order:
 
 
 def trace_function(
-    function: Callable[..., Any], call: trees.Call, kinds: tuple[Hashable, ...], bounds_check: bool
+    function: Callable[..., Any],
+    call: trees.Call,
+    kinds: tuple[Hashable, ...],
+    bounds_check: bool,
+    least_limit: float = 0,
 ) -> Program:
-    """Traces with objects' attributes as data, or as constants if the function needs them so."""
+    """Traces with objects' attributes as data, or as constants if the function needs them so.
+
+    Python runs at least the loops of up to `least_limit` iterations itself.
+    """
     held = {leaf for leaf in _passed(kinds) if trees.places(call.structure)[leaf].is_attribute}
     around = Surroundings(function, call)
-    attempts, errors = [False, True] if held else [False], []
+    choices, errors = [False, True] if held else [False], []
     if around.may_look_up(call.nodes) and not any(isinstance(kinds[x], Spec) for x in held):
-        attempts.reverse()
+        choices.reverse()
     activity = f"tracing {getattr(function, '__name__', 'kernel')!r}"
     with located_at(function), progress.announced(activity, "A long loop may be getting unrolled."):
-        for as_constants in attempts:
+        for as_constants in choices:
             try:
                 chosen = with_constant_attributes(call, kinds) if as_constants else kinds
-                program = _trace(function, call, chosen, bounds_check, around, as_constants)
+                once = functools.partial(
+                    _trace, function, call, chosen, bounds_check, around, as_constants
+                )
+                program = attempts.with_more_unrolling(once, around.restore, least_limit)
                 around.require_untouched()
                 return program
             except Exception as error:
                 around.restore()
                 errors.append(error)
-        raise errors[attempts.index(False)]
+        raise errors[choices.index(False)]
 
 
 def with_constant_attributes(call: trees.Call, kinds: Sequence[Hashable]) -> tuple[Hashable, ...]:
@@ -211,6 +202,7 @@ def _trace(
     bounds_check: bool,
     around: Surroundings,
     keeps_identity: bool,
+    unroll_limit: float,
 ) -> Program:
     name, leaves = getattr(function, "__name__", "kernel").strip("<>"), call.leaves
     names, passed = _leaf_names(function, name, call.structure), _passed(kinds)
@@ -224,12 +216,12 @@ def _trace(
     parameters = dict(zip(passed, mlir.body(op).arguments, strict=True))
     needable = [leaf for leaf in passed if _can_specialise(leaves[leaf])]
     folder = Folder({parameters[leaf]: leaves[leaf] for leaf in needable})
-    state = trace.Trace(op, builder.symbol_table, bounds_check, folder)
+    state = trace.Trace(op, builder.symbol_table, bounds_check, folder, folder.origin, unroll_limit)
     with (
         builder._here(),
         functions.opened(state) as values,
         streams.collected(state) as generators,
-        _standing_in() as replace,
+        attempts.reporting(),
     ):
         facts = zip(attributes_of(op, "arg"), passed, strict=True)
         named = [known | {"mb.name": names[leaf]} for known, leaf in facts]
@@ -237,13 +229,15 @@ def _trace(
         traced: dict[int, Any] = dict(zip(passed, values, strict=True))
         traced |= streams.passed(leaves)
         arguments = [
-            replace(traced.get(kind.leaf if isinstance(kind, Alias) else leaf, leaves[leaf]))
+            captures.constant(
+                traced.get(kind.leaf if isinstance(kind, Alias) else leaf, leaves[leaf])
+            )
             for leaf, kind in enumerate(kinds)
         ]
         order = _Order([value._cell for value in values if isinstance(value, Array)])
         with call.lent(arguments, pinned) as (args, kwargs, nodes):
             recorder = Recorder(arguments, nodes, around.has)
-            recorder.finish(replace(function)(*args, **kwargs), values)
+            recorder.finish(runtime.run(function, args, kwargs), values)
         given = map(id, [*args, *kwargs.values(), *arguments])
         around.settle_logs(dict(zip(given, [*call.arguments, *leaves], strict=True)))
         if order.reads_first:
@@ -262,6 +256,8 @@ def _trace(
         has_hidden_results=recorder.has_hidden_results,
         generators=generators,
         marks=state.marks,
+        has_guessed=state.has_guessed,
+        needed_at={leaf: folder.used[x] for leaf, x in parameters.items() if x in folder.used},
     )
 
 

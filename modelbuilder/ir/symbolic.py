@@ -13,9 +13,8 @@ from . import mlir
 from .dtypes import I64
 from .mlir import ir
 from .registers import Reg, constant
-from .trace import emit
+from .trace import clock, emit
 
-_serials = itertools.count()
 _PROOF_DEPTH, _PROOF_STEPS = 12, 200
 _MAX_UNKNOWNS, _MAX_WEIGHT = 5, 64  # of an index that is not pinned
 _TYPICAL_SIZE = 2**31
@@ -33,7 +32,7 @@ class Symbol:
         role: Literal["size", "argument", "counter", "data"] = "data",
     ) -> None:
         self.value, self.low, self.high, self.name, self.role = value, low, high, name, role
-        self.serial = next(_serials)
+        self.serial = next(clock)
         self.definition: tuple[str, Index, Index] | None = None  # one of `_OPERATIONS`
         self.derived: dict[tuple[str, Index, Index], Symbol] = {}
         # What is known of the definition, since walking it again would take exponential time.

@@ -1,16 +1,26 @@
 """The trace in progress on this thread, and the function that appends ops to it."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from ..errors import TraceError, user_line
 from . import mlir
 from .mlir import ir
 
 MAX_OPS = 50_000
+
+Note = TypeVar("Note")
+Origin = Literal["constant", "argument", "data"]
+
+clock = itertools.count()  # gives serial numbers, which tell what was made before what
+
+
+class TooLongError(TraceError):
+    pass
 
 
 @dataclass(eq=False)
@@ -20,9 +30,14 @@ class Region:
     kind: str
     parent: "Region | None" = None
     op: mlir.Operation | None = None
+    name: str = ""  # for errors
     open: bool = True
+    serial: int = field(default_factory=clock.__next__)
     on_close: list[Callable[[], None]] = field(default_factory=list)
     last_if: tuple[mlir.Value, int] | None = None  # its condition, and the op count at its end
+
+    def __post_init__(self) -> None:
+        self.name = self.name or self.kind
 
     def inside(self, outer: "Region") -> list["Region"]:
         """The regions from just inside `outer` down to this one."""
@@ -31,6 +46,34 @@ class Region:
     def is_parallel_to(self, outer: "Region") -> bool:
         """Whether several threads may be in this region while one is in `outer`."""
         return any(region.kind == "mb.prange" for region in self.inside(outer))
+
+
+class Journal:
+    """How to undo the tracer's changes to its own state, while a part of the trace is on trial."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[int, Callable[[], object]]] = []
+        self._depth = 0
+
+    def add(self, undo: Callable[[], object], serial: int) -> None:
+        if self._depth:
+            self._entries.append((serial, undo))
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        first, since = len(self._entries), next(clock)
+        self._depth += 1
+        try:
+            yield
+        except Exception:
+            recent = self._entries[first:]
+            self._entries[first:] = [entry for entry in recent if entry[0] < since]
+            for serial, undo in reversed(recent):
+                if serial > since:
+                    undo()
+            raise
+        finally:
+            self._depth -= 1
 
 
 @dataclass(eq=False)
@@ -42,14 +85,42 @@ class Trace:
     bounds_check: bool = True
     # Computes a value now, or gives None if it depends on the data.
     evaluate: Callable[[mlir.Value], Any] = lambda value: None
+    # What a value depends on. Unlike `evaluate`, asking does not specialise the kernel.
+    origin: Callable[[mlir.Value], Origin] = lambda value: "data"
+    unroll_limit: float = 0  # see dsl/flow/attempts.py
     root: Region = field(default_factory=lambda: Region("function"))
     op_count: int = 0
     marks: list[Any] = field(default_factory=list)  # the calls that have their own derivative
     has_returned: bool = False
+    has_guessed: bool = False  # it has left to run time something that Python could have done
+    unrolled_for: Exception | None = None  # why the latest loop could not be a real one
+    journal: Journal = field(default_factory=Journal)
     fault: TraceError | None = None  # found where raising is impossible; the next op raises it
 
     def __post_init__(self) -> None:
         self.region = self.root
+        self._notes: dict[type, Any] = {}
+        self._discarded: list[mlir.Module] = []
+
+    def note(self, class_: type[Note]) -> Note:
+        """This trace's own instance of `class_`, in which a part of the tracer keeps its state."""
+        if class_ not in self._notes:
+            self._notes[class_] = class_()
+        return self._notes[class_]
+
+    def discard(self, ops: Sequence[mlir.Operation]) -> None:
+        """Moves ops to a module of their own. Tables and tracebacks still refer to them."""
+        self._discarded.append(module := ir.Module.create())
+        for op in ops:
+            module.body.append(op)
+        moved = list(mlir.walk(module.operation))
+        outside = dict.fromkeys(mlir.free_values(module.operation))
+        with ir.InsertionPoint.at_block_begin(module.body):
+            severed = {x: ir.Operation.create("mb.outside", [x.type]).result for x in outside}
+        for op in moved:
+            for number, operand in enumerate(op.operands):
+                if operand in severed:
+                    op.operands[number] = severed[operand]
 
 
 class _Active(threading.local):
@@ -67,7 +138,8 @@ def current() -> Trace:
     if _active.trace is None:
         raise TraceError(
             "this only works while a function is being traced",
-            fix="Use it inside a function decorated with @mb.kernel, or in `with b.scope(f)`.",
+            fix="Use it inside a function decorated with @mb.kernel, or in `with b.scope(f)`. "
+            "A traced value is of no use after its kernel: return it.",
         )
     return _active.trace
 
@@ -83,17 +155,39 @@ def activated(trace: Trace | None) -> Iterator[None]:
 
 
 @contextmanager
-def nested(kind: str, op: mlir.Operation | None) -> Iterator[Region]:
+def nested(kind: str, op: mlir.Operation | None, name: str = "") -> Iterator[Region]:
     """Opens a region for the body of `op`. It must close with the insertion point after `op`."""
     trace = current()
     parent = trace.region
-    region = trace.region = Region(kind, parent, op)
+    region = trace.region = Region(kind, parent, op, name)
     try:
         yield region
     finally:
         region.open, trace.region = False, parent
     for action in region.on_close:
         action()
+
+
+@contextmanager
+def revisited(region: Region, before: mlir.Operation) -> Iterator[None]:
+    """Goes back to emit ops before one in `region`. Arrays that have changed since are unsafe."""
+    trace = current()
+    previous, closed = trace.region, [r for r in region.inside(trace.root) if not r.open]
+    trace.region = region
+    for opened in closed:
+        opened.open = True
+    try:
+        with ir.InsertionPoint(before):
+            yield
+    finally:
+        trace.region = previous
+        for opened in closed:
+            opened.open = False
+
+
+def on_discard(undo: Callable[[], object], region: Region | None = None) -> None:
+    """Calls `undo` if what is traced now is thrown away, or with a `region`, if all that is."""
+    current().journal.add(undo, region.serial if region else next(clock))
 
 
 def require_visible(region: Region) -> None:
@@ -108,8 +202,8 @@ def require_visible(region: Region) -> None:
         )
     if not region.open:
         raise TraceError(
-            f"a value made inside {region.kind} was used after it",
-            fix="Make an mb.var beforehand, and assign to its .value inside.",
+            f"a value made inside {region.name} was used after it",
+            fix="Assign it to a local variable, or to the .value of an mb.var made beforehand.",
         )
 
 
@@ -177,7 +271,8 @@ def _count_op(trace: Trace) -> None:
         raise TraceError("nothing can follow the function's return")
     trace.op_count += 1
     if trace.op_count > MAX_OPS:
-        raise TraceError(
+        cause = trace.unrolled_for
+        raise TooLongError(
             f"the trace has grown past {MAX_OPS:,} operations, because Python's loops unroll",
-            fix="Write the long loop with mb.range instead of range.",
+            fix=f"A loop could not be a real one: {cause}" if cause else "Loop with mb.range.",
         )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..dsl.core.values import Value, describe
-from ..dsl.python import standin
+from ..dsl.python import numpy_stand_ins
 from ..errors import TraceError
 from ..ir import dtypes
 
@@ -30,4 +30,4 @@ def mask_of(mask: Any) -> Any:
 
 def arange(count: Any, dtype: Any = None) -> Any:
     """`np.arange`. In a kernel it is a formula, and `count` may be traced."""
-    return standin.traced_version(np.arange)(count, dtype=dtype)
+    return numpy_stand_ins.traced_version(np.arange)(count, dtype=dtype)

@@ -44,9 +44,9 @@ print("builder", mb.ModelRunner(b).invoke("total", np.arange(4.0)))
 
 @mb.kernel
 def carried(x):
-    total = 0
+    total = []
     for i in mb.range(len(x)):
-        total = total + x[i]
+        total.append("more")
     return total
 
 try:
@@ -71,7 +71,7 @@ def output_of(*arguments):
     done = subprocess.run(command, input=SESSION, cwd=root, capture_output=True, text=True)
     text = done.stdout + done.stderr
     assert "Traceback" not in text
-    for line in ("first [2. 0. 6.]", "redefined [20.  0. 60.]", "builder 5.0", "refused 'total'"):
+    for line in ("first [2. 0. 6.]", "redefined [20.  0. 60.]", "builder 5.0", "is changed inside"):
         assert line in text
     return text
 
@@ -84,4 +84,4 @@ def test_at_the_prompt():
 def test_in_a_notebook_errors_quote_the_cell(tmp_path, monkeypatch):
     pytest.importorskip("IPython")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    assert ":4    for i in mb.range(len(x)):" in output_of("-c", NOTEBOOK)
+    assert ':5    total.append("more")' in output_of("-c", NOTEBOOK)

@@ -114,13 +114,13 @@ def test_empty_operands():
     assert both_ways(lambda a: np.linalg.inv(a), np.zeros((0, 0))) == []
 
 
-def test_and_suggests_the_operator():
-    error = refuses(mb.TraceError, "`&`", lambda x: x > 0 and x < 5, np.float32(1))
-    assert "x > 0 and x < 5" in str(error)
-
-
 def test_a_kernel_factory_is_not_served_a_stale_kernel():
     def scaled(scale):
         return lambda x: x * scale
 
     assert [agree(scaled(scale), np.ones(1)) for scale in (2, 3)] == [2, 3]
+
+
+def test_and_on_arrays_suggests_a_reduction():
+    error = refuses(mb.ShapeError, r"\.all\(\)", lambda x: x > 0 and x < 5, np.ones(2))
+    assert "x > 0 and x < 5" in str(error)

@@ -1,6 +1,7 @@
 """What Python does in a traced region either means the same as without tracing, or raises.
 
-Each case is the body of a function of `x`. Its plain twin has `range` for `mb.range`, and `if` for
+Each case is the body of a function of `x` that has no source, and so is not rewritten.
+ Its plain twin has `range` for `mb.range`, and `if` for
 `with mb.if_`.
 """
 
@@ -189,9 +190,9 @@ def test_a_traced_value_cannot_outlive_its_kernel():
     refuses(mb.TraceError, "outside the function", lambda x: x + kept[0], X)
 
 
-def test_a_long_python_loop_points_to_mb_range():
+def test_a_long_loop_that_must_unroll_says_why():
     def slow(x):
-        for _ in range(10**9):
-            x = x + 1
+        for i in range(10**9):
+            x = x + {0: 1}.get(i, 2)
 
-    refuses(mb.TraceError, r"(?s)50,000 operations.*mb\.range", slow, X, backends=["cpu"])
+    refuses(mb.TraceError, r"(?s)50,000 operations.*A dict or a set", slow, X, backends=["cpu"])

@@ -145,6 +145,15 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None =
     return contiguous(array) if order == "C" else array
 
 
+def captured(value: Any) -> Any:
+    """A list or a NumPy array as a traced array. A write would not reach the original."""
+    if not isinstance(value, list | tuple | np.ndarray):
+        return value
+    array = asarray(value)
+    array._cell.read_only = "a captured array" if isinstance(value, np.ndarray) else ""
+    return array
+
+
 @implements(np.array)
 def _array(
     a: Any, dtype: Any = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0

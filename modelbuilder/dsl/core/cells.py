@@ -64,6 +64,7 @@ class Cell:
             self.value = structured.snapshot(self.value) if self.writes > writes else tensor
 
         region.on_close.append(take_back)
+        trace.on_discard(lambda: vars(self).update(value=tensor, writes=writes, _lent=None), region)
 
     def _note_write(self) -> None:
         if self.read_only:

@@ -3,65 +3,63 @@
 import builtins
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
-from ...errors import DomainError, ShapeError, TraceError
-from ...ir import routines, scf, symbolic, trace
-from ...ir.dtypes import BOOL
+from ...errors import ShapeError, TraceError
+from ...ir import scf, trace
 from ...ir.registers import Reg
-from ..core import operands
-from ..core.values import Array, Vector, as_index, describe, from_index
+from ..core.values import Scalar, describe
+from ..flow import branches, sequences
+from ..flow.branches import to_condition
+from ..flow.joins import Block, Variable
+from ..flow.sequences import Counted
 from . import frames
 
 
-def _around(kind: str) -> scf.Around:
-    return functools.partial(trace.nested, kind)
+class Repetition:
+    """A loop that must be real. Where there is no source, its single iteration traces the body."""
 
+    def __init__(self, kind: str, axes: Sequence[Counted] = (), test: Any = None) -> None:
+        self.kind, self.test, self._axes = kind, test, axes
 
-class _Loop:
-    """An iterable whose single iteration traces the body of a loop."""
-
-    def __init__(self, kind: str, region: Callable[[], AbstractContextManager[Any]]) -> None:
-        self._kind, self._region = kind, region
-        trace.current()
+    def counted(self) -> Counted:
+        return sequences.nest(self._axes) if self.kind == "mb.loop_nest" else self._axes[0]
 
     def __iter__(self) -> Iterator[Any]:
-        frames.require_for_statement(sys._getframe(1), self._kind)
+        frames.require_for_statement(sys._getframe(1), self.kind)
         return self._run()
 
     def _run(self) -> Iterator[Any]:
-        state, watch = trace.current(), frames.Watch(sys._getframe(1), self._kind)
+        state, watch = trace.current(), frames.Watch(sys._getframe(1), self.kind)
+        around, parallel = functools.partial(trace.nested, self.kind), self.kind == "mb.prange"
         try:
-            with self._region() as counter:
-                yield counter
+            with ExitStack() as stack:
+                if self.test:
+                    stack.enter_context(
+                        scf.while_loop(lambda: to_condition(self.test()), around=around)
+                    )
+                    yield None
+                else:
+                    items = self.counted()
+                    loops = (
+                        scf.loop(*span, parallel=parallel, around=around) for span in items.spans
+                    )
+                    yield items.item(*map(stack.enter_context, loops))
         except GeneratorExit:
-            state.fault = frames.early_exit(self._kind, watch.where)
+            state.fault = frames.early_exit(self.kind, watch.where)
             raise
         watch.require_no_carry()
 
 
-@contextmanager
-def _counted(kind: str, start: Any, stop: Any, step: Any) -> Iterator[Any]:
-    start, stop = (0, start) if stop is None else (start, stop)
-    first, last, stride = (as_index(x, f"a bound of {kind}") for x in (start, stop, step))
-    if stride == 1:
-        span, first = (first, last), 0
-    elif isinstance(stride, int) and stride:
-        distance = last - first if stride > 0 else first - last
-        span = (0, symbolic.ceildiv(symbolic.relu(distance), abs(stride)))
-    else:
-        size = symbolic.maximum(stride, -stride)
-        routines.require([size - 1], DomainError, f"the step of {kind} cannot be zero")
-        span = (0, -as_index(from_index(first - last) // from_index(stride)))
-    with scf.loop(*span, parallel=kind == "mb.prange", around=_around(kind)) as counter:
-        yield from_index(first + counter * stride)
+def _counted(kind: str, start: Any, stop: Any, step: Any) -> Any:
+    if not trace.is_tracing():
+        return builtins.range(start) if stop is None else builtins.range(start, stop, step)
+    return Repetition(kind, [sequences.of_range(kind, start, stop, step)])
 
 
-def range(start: Any, stop: Any = None, step: Any = 1) -> _Loop:
+def range(start: Any, stop: Any = None, step: Any = 1) -> Iterable[Any]:
     """Python's `range` as a loop in the compiled program. The bounds may be traced.
 
     >>> @mb.kernel
@@ -73,10 +71,10 @@ def range(start: Any, stop: Any = None, step: Any = 1) -> _Loop:
     >>> x
     array([1., 2., 3., 4.])
     """
-    return _Loop("mb.range", lambda: _counted("mb.range", start, stop, step))
+    return _counted("mb.range", start, stop, step)
 
 
-def prange(start: Any, stop: Any = None, step: Any = 1) -> _Loop:
+def prange(start: Any, stop: Any = None, step: Any = 1) -> Iterable[Any]:
     """`mb.range` on several threads. No iteration may touch what another one writes.
 
     >>> @mb.kernel
@@ -88,10 +86,10 @@ def prange(start: Any, stop: Any = None, step: Any = 1) -> _Loop:
     >>> row_sums(np.ones((2, 3)))
     array([3., 3.])
     """
-    return _Loop("mb.prange", lambda: _counted("mb.prange", start, stop, step))
+    return _counted("mb.prange", start, stop, step)
 
 
-def loop_nest(starts: Sequence[Any], stops: Sequence[Any], steps: Sequence[Any]) -> _Loop:
+def loop_nest(starts: Sequence[Any], stops: Sequence[Any], steps: Sequence[Any]) -> Iterable[Any]:
     """Nested `mb.range` loops, outermost first.
 
     >>> @mb.kernel
@@ -106,16 +104,11 @@ def loop_nest(starts: Sequence[Any], stops: Sequence[Any], steps: Sequence[Any])
     if not len(starts) == len(stops) == len(steps):
         raise ShapeError("mb.loop_nest needs as many starts as stops and steps")
 
-    @contextmanager
-    def nest() -> Iterator[tuple[Any, ...]]:
-        with ExitStack() as stack:
-            loops = builtins.map(functools.partial(_counted, "mb.range"), starts, stops, steps)
-            yield tuple(builtins.map(stack.enter_context, loops))
-
-    return _Loop("mb.loop_nest", nest)
+    axes = map(functools.partial(sequences.of_range, "mb.loop_nest"), starts, stops, steps)
+    return Repetition("mb.loop_nest", list(axes))
 
 
-def while_(condition: Callable[[], Any]) -> _Loop:
+def while_(condition: Callable[[], Any]) -> Iterable[Any]:
     """Repeats the body while `condition()` holds.
 
     >>> @mb.kernel
@@ -131,28 +124,30 @@ def while_(condition: Callable[[], Any]) -> _Loop:
     if not callable(condition):
         fix = "Write mb.while_(lambda: ...), so that it is evaluated before each iteration."
         raise TraceError(f"mb.while_ needs a function, not {describe(condition)}", fix=fix)
-    around = _around("mb.while_")
-    return _Loop("mb.while_", lambda: scf.while_loop(lambda: _truth(condition()), around=around))
+    trace.current()
+    return Repetition("mb.while_", test=condition)
 
 
-def _truth(condition: Any) -> Reg:
-    condition = operands.as_operand(condition)
-    if isinstance(condition, Array | Vector):
-        if any(size != 1 for size in condition._shape):
-            fix = "Use .any() or .all(), or np.where to choose element by element."
-            raise ShapeError(f"a condition must be one value, not {describe(condition)}", fix=fix)
-        condition = np.any(condition)
-    return operands.to_reg(condition, BOOL)
+class Branch:
+    """`mb.if_` or `mb.else_`. Rewritten code calls `around`, and any other enters it."""
 
-
-class _Branch:
     def __init__(self, kind: str, condition: Reg) -> None:
         self._kind, self._condition = kind, condition
+
+    def around(self, block: Block, live: Sequence[Variable], assigned: Sequence[Variable]) -> bool:
+        condition = Scalar(self._condition)
+        ended = branches.branch(condition, block, lambda: False, live, assigned, self._kind)
+        self._allow_else()
+        return ended
+
+    def _allow_else(self) -> None:
+        state, is_if = trace.current(), self._kind == "mb.if_"
+        state.region.last_if = (self._condition.value, state.op_count) if is_if else None
 
     def __enter__(self) -> None:
         frames.require_with_statement(sys._getframe(1), self._kind)
         self._watch = frames.Watch(sys._getframe(1), self._kind)
-        self._region = scf.when(self._condition, around=_around("mb.if_"))
+        self._region = scf.when(self._condition, around=functools.partial(trace.nested, "mb.if_"))
         self._region.__enter__()
 
     def __exit__(self, *exception: Any) -> None:
@@ -164,15 +159,13 @@ class _Branch:
             return
         self._watch.require_normal_exit()
         self._watch.require_no_carry()
-        state.region.last_if = (
-            (self._condition.value, state.op_count) if self._kind == "mb.if_" else None
-        )
+        self._allow_else()
 
     def __bool__(self) -> bool:
         raise TraceError(f"{self._kind} works only directly in a with statement")
 
 
-def if_(condition: Any) -> _Branch:
+def if_(condition: Any) -> Branch:
     """Runs the `with` block only where `condition` holds at run time.
 
     >>> @mb.kernel
@@ -186,12 +179,12 @@ def if_(condition: Any) -> _Branch:
     >>> clamp(np.array([-1, 3]))
     array([0, 6])
     """
-    return _Branch("mb.if_", _truth(condition))
+    return Branch("mb.if_", to_condition(condition))
 
 
-def else_() -> _Branch:
+def else_() -> Branch:
     """Runs the `with` block where the `mb.if_` just before it did not."""
     state = trace.current()
     if state.region.last_if is None or state.region.last_if[1] != state.op_count:
         raise TraceError("mb.else_ must directly follow an mb.if_ at the same level")
-    return _Branch("mb.else_", ~Reg(state.region.last_if[0]))
+    return Branch("mb.else_", ~Reg(state.region.last_if[0]))

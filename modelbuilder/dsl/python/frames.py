@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from ...errors import TraceError, Where
+from ...errors import TraceError, Where, is_library_file
 from ..core.values import Value
 from . import snapshots
 
@@ -140,7 +140,9 @@ class Watch:
         self.before = {name: snapshots.state_of(value) for name, value in _names(frame).items()}
         # When a generator opens the region, the body is in whoever iterates it.
         caller = frame.f_back if frame.f_code.co_flags & inspect.CO_GENERATOR else None
-        self.outer: Watch | None = Watch(_outside_contextlib(caller), kind) if caller else None
+        caller = caller and _outside_contextlib(caller)
+        is_watched = caller and not is_library_file(caller.f_code.co_filename)
+        self.outer: Watch | None = Watch(caller, kind) if caller and is_watched else None
 
     def require_no_carry(self) -> None:
         """Refuses a change that later code, or the next iteration, would see."""

@@ -30,7 +30,7 @@ TABLE = {2: 10.0, 3: 20.0}
         lambda x, n: (round(n / 2), math.floor(n / 2), math.trunc(n / 2), n.bit_length()),
         lambda x, n: [x * f(n / 2) for f in (np.copy, np.transpose, np.flip, np.real, np.imag)],
         lambda x, n: x * 2 if n > 0 else np.zeros(-n),
-        lambda x, n: sum(x[i] for i in range(n)),
+        lambda x, n: sum(x[i] for i in range(n)) + x[0],
     ],
 )
 def test_an_int_behaves_as_in_python(function, n):

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-import scipy.special
+import scipy.stats
 from numpy import zeros
 
 import modelbuilder as mb
@@ -47,6 +47,8 @@ embed, bound = Model().embed, functools.partial(padded)
         lambda x, at: (TABLE[at], TABLE[at[0]], TABLE.T[1, at[1]], (TABLE * 2)[at]),
         lambda x, at: (TABLE.dot(x), TABLE.take(at, 0), np.take(TABLE, at), np.roll(TABLE, at[0])),
         lambda x, at, table=TABLE: table[at],
+        lambda x, at: (Model().embed(x), np.hanning(4)[x.argmax()], x.dtype.type(at[0])),
+        lambda x, at: (type(int) is type, hasattr(float(x[0]), "shape"), np.ndarray(3).shape),
         lambda x, at: (np.float64(x[0]), np.int8(at), np.array([x[0], 1]), np.bool(x[1])),
         lambda x, at: (POOLS[np.max], POOLS[np.float32], x.dtype == np.float32, np.float32(2)),
         lambda x, at: (isinstance(x, np.ndarray), isinstance(x[0], np.floating), type(TABLE)),
@@ -80,9 +82,7 @@ def test_captured_arrays_are_read_when_tracing():
         ("captured array", lambda x: np.fill_diagonal(TABLE, x)),
         ("not a traced array", lambda x: np.add(x, 1, out=TABLE[0])),
         ("mb.zeros", lambda x: np.hanning(4).__setitem__(0, x[0])),
-        ("mb.zeros", lambda x: Model().embed(x)),
-        ("NumPy itself needs", lambda x: scipy.special.softmax(x)),
-        ("mb.asarray", lambda x: np.hanning(4)[x.argmax()]),
+        ("NumPy itself needs", lambda x: scipy.stats.zscore(x)),
     ],
 )
 def test_what_escapes_is_refused(match, function):

@@ -1,0 +1,48 @@
+"""Traces a function again with its loops unrolled, for a back end that needs them so."""
+
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..backends import protocol
+from ..dsl.flow.attempts import UNROLL_LIMITS
+from ..errors import ModelBuilderError, UnsupportedError
+from ..ir import mlir
+from .program import Program
+
+_TAKE_ANY_LOOP = ("cpu", "interpreter")
+
+
+def suited_to(
+    backend: str, options: dict[str, Any], traced: Callable[..., Program], is_staged: bool
+) -> Program:
+    """The program with the most real loops that works. JAX may differentiate one that is staged."""
+    program = traced()
+    if program.has_guessed and is_staged and _has_while(program):
+        with suppress(ModelBuilderError):
+            unrolled = traced(least_limit=UNROLL_LIMITS[1])
+            program = program if _has_while(unrolled) else unrolled
+    if (
+        program.has_guessed
+        and backend not in _TAKE_ANY_LOOP
+        and _is_refused(program, backend, options)
+    ):
+        with suppress(ModelBuilderError):  # then the back end's own refusal says more
+            return traced(least_limit=math.inf)
+    return program
+
+
+def _has_while(program: Program) -> bool:
+    return any(op.name == "scf.while" for op in mlir.walk(program.module.operation))
+
+
+def _is_refused(program: Program, backend: str, options: dict[str, Any]) -> bool:
+    names = inspect.signature(protocol.find(backend).lower).parameters
+    taken = {name: value for name, value in options.items() if name in names}
+    try:
+        protocol.lower(backend, program.module, taken)
+    except ModelBuilderError as error:
+        return isinstance(error, UnsupportedError)
+    return False

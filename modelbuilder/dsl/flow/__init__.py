@@ -1,0 +1,12 @@
+"""Control flow on run-time values. Python traces each body once, and slots carry the names.
+
+attempts   tracing that can be taken back, and done another way
+carriers   how a name's value gets from the end of one region to the start of another
+joins      where paths meet; a jump leaves the rest of its block under a flag
+raising    an exception in a region becomes a check
+branches   `if`, and the expressions that choose
+sequences  what a loop can count through
+headers    what a loop carries from one iteration to the next
+loops      `for` and `while`, real or unrolled
+parallel   `mb.prange`, and its reductions
+"""

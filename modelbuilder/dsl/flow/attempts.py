@@ -1,0 +1,111 @@
+"""Tracing that can be taken back, so that a loop or a branch can be traced another way."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ...errors import TraceError
+from ...ir import trace
+from ...ir.mlir import ir
+
+Result = TypeVar("Result")
+
+# If a trace fails, the function is traced again with loops up to the next of these lengths
+# unrolled, and with its number arguments fixed wherever they decide anything.
+UNROLL_LIMITS = (0, 100, math.inf)
+TRY_LIMIT = 1000  # a handler sees only the errors of tracing, so loops around one unroll this far
+
+
+@dataclass
+class Attempts:
+    """The attempts and the `try` statements that are open in one trace."""
+
+    has_fallback: list[bool] = field(default_factory=list)
+    handlers: list[Callable[[], Any]] = field(default_factory=list)  # each gives its classes
+    abandoned: list[BaseException] = field(default_factory=list)
+
+
+def current() -> Attempts:
+    return trace.current().note(Attempts)
+
+
+@contextmanager
+def attempt(has_fallback: bool) -> Iterator[None]:
+    """Removes all that the body traced if it raises.
+
+    `has_fallback` says that Python could run the construct itself, at a modest cost.
+    """
+    state, attempts = trace.current(), current()
+    block = ir.InsertionPoint.current.block
+    length, op_count, marks = len(block.operations), state.op_count, len(state.marks)
+    attempts.has_fallback.append(has_fallback)
+    try:
+        with state.journal.undone_on_error():
+            yield
+    except Exception as error:
+        state.discard(list(block.operations)[length:])
+        state.op_count = op_count
+        del state.marks[marks:]
+        abandon(error)
+        raise
+    finally:
+        attempts.has_fallback.pop()
+
+
+def abandon(error: BaseException) -> None:
+    """Notes that `error` left a construct unfinished, so that nothing may handle it and go on."""
+    current().abandoned.append(error)
+
+
+def is_abandoned(error: BaseException | None) -> bool:
+    return any(error is other for other in current().abandoned)
+
+
+def can_fall_back() -> bool:
+    return any(current().has_fallback)
+
+
+def prefer_python(what: str) -> None:
+    """Gives up a loop or a branch around `what`, if Python can run that instead."""
+    if can_fall_back():
+        raise TraceError(f"{what} is better run by Python")
+
+
+def unroll_limit(has_try: bool = False) -> float:
+    """The length up to which Python runs a loop. Above 0, it also runs every branch that it can."""
+    limit = trace.current().unroll_limit
+    return max(limit, TRY_LIMIT) if has_try or current().handlers else limit
+
+
+class _GuessError(Exception):
+    """Its cause may be that something was left to run time."""
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Goes around a whole trace, for `with_more_unrolling`."""
+    state = trace.current()
+    try:
+        yield
+    except Exception as error:
+        if state.has_guessed:
+            raise _GuessError from error
+        raise
+
+
+def with_more_unrolling(
+    traced: Callable[[float], Result], reset: Callable[[], None], least: float
+) -> Result:
+    """Calls `traced` with each of the limits, until one works."""
+    errors: list[Any] = []
+    for limit in (limit for limit in UNROLL_LIMITS if limit >= least):
+        try:
+            return traced(limit)
+        except Exception as error:
+            errors.append(error.__cause__ if isinstance(error, _GuessError) else error)
+            if errors[-1] is error or isinstance(errors[-1], trace.TooLongError):
+                break
+        reset()
+    raise next((x for x in errors[::-1] if not isinstance(x, trace.TooLongError)), errors[0])

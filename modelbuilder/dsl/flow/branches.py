@@ -1,0 +1,102 @@
+"""`if`, and the expressions that choose: `a if c else b`, `and`, `or` and `not`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import ShapeError, UnsupportedError
+from ...ir import trace
+from ...ir.dtypes import BOOL
+from ...ir.registers import Reg
+from ..core import operands
+from ..core.values import Array, Scalar, Value, Vector, describe
+from . import attempts, joins, raising
+from .carriers import Lost
+from .joins import Block, Join, Variable
+
+
+def to_condition(value: Any) -> Reg:
+    value = operands.as_operand(value)
+    if isinstance(value, Array | Vector):
+        if any(isinstance(size, int) and size != 1 for size in value._shape):
+            fix = "Use .any() or .all(), or np.where to choose element by element."
+            raise ShapeError(f"a condition must be one value, not {describe(value)}", fix=fix)
+        value = np.any(value.reshape(()) if isinstance(value, Array) else value)
+    return operands.to_reg(value, BOOL)
+
+
+def truth(value: Any, has_try: bool = False) -> Any:
+    """`bool(value)`: Python's own where the trace is to decide it, and otherwise a traced one."""
+    if not isinstance(value, Value):
+        return bool(value)
+    if (proved := getattr(value, "holds", None)) is not None:
+        return proved
+    is_bool = isinstance(value, Scalar) and value._weak and value.dtype == BOOL
+    condition = value if is_bool else Scalar(to_condition(value), weak=True)
+    origin = trace.current().origin(condition.value)
+    if origin == "constant" or (origin == "argument" and attempts.unroll_limit(has_try)):
+        return bool(condition)
+    return condition
+
+
+def negation(value: Any) -> Any:
+    condition = truth(value)
+    return Scalar(~condition._reg, weak=True) if isinstance(condition, Scalar) else not condition
+
+
+def require_statements(what: str) -> None:
+    state = trace.current()
+    if any(region.kind == "mb.generic" for region in state.region.inside(state.root)):
+        raise UnsupportedError(f"{what} cannot be in the body of mb.generic", fix="Use np.where.")
+
+
+def branch(
+    condition: Any,
+    then: Block,
+    otherwise: Block,
+    live: Sequence[Variable] = (),
+    assigned: Sequence[Variable] = (),
+    name: str = "an if that the data decides",
+) -> bool:
+    """Traces one block or both. They assign some variables, of which the `live` are read later."""
+    if not isinstance(condition, Scalar):
+        return bool((then if condition else otherwise)())
+    state, shared = trace.current(), joins.paths().shared
+    is_knowable = state.origin(condition.value) != "data"
+    state.has_guessed |= is_knowable
+    restore = joins.saved([*assigned, *shared])
+    try:
+        with attempts.attempt(is_knowable):
+            require_statements("a branch")
+            join, before = Join([*live, *shared], strict=is_knowable), joins.edge_counts()
+            op = trace.create("scf.if", [condition.value], [], 2)
+            with trace.nested("mb.if_", op, name):
+                for number, block in enumerate((then, otherwise)):
+                    restore()
+                    with trace.new_block(op, region=number), trace.nested("mb.if_", op, name):
+                        joins.run_region(block, join.arrive)
+                        trace.create("scf.yield")
+            return join.go_on(before)
+    except Exception:
+        if not is_knowable:
+            raise
+    restore()
+    return bool((then if condition else otherwise)())
+
+
+def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`if_true() if condition else if_false()`."""
+    condition = truth(condition)
+    if not isinstance(condition, Scalar):
+        return if_true() if condition else if_false()
+    result = joins.variable("the result")
+    if branch(condition, lambda: result.set(if_true()), lambda: result.set(if_false()), [result]):
+        raise raising.Unreachable
+    return result_of(result)
+
+
+def result_of(variable: Variable) -> Any:
+    if isinstance(value := variable.get(), Lost):
+        raise value.error
+    return value

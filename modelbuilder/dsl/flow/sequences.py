@@ -1,0 +1,255 @@
+"""What a loop can count through: ranges, arrays, and `zip` and its kin over those."""
+
+import builtins
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import DomainError, TraceError
+from ...ir import routines, symbolic, trace
+from ...ir.symbolic import Index
+from ..arrays import creation
+from ..core import ownership
+from ..core.values import Array, Value, as_index, from_index
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One item for each position in a box. A span whose end is before its start is empty."""
+
+    spans: tuple[tuple[Index, Index], ...]
+    item: Callable[..., Any]
+
+    @functools.cached_property
+    def length(self) -> Index:
+        sizes = [stop - start for start, stop in self.spans]
+        return sizes[0] if len(sizes) == 1 else symbolic.product(map(symbolic.relu, sizes))
+
+    def nth(self, number: Index) -> Any:
+        position: list[Index] = []
+        for start, stop in self.spans[:0:-1]:
+            size = symbolic.maximum(stop - start, 1)
+            position, number = [start + number % size, *position], number // size
+        return self.item(*(start + number for start, _ in self.spans[:1]), *position)
+
+    def part(self, first: Index, last: Index) -> "Counted":
+        """The items from the `first` to before the `last`."""
+        if len(self.spans) != 1:
+            return Counted(((first, last),), self.nth)
+        return Counted(((self.spans[0][0] + first, self.spans[0][0] + last),), self.item)
+
+    def mapped(self, function: Callable[[Any], Any]) -> "Counted":
+        return replace(self, item=lambda *position: function(self.item(*position)))
+
+
+def of_range(what: str, start: Any, stop: Any = None, step: Any = 1) -> Counted:
+    start, stop = (0, start) if stop is None else (start, stop)
+    first, last, stride = (as_index(x, f"a bound of {what}") for x in (start, stop, step))
+    if stride == 1:
+        return Counted(((first, last),), from_index)
+    if stride == -1:
+        count = first - last
+    elif isinstance(stride, int) and stride:
+        count = symbolic.ceildiv(
+            symbolic.relu((last - first) * (1 if stride > 0 else -1)), abs(stride)
+        )
+    else:
+        size = symbolic.maximum(stride, -stride)
+        routines.require([size - 1], DomainError, f"the step of {what} cannot be zero")
+        count = -as_index(from_index(first - last) // from_index(stride))
+    return Counted(((0, count),), lambda k: from_index(first + k * stride))
+
+
+def _of_array(array: Any) -> Counted:
+    def item(k: Index) -> Any:
+        is_captured = isinstance(array, np.ndarray) and not isinstance(k, int)
+        return (creation.captured(array) if is_captured else array)[from_index(k)]
+
+    return Counted(((0, as_index(array.shape[0])),), item)
+
+
+class Range:
+    """A `range` with a traced bound. For anything but a loop, it needs the bounds' values."""
+
+    def __init__(self, *bounds: Any) -> None:
+        self.counted, self._bounds = of_range("range", *bounds), bounds
+
+    @functools.cached_property
+    def _known(self) -> range:
+        return range(*map(operator.index, self._bounds))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._known, name)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._known)
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._known[key]
+
+    def __eq__(self, other: object) -> bool:
+        return self._known == other
+
+    def __hash__(self) -> int:
+        return hash(self._known)
+
+    def __repr__(self) -> str:
+        return repr(self._known)
+
+
+class NumbaRange(Range):
+    """`numba.prange`."""
+
+
+class Generated:
+    """A generator expression with one `for`. A loop can take it over."""
+
+    def __init__(self, source: Any, element: Callable[[Any], Any], keep: Any) -> None:
+        self.source, self.element, self.keep = source, element, keep
+        self._items: Iterator[Any] | None = None
+        ownership.made(self)
+
+    def is_fresh(self) -> bool:
+        return self._items is None and trace.current().unroll_limit < math.inf
+
+    def __iter__(self) -> "Generated":
+        return self
+
+    def __next__(self) -> Any:
+        if self._items is None:
+            self._items = (self.element(x) for x in self.source if not self.keep or self.keep(x))
+        return next(self._items)
+
+
+class Cursor:
+    """An iterator that a loop can take over."""
+
+    def __init__(self, counted: Counted) -> None:
+        self._counted: Counted | None = counted
+        self._done = 0
+        ownership.made(self)
+
+    def take(self) -> Counted:
+        """The items that are left. How many of them a loop uses may not be known, so all go."""
+        if (counted := self._counted) is None:
+            raise TraceError("an iterator was used again after a loop", fix="Make a new one.")
+        trace.on_discard(functools.partial(setattr, self, "_counted", counted))
+        self._counted, trace.current().has_guessed = None, True
+        return counted.part(self._done, counted.length) if self._done else counted
+
+    def __iter__(self) -> "Cursor":
+        return self
+
+    def __next__(self) -> Any:
+        counted = self._counted or self.take()
+        if self._done >= operator.index(from_index(counted.length)):
+            raise StopIteration
+        self._done += 1
+        return counted.nth(self._done - 1)
+
+
+def is_counted(value: Any) -> bool:
+    if isinstance(value, range):
+        return max(abs(value.start), abs(value.stop), abs(value.step)) < 2**62
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0 and value.dtype.kind in "biufc"
+    if isinstance(value, Cursor):
+        return trace.current().unroll_limit < math.inf  # which is how a second use comes to work
+    return isinstance(value, Range) or (isinstance(value, Array) and value.ndim > 0)
+
+
+def needs_a_loop(value: Any) -> bool:
+    """Whether one of Python's built-ins may be unable to consume `value` by itself."""
+    if isinstance(value, tuple):
+        return any(isinstance(item, Value) for item in value)
+    return isinstance(value, Range | Cursor | Generated | Array)
+
+
+def counted(value: Any) -> Counted:
+    """The items of something that `is_counted`."""
+    if isinstance(value, range):
+        return of_range("range", value.start, value.stop, value.step)
+    if isinstance(value, Range):
+        return value.counted
+    return value.take() if isinstance(value, Cursor) else _of_array(value)
+
+
+# Stand-ins for Python's and NumPy's iterators.
+
+
+def range_(*bounds: Any) -> Any:
+    is_traced = 0 < len(bounds) <= 3 and any(isinstance(bound, Value) for bound in bounds)
+    return Range(*bounds) if is_traced else range(*bounds)
+
+
+def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    if not _are_temporary([iterable]):
+        return ownership.made(enumerate(iterable, start))
+    items, first = counted(iterable), as_index(start, "enumerate's start")
+    return Cursor(Counted(((0, items.length),), lambda k: (from_index(first + k), items.nth(k))))
+
+
+def zip_(*iterables: Any, strict: bool = False) -> Any:
+    if not iterables or not _are_temporary(iterables):
+        return ownership.made(zip(*iterables, strict=strict))
+    columns = [counted(iterable) for iterable in iterables]
+    lengths = [column.length for column in columns]
+    for length in lengths[1:] if strict else ():
+        message = "zip() got arguments of the lengths {} and {}"
+        routines.require_equal(*map(symbolic.relu, (lengths[0], length)), DomainError, message)
+    length = functools.reduce(symbolic.minimum, lengths)
+    return Cursor(Counted(((0, length),), lambda k: tuple(column.nth(k) for column in columns)))
+
+
+def _are_temporary(iterables: Sequence[Any]) -> bool:
+    """Whether all can be counted, and none is an iterator that is there twice."""
+    cursors = [id(iterable) for iterable in iterables if isinstance(iterable, Cursor)]
+    return all(map(is_counted, iterables)) and len({*cursors}) == len(cursors)
+
+
+def reversed_(sequence: Any, /) -> Any:
+    if isinstance(sequence, Cursor) or not is_counted(sequence):
+        return ownership.made(builtins.reversed(sequence))
+    items = counted(sequence)
+    return Cursor(Counted(((0, items.length),), lambda k: items.nth(items.length - 1 - k)))
+
+
+def _of_shape(shape: Sequence[Any]) -> Counted:
+    sizes = [as_index(size, "a size") for size in shape]
+    for size in sizes:
+        routines.require([size], DomainError, "a shape cannot have the negative size {}", size)
+    return Counted(tuple((0, size) for size in sizes), lambda *at: tuple(map(from_index, at)))
+
+
+def ndindex(*shape: Any) -> Cursor:
+    return Cursor(_of_shape(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+
+
+def ndenumerate(arr: Any) -> Cursor:
+    array = arr if isinstance(arr, Array) else creation.captured(np.asarray(arr))
+    return Cursor(_of_shape(array.shape).mapped(lambda at: (at, array[at])))
+
+
+def product(*iterables: Any, repeat: int = 1) -> Any:
+    """`itertools.product`, which copies its arguments and so is a loop only over ranges."""
+    if not all(isinstance(x, range | Range) and is_counted(x) for x in iterables):
+        return ownership.made(itertools.product(*iterables, repeat=repeat))
+    return Cursor(nest([counted(iterable) for iterable in iterables] * repeat))
+
+
+def nest(axes: Sequence[Counted]) -> Counted:
+    """Each combination of one item from each axis."""
+
+    def item(*position: Index) -> tuple[Any, ...]:
+        return tuple(axis.item(k) for axis, k in zip(axes, position, strict=True))
+
+    return Counted(tuple(axis.spans[0] for axis in axes), item)

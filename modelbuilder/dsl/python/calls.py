@@ -1,0 +1,146 @@
+"""The hook for calls. It swaps functions by identity, and rewrites the user's own in turn.
+
+In a region, a call must be to a rewritten function or to one that is known to change nothing.
+"""
+
+import dataclasses
+import functools
+import inspect
+import sys
+import sysconfig
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ...ir import trace
+from ..core import operands, ownership
+from ..flow import sequences
+from . import (
+    captures,
+    numpy_stand_ins,
+    purity,
+    python_builtins,
+    python_loops,
+    python_math,
+    rewriting,
+    sourceless,
+)
+
+_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+_STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS
+
+
+def is_the_users(function: Any) -> bool:
+    if not isinstance(function, FunctionType):
+        return False
+    module = function.__globals__.get("__name__")
+    return module == python_loops.__name__ or not purity.is_library(module)
+
+
+def callee(function: Any, runtime: ModuleType) -> Any:
+    """What to call in place of `function`."""
+    if not trace.is_tracing():
+        return function
+    if is_the_users(function):
+        return _users(function, runtime)
+    if isinstance(function, MethodType) and is_the_users(function.__func__):
+        return MethodType(_users(function.__func__, runtime), function.__self__)
+    if type(function) is functools.partial:
+        args = map(captures.constant, function.args)
+        keywords = {key: captures.constant(x) for key, x in function.keywords.items()}
+        return functools.partial(callee(function.func, runtime), *args, **keywords)
+    if (found := _from_numba(function, runtime)) is not None:
+        return found
+    if callable(function) and is_the_users(call := type(function).__call__):
+        return MethodType(_users(call, runtime), function)
+    found = None
+    if isinstance(function, type | FunctionType | BuiltinFunctionType | MethodType) or _is_numpys(
+        function
+    ):
+        found = _STAND_INS.get(function) if _is_hashable(function) else None
+        if found is None and _is_hashable(function):
+            found = python_loops.STAND_INS.get(function) or numpy_stand_ins.find(function)
+    if found is not None and is_the_users(found):
+        return _users(found, runtime)
+    if found is None and isinstance(function, type) and not purity.is_library(function.__module__):
+        return functools.partial(_construct, function, runtime)
+    if purity.takes_functions(function):
+        return functools.partial(_with_callees, found or purity.checked(function), runtime)
+    return found or purity.checked(function)
+
+
+def _is_numpys(function: Any) -> bool:
+    return type(function).__module__.startswith(("numpy", "scipy", "_cython", "builtins"))
+
+
+def _is_hashable(function: Any) -> bool:
+    """A bound method hashes its object's address, and a plain function its own."""
+    return type(function).__hash__ is not None
+
+
+def _with_callees(function: Any, runtime: ModuleType, /, *args: Any, **kwargs: Any) -> Any:
+    def hooked(value: Any) -> Any:
+        is_function = callable(value) and not (isinstance(value, type) and function is not map)
+        return (lambda *a, **k: callee(value, runtime)(*a, **k)) if is_function else value
+
+    return function(*map(hooked, args), **{key: hooked(x) for key, x in kwargs.items()})
+
+
+def _from_numba(function: Any, runtime: ModuleType) -> Any:
+    numba = sys.modules.get("numba")
+    if numba is None:
+        return None
+    if function is numba.prange:
+        return sequences.NumbaRange
+    if isinstance(function, numba.core.dispatcher.Dispatcher):
+        return _converted(function.py_func, runtime)
+    if isinstance(function, numba.core.types.Number | numba.core.types.Boolean):
+        return numpy_stand_ins.find(captures.constant(function))
+    return None
+
+
+def _users(function: FunctionType, runtime: ModuleType) -> Callable[..., Any]:
+    if not function.__code__.co_filename.startswith(_INSTALLED) or ownership.in_region():
+        return _converted(function, runtime)
+
+    # An installed package may be large, and needs rewriting only where it meets traced values.
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = [*args, *kwargs.values()]
+        is_wanted = operands.has_traced(given) or function.__globals__ is python_loops.__dict__
+        return (_converted(function, runtime) if is_wanted else function)(*args, **kwargs)
+
+    return call
+
+
+def entry(function: Any, runtime: ModuleType) -> Callable[..., Any]:
+    """`callee`, for the function that the user has decorated."""
+    return _converted(function, runtime) if is_the_users(function) else callee(function, runtime)
+
+
+def _converted(function: FunctionType, runtime: ModuleType) -> Callable[..., Any]:
+    made: Any = function
+    if not rewriting.is_rewritten(function):
+        made = rewriting.rewritten(function, runtime)
+        if made is None:
+            return sourceless.traced(function, lambda other: callee(other, runtime))
+        made.__defaults__ = tuple(map(captures.constant, function.__defaults__ or ()))
+        made.__kwdefaults__ = function.__kwdefaults__
+    if made.__code__.co_flags & inspect.CO_GENERATOR:
+        return lambda *args, **kwargs: ownership.made(made(*args, **kwargs))
+    return made
+
+
+def _construct(class_: Any, runtime: ModuleType, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls one of the user's classes."""
+    if type(class_).__call__ is not type.__call__ or is_the_users(class_.__new__):
+        if not issubclass(class_, tuple) and not hasattr(class_, "__members__"):
+            purity.require_outside_regions(class_.__name__)
+        return class_(*args, **kwargs)
+    made = ownership.made(class_.__new__(class_, *args, **kwargs))
+    start = class_.__init__
+    is_generated = dataclasses.is_dataclass(class_) and not hasattr(class_, "__post_init__")
+    if is_the_users(start) and not (is_generated and start.__code__.co_filename.startswith("<")):
+        start = _users(start, runtime)
+    if start is not object.__init__ or args or kwargs:
+        start(made, *args, **kwargs)
+    return made

@@ -1,0 +1,206 @@
+"""Rewrites expressions so that calls, subscripts, attributes and choices go through `runtime`."""
+
+import ast
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from . import scopes
+
+Node = TypeVar("Node", bound=ast.AST)
+
+RUNTIME = "_mb_"  # a free variable of all rewritten code
+
+OPERATORS = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Div: "truediv",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift",
+    ast.RShift: "rshift", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+}  # fmt: skip
+_COMPARISONS = {
+    ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
+    ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
+}  # fmt: skip
+
+
+def located(node: Node, like: Any) -> Node:
+    """Puts the parts of `node` that have no place on the first line of `like`."""
+    end = like.end_col_offset if like.end_lineno == like.lineno else like.col_offset + 1
+    pending: list[Any] = [node]
+    for part in pending:
+        if not hasattr(part, "lineno"):
+            part.lineno = part.end_lineno = like.lineno
+            part.col_offset, part.end_col_offset = like.col_offset, end
+            pending += ast.iter_child_nodes(part)
+    return node
+
+
+def name(identifier: str) -> ast.Name:
+    return ast.Name(identifier, ast.Load())
+
+
+def method(owner: ast.expr, attribute: str, *arguments: Any) -> ast.Call:
+    """A call. An argument that is no node is a constant."""
+    nodes = [x if isinstance(x, ast.AST) else ast.Constant(x) for x in arguments]
+    return ast.Call(ast.Attribute(owner, attribute, ast.Load()), nodes, [])  # type: ignore[arg-type]
+
+
+def hook(function: str, like: Any, *arguments: Any) -> ast.Call:
+    return located(method(name(RUNTIME), function, *arguments), like)
+
+
+def signature(*names: str) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def thunk(body: ast.expr, *names: str) -> ast.Lambda:
+    return located(ast.Lambda(signature(*names), body), body)
+
+
+def _can_wait(nodes: Sequence[ast.AST]) -> bool:
+    """Whether these mean the same inside a lambda."""
+    binding = ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await
+    return not any(isinstance(node, binding) for node in scopes.walk(nodes))
+
+
+class Expressions(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self.local: frozenset[str] = frozenset()  # the names of this function and those around it
+        self.self_name = ""
+        self.in_message = False  # of an exception
+
+    def unchecked(self, node: ast.expr) -> ast.expr:
+        """`visit`, for a place that takes a value which may be None as it is."""
+        visited = self.visit(node)
+        if getattr(getattr(visited, "func", None), "attr", "") == "load":
+            visited.func.attr = "peek"
+        return visited
+
+    def condition(self, node: ast.expr) -> ast.expr:
+        """`visit`, where only the truth of the value matters."""
+        if isinstance(node, ast.BoolOp) and _can_wait(node.values[1:]):
+            return self._chain(node, [self.condition(value) for value in node.values])
+        return hook("truth", node, self.unchecked(node))
+
+    def _chain(self, node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
+        first, *rest = values
+        function = "both" if isinstance(node.op, ast.And) else "either"
+        return hook(function, node, first, thunk(self._chain(node, rest))) if rest else first
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        if not _can_wait(node.values[1:]):
+            return self.generic_visit(node)
+        return self._chain(node, [self.visit(value) for value in node.values])
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if not _can_wait([node.body, node.orelse]):
+            return self.generic_visit(node)
+        arms = (thunk(self.unchecked(arm)) for arm in (node.body, node.orelse))
+        return hook("load", node, hook("choose", node, self.condition(node.test), *arms))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if isinstance(node.op, ast.Not):
+            return hook("negation", node, self.condition(node.operand))
+        return self.generic_visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if not _can_wait(node.comparators[1:]):
+            return self.generic_visit(node)
+        visit = self.unchecked if isinstance(node.ops[0], ast.Is | ast.IsNot) else self.visit
+        first, second = map(visit, (node.left, node.comparators[0]))
+        names = tuple(_COMPARISONS[type(op)] for op in node.ops)
+        later = (thunk(self.visit(operand)) for operand in node.comparators[1:])
+        return hook("compare", node, names, first, second, *later)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        left, right = self.visit(node.left), self.visit(node.right)
+        if isinstance(node.op, ast.Mod) and isinstance(getattr(left, "value", None), str):
+            right = self._field(right)
+        return hook("binary", node, OPERATORS[type(node.op)], left, right)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        return hook("load" if node.id in self.local else "captured", node, node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        owner = self.visit(node.value)
+        if isinstance(node.ctx, ast.Load):
+            return hook("attribute", node, owner, node.attr)
+        return located(ast.Attribute(hook("target", node, owner), node.attr, node.ctx), node)
+
+    def key(self, node: ast.Subscript) -> ast.expr:
+        keys = ast.Attribute(name(RUNTIME), "keys", ast.Load())
+        return located(ast.Subscript(keys, self.visit(node.slice), ast.Load()), node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        owner = self.visit(node.value)
+        if isinstance(node.ctx, ast.Load):
+            return hook("item", node, owner, self.key(node))
+        target = hook("target", node, owner)
+        return located(ast.Subscript(target, self.visit(node.slice), node.ctx), node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        called = getattr(node.func, "id", getattr(node.func, "attr", ""))
+        if isinstance(node.func, ast.Name) and called == "super" and not node.args:
+            node.args = [located(name(x), node) for x in ("__class__", self.self_name)]
+            return node
+        self.generic_visit(node)
+        if called in ("str", "repr", "format"):
+            node.args = [x if isinstance(x, ast.Starred) else self._field(x) for x in node.args]
+        node.func = hook("callee", node.func, node.func)
+        return hook("load", node, node)
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
+        self.generic_visit(node)
+        node.value = self._field(node.value)
+        return node
+
+    def _field(self, node: ast.expr) -> ast.expr:
+        return hook("in_message", node, node) if self.in_message else node
+
+    def _display(self, node: ast.expr) -> ast.AST:
+        self.generic_visit(node)
+        is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+        return node if is_target else hook("made", node, node)
+
+    visit_List = visit_Dict = visit_Set = _display
+
+    def _comprehension(self, node: Any) -> ast.AST:
+        (first, *others), outside = node.generators, self.local
+        source = self.visit(first.iter)
+        self.local |= {*scopes.bindings(generator.target for generator in node.generators)}
+        is_simple = not others and not first.is_async and _can_wait([node])
+        if is_simple and isinstance(node, ast.ListComp | ast.GeneratorExp):
+            # `lambda item: [body for target in [item]][0]` unpacks as the comprehension would.
+            def of_item(body: ast.expr) -> ast.Lambda:
+                if isinstance(first.target, ast.Name):
+                    return thunk(body, first.target.id)
+                only = ast.comprehension(
+                    first.target, ast.List([name("_mb_item")], ast.Load()), [], 0
+                )
+                unpacked = ast.Subscript(ast.ListComp(body, [only]), ast.Constant(0), ast.Load())
+                return thunk(located(unpacked, body), "_mb_item")
+
+            tests = located(ast.BoolOp(ast.And(), first.ifs), node)
+            keep = of_item(self.condition(tests)) if first.ifs else None
+            function = "listed" if isinstance(node, ast.ListComp) else "generated"
+            result = hook(function, node, source, of_item(self.visit(node.elt)), keep)
+        else:
+            first.iter = ast.Constant(None)
+            result = hook("made", node, self.generic_visit(node))
+            first.iter = source
+        self.local = outside
+        return result
+
+    visit_ListComp = visit_SetComp = visit_DictComp = _comprehension
+    visit_GeneratorExp = _comprehension
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        outside = self.local
+        self.visit_defaults(node.args)
+        self.local |= scopes.own_names(node)
+        node.body, self.local = self.unchecked(node.body), outside
+        return node
+
+    def visit_defaults(self, arguments: ast.arguments) -> None:
+        arguments.defaults = [self.visit(default) for default in arguments.defaults]
+        arguments.kw_defaults = [x and self.visit(x) for x in arguments.kw_defaults]

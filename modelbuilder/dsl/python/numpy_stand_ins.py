@@ -1,0 +1,87 @@
+"""What a kernel calls in place of NumPy's functions.
+
+NumPy dispatches on its arguments, and `np.zeros(n)`, `np.float32(t)` and `np.sum([t, u])` have no
+traced one to dispatch on.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from ...ir import trace
+from ..arrays import creation
+from ..core import dispatch, operands
+from ..core.values import Scalar
+from ..flow import sequences
+
+_CONSTRUCTORS = [
+    np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
+    np.arange, np.linspace, np.eye, np.identity, np.tri, np.indices, np.array, np.copy,
+]  # fmt: skip
+# These need a stand-in only to find traced values inside lists.
+_CONVERTERS = [np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray]
+# The first argument of every other function is one array.
+_JOINERS = [np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select]
+_JOINERS += [np.block, np.lexsort, np.ravel_multi_index]
+
+
+@functools.cache
+def traced_version(function: Any, always: bool = False) -> Callable[..., Any]:
+    """`function` as kernels see it. Outside a trace it is NumPy's own."""
+
+    @functools.wraps(function)
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        has_traced = operands.has_traced([*args, *kwargs.values()])
+        if has_traced and args and function not in (*_CONSTRUCTORS, *_CONVERTERS, *_JOINERS):
+            args = (creation.captured(args[0]), *args[1:])
+        if trace.is_tracing() and (always or has_traced or function in _CONSTRUCTORS):
+            try:
+                return dispatch.call(function, *args, **kwargs)
+            except UnsupportedError:  # such as an array of strings, which NumPy can still make
+                if has_traced:
+                    raise
+        return function(*args, **kwargs)
+
+    return stand_in
+
+
+@functools.cache
+def _caster(type_: Any) -> Callable[..., Any]:
+    def cast(value: Any = 0) -> Any:
+        if not operands.has_traced(value):
+            return type_(value)
+        if isinstance(value, Scalar):
+            return Scalar(operands.to_reg(value, np.dtype(type_)))
+        return operands.scalar_if_no_axes(creation.asarray(value, type_))
+
+    return cast
+
+
+def _ndarray(shape: Any, dtype: Any = float, *others: Any, order: Any = None, **more: Any) -> Any:
+    if others or more:
+        return np.ndarray(shape, dtype, *others, order=order, **more)  # type: ignore[misc]
+    return traced_version(np.empty)(shape, dtype, order or "C")
+
+
+_OTHERS: dict[Any, Callable[..., Any]] = {
+    np.isscalar: lambda x: isinstance(x, Scalar) or np.isscalar(x),
+    np.ndarray: _ndarray,
+    np.ndindex: sequences.ndindex,
+    np.ndenumerate: sequences.ndenumerate,
+}
+
+
+def is_constructor(value: Any) -> bool:
+    return any(value is function for function in (*_CONSTRUCTORS, *_CONVERTERS))
+
+
+def find(function: Any) -> Callable[..., Any] | None:
+    """The stand-in for a function or class, which must be hashable, if it has one."""
+    if isinstance(function, type) and issubclass(function, np.number | np.bool):
+        return _caster(function)
+    if function in dispatch.IMPLEMENTATIONS and not isinstance(function, np.ufunc):
+        return traced_version(function) if function.__module__.startswith("numpy") else None
+    return _OTHERS.get(function) or dispatch.stand_in_for(function)

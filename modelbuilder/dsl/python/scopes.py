@@ -1,0 +1,194 @@
+"""What a function's text says about its names: which are assigned where, and which are live."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .source import Definition
+
+Names = frozenset[str]
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+LOOPS = (ast.For, ast.While)
+
+
+def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """`ast.walk`, but not into the functions and classes that are defined inside."""
+    pending = list(nodes)
+    for node in pending:
+        yield node
+        if not isinstance(node, _FUNCTIONS):
+            pending += ast.iter_child_nodes(node)
+
+
+def bindings(nodes: Iterable[ast.AST]) -> list[str]:
+    """A name for each place that assigns or deletes one."""
+    found, inner = list[str](), set[ast.AST]()
+    for node in walk(nodes):
+        if isinstance(node, ast.comprehension):
+            inner.update(ast.walk(node.target))
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            found += [] if node in inner else [node.id]
+        elif isinstance(node, ast.alias):
+            found.append(node.asname or node.name.partition(".")[0])
+        elif isinstance(name := getattr(node, "name", getattr(node, "rest", None)), str):
+            found.append(name)  # a def, a class, a handler or a pattern
+    return found
+
+
+def parameters(function: Definition) -> list[str]:
+    given = function.args
+    listed = (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg)
+    return [argument.arg for argument in listed if argument]
+
+
+def reads(nodes: Iterable[ast.AST | None]) -> Names:
+    """The names that these nodes read, also from inside the functions that they define."""
+    found: set[str] = set()
+    for node in filter(None, nodes):
+        inner = set(reads(ast.iter_child_nodes(node)))
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            found.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            found.add(node.target.id)
+        elif isinstance(node, ast.Nonlocal):
+            found.update(node.names)
+        elif isinstance(node, Definition):
+            inner = inner - own_names(node) | reads([node.args])
+        elif isinstance(node, COMPREHENSIONS):
+            targets = bindings(generator.target for generator in node.generators)
+            inner = inner - {*targets} | reads([node.generators[0].iter])
+        found |= inner
+    return frozenset(found)
+
+
+def _body(function: Definition) -> list[ast.AST]:
+    return [*function.body] if isinstance(function.body, list) else [function.body]
+
+
+def _declared(nodes: Iterable[ast.AST], kind: type[ast.Global] | type[ast.Nonlocal]) -> Names:
+    return frozenset(name for node in nodes if isinstance(node, kind) for name in node.names)
+
+
+def own_names(function: Definition) -> Names:
+    nodes = list(walk(_body(function)))
+    others = _declared(nodes, ast.Global) | _declared(nodes, ast.Nonlocal)
+    return frozenset([*parameters(function), *bindings(_body(function))]) - others
+
+
+class _Exits(NamedTuple):
+    """What is live where each jump lands."""
+
+    break_: Names = Names()
+    continue_: Names = Names()
+
+
+@dataclass
+class Scope:
+    """One function. The tables have an entry for each compound statement."""
+
+    function: Definition
+    after: dict[ast.stmt, Names] = field(default_factory=dict)
+    again: dict[ast.stmt, Names] = field(default_factory=dict)  # at the top of a loop
+
+    def __post_init__(self) -> None:
+        body = _body(self.function)
+        nodes = list(walk(body))
+        self.own = own_names(self.function)
+        self.globals, self.nonlocals = _declared(nodes, ast.Global), _declared(nodes, ast.Nonlocal)
+        self.is_generator = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in nodes)
+        inner = [node for node in nodes if isinstance(node, (*_FUNCTIONS, ast.GeneratorExp))]
+        self.captured = reads(inner) & self.own
+        everywhere = (node for function in inner for node in ast.walk(function))
+        self.shared = _declared(everywhere, ast.Nonlocal) & self.own
+        tries = [node for node in nodes if isinstance(node, ast.Try)]
+        self._always = self.captured | reads(x for t in tries for x in (*t.handlers, *t.finalbody))
+        if isinstance(self.function, ast.FunctionDef):
+            self._block(self.function.body, Names(), _Exits())
+
+    def read_first(self, loop: ast.For) -> Names:
+        """The names that an iteration may read before it assigns them."""
+        scope = Scope(self.function)
+        return scope._block(loop.body, Names(), _Exits()) - {*bindings([loop.target])}
+
+    def _block(self, block: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
+        """The names that are live before `block`, given those that are after it."""
+        for statement in reversed(block):
+            self.after[statement] = live | self._always
+            live = self._statement(statement, live, exits)
+        return live
+
+    def _statement(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:
+        match node:
+            case ast.Break():
+                return exits.break_
+            case ast.Continue():
+                return exits.continue_
+            case ast.Return() | ast.Raise():
+                return reads([node])
+            case ast.If():
+                arms = self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
+                return reads([node.test]) | arms
+            case ast.For() | ast.While():
+                return self._loop(node, live, exits)
+            case ast.With():
+                targets = bindings(item.optional_vars for item in node.items if item.optional_vars)
+                return reads(node.items) | self._block(node.body, live, exits) - {*targets} | live
+            case ast.Try():
+                rest = self._block(node.finalbody, live, exits)
+                handlers = [self._block(handler.body, rest, exits) for handler in node.handlers]
+                body = self._block(node.body, self._block(node.orelse, rest, exits), exits)
+                return body.union(*handlers)
+            case ast.Match():
+                cases = [self._block(case.body, live, exits) for case in node.cases]
+                heads = (part for case in node.cases for part in (case.pattern, case.guard))
+                return live.union(*cases, reads([node.subject, *heads]))
+            case ast.Assign(targets=targets):
+                return live - {*bindings(targets)} | reads([node])
+            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr()):
+                return live - {name} | reads([node.value])
+            case ast.FunctionDef(name=name):
+                return live - {name} | reads([node])
+        return live | reads([node])
+
+    def _loop(self, node: ast.For | ast.While, live: Names, exits: _Exits) -> Names:
+        is_for = isinstance(node, ast.For)
+        head = node.target if isinstance(node, ast.For) else node.test
+        assigned = frozenset(bindings([head]) if is_for else ())
+        top = self._block(node.orelse, live, exits) | reads([head])
+        top = Names() if is_endless(node) else top
+        # Going round again can make live only what the body reads first, so two passes settle it.
+        top |= self._block(node.body, top, _Exits(live, top)) - assigned
+        if any(isinstance(inner, ast.stmt) and hasattr(inner, "body") for inner in node.body):
+            self._block(node.body, top, _Exits(live, top))
+        self.again[node] = top | self._always
+        return top | reads([node.iter]) if isinstance(node, ast.For) else top
+
+
+def is_endless(loop: ast.stmt) -> bool:
+    test = getattr(loop, "test", None)
+    return isinstance(test, ast.Constant) and bool(test.value)
+
+
+def has_exit(block: Iterable[ast.AST], break_counts: bool = True) -> bool:
+    """Whether a loop with this body has a `break` of its own, or a `return`."""
+    for node in block:
+        if isinstance(node, ast.Return) or (break_counts and isinstance(node, ast.Break)):
+            return True
+        if isinstance(node, LOOPS):
+            if has_exit(node.body, False) or has_exit(node.orelse, break_counts):
+                return True
+            continue
+        is_opaque = isinstance(node, (*_FUNCTIONS, ast.expr))
+        if not is_opaque and has_exit(ast.iter_child_nodes(node), break_counts):
+            return True
+    return False
+
+
+def updated_in_place(nodes: Sequence[ast.AST]) -> Names:
+    """The names that only `+=` and its kin assign."""
+    updates = [node.target for node in walk(nodes) if isinstance(node, ast.AugAssign)]
+    names, everything = bindings(updates), bindings(nodes)
+    return frozenset(name for name in names if names.count(name) == everything.count(name))
