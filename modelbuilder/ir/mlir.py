@@ -35,6 +35,7 @@ else:
     Block, Module, Operation, Type, Value = ir.Block, ir.Module, ir.Operation, ir.Type, ir.Value
 Context: TypeAlias = Any
 
+LINKER = str(Path(_mlirDialectsLLVM.__file__).with_name("iree-lld"))  # the wheel has LLVM's own
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
 _DIALECTS = "arith bufferization complex func linalg math memref scf tensor vector"
 

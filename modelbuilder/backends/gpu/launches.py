@@ -1,6 +1,6 @@
 """Outlines code as a kernel and launches it, and shares work among the kernel's threads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ...ir import gpu, mlir, scf, symbolic
@@ -15,6 +15,13 @@ MOST_THREADS, FEWEST_THREADS = 256, 8
 _MOST_WORKGROUPS = 65535  # that every device takes
 
 
+def replace_operands(function: mlir.Operation, new: Mapping[mlir.Value, mlir.Value]) -> None:
+    for op in mlir.walk(function):
+        for number, operand in enumerate(op.operands):
+            if operand in new:
+                op.operands[number] = new[operand]
+
+
 def capture(function: mlir.Operation, first: Sequence[mlir.Value] = ()) -> list[mlir.Value]:
     """Makes arguments of `first`, and then of the other outer values that `function` uses."""
     block, inner, captured = mlir.body(function), {}, []
@@ -26,10 +33,7 @@ def capture(function: mlir.Operation, first: Sequence[mlir.Value] = ()) -> list[
         else:
             inner[value] = block.add_argument(value.type, function.location)
             captured.append(value)
-    for op in mlir.walk(function):
-        for number, operand in enumerate(op.operands):
-            if operand in inner:
-                op.operands[number] = inner[operand]
+    replace_operands(function, inner)
     type_ = ir.FunctionType.get([value.type for value in captured], [])
     function.attributes["function_type"] = to_attribute(type_)
     return captured
@@ -37,6 +41,13 @@ def capture(function: mlir.Operation, first: Sequence[mlir.Value] = ()) -> list[
 
 def kernel_name(launch: mlir.Operation) -> str:
     return str(launch.attributes["kernel"].value[-1])
+
+
+def kernel_of(launch: mlir.Operation) -> mlir.Operation:
+    module = launch
+    while module.parent is not None:
+        module = module.parent
+    return ir.SymbolTable(mlir.operations(mlir.body(module))[0])[kernel_name(launch)].operation
 
 
 def ask(name: str, axis: str = "x", low: int = 0, high: int | None = None) -> Index:

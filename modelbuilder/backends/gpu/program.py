@@ -23,7 +23,7 @@ from .launches import Launcher
 from .memory import Memory, flat_type
 from .target import Device, Lowering
 
-_HOLDER = "kernels"
+HOST, _HOLDER = "mb.host", "kernels"
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def lower(module: mlir.Module, function: mlir.Operation, known: Known | None = N
     with function.location, ir.InsertionPoint(lowered.body):
         holder = create("gpu.module", [], [], 1, sym_name=_HOLDER)
         holder.regions[0].blocks.append()
-        host = create("func.func", [], [], 1, sym_name="host")
+        host = create("func.func", [], [], 1, sym_name=HOST)
         with new_block(host, types) as arguments:
             device = Device(module, mlir.body(host), Launcher(holder), rules.table_for(module))
             entry = _Entry(Lowering(module, device), function, signature, arguments, known)

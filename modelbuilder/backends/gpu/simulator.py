@@ -9,9 +9,11 @@ import numpy as np
 from ...ir import dtypes, mlir
 from ...ir.dtypes import DType, NDArray
 from ...ir.gpu import Triple
+from ...ir.mlir import ir
 from ...ir.walking import RuleTable
 from ..interpreter import gpu, machine
 from .launches import kernel_name
+from .native.layout import Layout
 from .program import Program, lower_all
 
 RULES = RuleTable()
@@ -25,6 +27,29 @@ def flattened(array: NDArray) -> NDArray:
 def unflattened(memory: NDArray, shape: Sequence[int], dtype: DType, offset: int = 0) -> NDArray:
     width = 1 + (dtype.kind == "c")
     return memory[offset * width :][: width * math.prod(shape)].view(dtype).reshape(shape)
+
+
+class _CheckError(Exception):
+    """Holds a check that has failed, and then its values."""
+
+
+def _check(thread: machine.Machine, op: mlir.Operation, ok: Any, *values: int) -> list[Any]:
+    if not ok:
+        raise _CheckError(op, *values)
+    return []
+
+
+def launch(layout: Layout, grid: Triple, *memories: NDArray) -> None:
+    """Does what the kernel's machine code would, given all its parameters but the scratch."""
+    settings, (*arguments, status) = machine.Machine({}, {}), memories
+    settings.tables = RuleTable({"mb.check": _check}), *Host.tables
+    pairs = zip(arguments, mlir.body(layout.kernel).arguments, strict=True)
+    values = [x if isinstance(value.type, ir.MemRefType) else x[0] for x, value in pairs]
+    try:
+        if not status[0]:
+            gpu.run_grid(layout.kernel, settings, values, grid)
+    except _CheckError as error:
+        status[: len(error.args)] = layout.checks.index(error.args[0]) + 1, *error.args[1:]
 
 
 class Host(machine.Machine):

@@ -11,4 +11,5 @@ polls      lets long loops be stopped
 halves     float16 on an x86 without F16C
 stores     stores that LLVM can compile for Arm
 codegen    to LLVM's IR and an object file; `literals` bridges the two LLVM versions
+xla_frames what XLA hands to a native handler
 """

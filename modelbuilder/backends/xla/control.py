@@ -180,7 +180,7 @@ def _check(replay: Replay, op: mlir.Operation, ok: Any, *values: Any) -> list[An
     fault = replay.fault
     stays = jnp.logical_or(ok, fault.site >= 0)
     replay.fault = Fault(
-        jnp.where(stays, fault.site, np.int32(replay.sites[op])),
+        jnp.where(stays, fault.site, np.int32(replay.site_of(op))),
         jnp.where(stays, fault.values, padded),
     )
     if not is_traced(ok) and not any(map(is_traced, values)):

@@ -15,7 +15,7 @@ from ...errors import (
     UnsupportedError,
     error_class,
 )
-from ...ir import mlir, routines
+from ...ir import mlir
 from ...ir.signature import Signature, defined_functions
 from . import control
 from .buffers import Buffer, contents
@@ -49,8 +49,7 @@ class Replayed:
         self._rules, self._device = rules, device
         functions = defined_functions(self._module)
         self._functions = {name: (op, Signature.of(op)) for name, op in functions.items()}
-        ops = mlir.walk(self._module.operation)
-        self._checks = [op for op in ops if routines.rule_name(op) in control.CHECKS]
+        self._sites: dict[mlir.Operation, int] = {}  # the checks that replays have met
         self._alone = jax.jit(
             self._replay, static_argnums=(0, 1), compiler_options=_COMPILER_OPTIONS
         )
@@ -60,7 +59,7 @@ class Replayed:
     def _replay(self, name: str, known: Known, *arrays: Any) -> tuple[list[Any], list[Any], Any]:
         """The results, the contents of the memrefs written, and the fault if there can be one."""
         function, signature = self._functions[name]
-        replay = Replay(self._rules, {op: site for site, op in enumerate(self._checks)})
+        replay = Replay(self._rules, self._sites)
         arguments = list(arrays)
         for number, value in known:
             arguments[number] = signature.parameters[number].dtype.type(value)
@@ -71,13 +70,16 @@ class Replayed:
                 arguments[number] = Buffer.holding(replay, arguments[number])
         try:
             with function.context:
-                results = replay.call(function, arguments)
+                results = self._call(replay, name, arguments)
         except CertainFailure as failure:
             raise failure.error from None
         pairs = zip(results, signature.results, strict=True)
         results = [jnp.asarray(contents(x)).astype(result.dtype) for x, result in pairs]
         written = [arguments[number].read() for number in _written_memrefs(signature)]
         return results, written, None if replay.fault is NO_FAULT else replay.fault
+
+    def _call(self, replay: Replay, name: str, arguments: Sequence[Any]) -> list[Any]:
+        return replay.call(self._functions[name][0], arguments)
 
     def _integers(self, name: str, arguments: Sequence[Any]) -> Known:
         pairs = enumerate(zip(arguments, self._functions[name][1].parameters, strict=True))
@@ -91,7 +93,7 @@ class Replayed:
 
     def _raise_from(self, site: Any, values: Any) -> None:
         if site >= 0:
-            raise control.failure(self._checks[int(site)], np.asarray(values).tolist())
+            raise control.failure(list(self._sites)[int(site)], np.asarray(values).tolist())
 
     def run(self, name: str, arguments: Sequence[np.ndarray[Any, Any]]) -> list[Any]:
         known = self._integers(name, arguments) if name in self._needs_integers else ()
@@ -129,7 +131,7 @@ class Replayed:
             return results
 
     def _reported(self, results: list[Any], fault: Fault) -> list[Any]:
-        errors = [error_class(mlir.attribute(op, "error", "")) for op in self._checks]
+        errors = [error_class(mlir.attribute(op, "error", "")) for op in list(self._sites)]
         quiet = [i for i, error in enumerate(errors) if issubclass(error, np.linalg.LinAlgError)]
         is_quiet = jnp.isin(fault.site, np.array(quiet, np.int32))
         if len(quiet) < len(errors):

@@ -1,11 +1,11 @@
-"""XLA on a GPU, with each sparse routine a custom call into hipSPARSE or cuSPARSE.
+"""XLA on a GPU: with our own kernels, and each sparse routine a call to hipSPARSE or cuSPARSE.
 
 Those libraries trust their input, and a failed check does not stop an XLA program. So they get only
 well-formed matrices: sorted, in range, and with as many entries as they are told.
 """
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,23 +16,38 @@ import numpy as np
 from jax import lax
 
 from ...errors import BackendError
-from ...ir import mlir, routines
+from ...ir import gpu, mlir, routines
 from ...ir.sparse_routines import format_of, keys
+from ..gpu import program
+from ..gpu.native import codegen
+from ..gpu.native.chips import AMD, Chip, Maker, arch_of
+from ..gpu.native.layout import Layout
 from . import sparse
 from .executable import Replayed
+from .kernels import WithKernels
+from .launchers import OnStream, simulated
 from .replay import RULES, Replay, Rules, result_dtype, static
 
-_NEEDS_DESCRIPTORS = jax.__version_info__ < (0, 12)
+_NEEDS_DESCRIPTORS = jax.__version_info__ < (0, 12, 1)
 _SMALLEST_GTSV = 3
+_SHOWN: dict[str, Callable[[Layout, Chip], Any]] = {
+    "kernels": lambda layout, chip: layout.kernel,
+    "llvm": codegen.to_llvm,
+    "asm": codegen.assembly,
+}
 
 
 @dataclass(frozen=True)
 class Vendor:
     """A back end for one maker's GPUs."""
 
-    platform: str  # JAX's name for it
+    maker: Maker
     library: str  # the prefix of the custom calls' targets
     needs: str
+
+    @property
+    def platform(self) -> str:
+        return self.maker.platform
 
     @property
     def _rules(self) -> Rules:
@@ -44,20 +59,76 @@ class Vendor:
             "mb.sparse.gtsv2": self._gtsv,
         }
 
+    def _staged(
+        self, module: mlir.Module, kernels: str, arch: str | None
+    ) -> tuple[Replayed, OnStream]:
+        """The functions for this platform, and what launches their kernels."""
+        device, maker = self._device(), self.maker
+        found = arch_of(maker, getattr(device, "compute_capability", ""))
+        launcher = OnStream(
+            Chip(maker, arch or found or maker.archs[0]),
+            self._ordinals() if device is not None and (found or arch) else (),
+        )
+        if device is not None and not (found or arch):  # XLA alone knows this GPU
+            if kernels == "all" or gpu.kernels(module):
+                fix = f"Code is generated for: {', '.join(maker.archs)}."
+                raise BackendError(f"there are no kernels for {device.device_kind}", fix=fix)
+            kernels = "none"
+        return WithKernels(module, self._rules, device, launcher, kernels), launcher
+
     def for_jax(self, module: mlir.Module) -> Replayed:
         """The functions, to be traced into a program that is lowered for this platform."""
-        return Replayed(module, self._rules)
+        return self._staged(module, "loops", None)[0]
 
-    def lower(self, module: mlir.Module, *, options: Any = None, schedule: Any = None) -> str:
-        return self.for_jax(module).stablehlo(self.platform)
+    def lower(
+        self,
+        module: mlir.Module,
+        *,
+        stage: str = "stablehlo",
+        arch: str | None = None,
+        kernels: str = "loops",
+        simulate: bool = False,
+        options: Any = None,
+        schedule: Any = None,
+    ) -> str:
+        """XLA's program, or the kernels that it launches: as MLIR ("kernels"), "llvm" or "asm"."""
+        if stage != "stablehlo" and stage not in _SHOWN:
+            fix = f"Choose from: stablehlo, {', '.join(_SHOWN)}."
+            raise BackendError(f"there is no stage {stage!r}", fix=fix)
+        replayed, launcher = self._staged(module, kernels, arch)
+        text = replayed.stablehlo(self.platform)
+        if stage == "stablehlo":
+            return text
+        programs = [program.lower(module, kernel) for kernel in gpu.kernels(module).values()]
+        flat = [kernel for found in programs for kernel in found.kernels.values()]
+        if layouts := [*launcher.launched, *map(Layout, flat)]:
+            return "\n".join(str(_SHOWN[stage](layout, launcher.chip)) for layout in layouts)
+        comment = {"kernels": "//", "llvm": ";", "asm": self.maker.comment}[stage]
+        if kernels != "loops":
+            return f"{comment} No kernel is generated.\n"
+        others = self.lower(module, stage=stage, arch=arch, kernels="all")
+        return f'{comment} XLA compiles all of this. With kernels="all", it would be:\n{others}'
 
     def compile(
-        self, module: mlir.Module, *, options: Any = None, schedule: Any = None
+        self,
+        module: mlir.Module,
+        *,
+        arch: str | None = None,
+        kernels: str = "loops",
+        simulate: bool = False,
+        options: Any = None,
+        schedule: Any = None,
     ) -> Replayed:
-        if (device := self._device()) is None:
-            fix = f"It needs {self.needs}. backend='xla' runs the same kernel without one."
+        """`kernels` says what is generated rather than left to XLA: "loops", "all" or "none"."""
+        if simulate:
+            return WithKernels(module, RULES, jax.devices("cpu")[0], simulated, kernels)
+        if self._device() is None:
+            fix = f"It needs {self.needs}. simulate=True runs the same kernel without one."
             raise BackendError(f"JAX has found no {self.platform} device", fix=fix)
-        return Replayed(module, self._rules, device)
+        return self._staged(module, kernels, arch)[0]
+
+    def _ordinals(self) -> list[int]:
+        return [device.local_hardware_id for device in jax.local_devices(backend=self.platform)]
 
     def _device(self) -> Any:
         try:
@@ -68,13 +139,14 @@ class Vendor:
     def _call(
         self,
         op: mlir.Operation,
+        format: str,
         operands: Sequence[Any],
         results: Sequence[tuple[tuple[int, ...], Any]],
         description: Sequence[Any],
         **attributes: Any,
     ) -> list[Any]:
-        """Calls the routine `op`. Before JAX 0.12, `description` replaces its attributes."""
-        name = routines.rule_name(op).removeprefix("mb.sparse.")
+        """Calls the routine `op`. Before JAX 0.12.1, `description` replaces its attributes."""
+        name = f"{format}_{routines.rule_name(op).rpartition('_')[2]}"
         target, types = f"{self.library}_{name}_ffi", list(results)
         if _NEEDS_DESCRIPTORS:
             size, opaque = getattr(self._plugin(op), f"build_{name}_descriptor")(*description)
@@ -89,7 +161,7 @@ class Vendor:
         if self._device() is None:
             raise BackendError(
                 f"JAX {jax.__version__} can describe a {self.library} call only with a device",
-                fix=f"Use JAX 0.12 or later, on Python 3.12; or {self.needs}.",
+                fix=f"Use JAX 0.12.1 or later, on Python 3.12; or {self.needs}.",
                 where=mlir.where(op),
             )
         return getattr(importlib.import_module("jaxlib.gpu_sparse"), f"_{self.library}")
@@ -103,9 +175,9 @@ class Vendor:
         is_new = jnp.append(False, (rows[1:] != rows[:-1]) | (columns[1:] != columns[:-1]))
         group = jnp.cumsum(is_new, dtype=rows.dtype)
         totals = jnp.zeros_like(data).at[group].add(data, indices_are_sorted=True)[group]
-        operands = _stored(op, totals, rows, columns, shape[0])
+        operands = _stored(format_of(op), totals, rows, columns, shape[0])
         description = (data.dtype, rows.dtype, *shape, data.size)
-        return self._call(op, operands, [(shape, data.dtype)], description)
+        return self._call(op, format_of(op), operands, [(shape, data.dtype)], description)
 
     def _fromdense(self, replay: Replay, op: mlir.Operation, dense: Any, nnz: Any) -> list[Any]:
         (size,), index = static(op, [nnz]), result_dtype(op, 1)
@@ -117,7 +189,7 @@ class Vendor:
         last = len(dense) + 1 if is_csr else size
         results = [((size,), dense.dtype), ((size,), index), ((last,), index)]
         *entries, second = self._call(
-            op, [dense], results, (dense.dtype, index, *dense.shape, size)
+            op, format_of(op), [dense], results, (dense.dtype, index, *dense.shape, size)
         )
         second = second if is_csr else sparse.unpadded(second, count)
         return [*(sparse.unpadded(x, count) for x in entries), second]
@@ -129,11 +201,13 @@ class Vendor:
             return sparse.product(replay, op, data, *rest)
         entries = _sorted_entries(op, data.astype(x.dtype), first, second, shape)
         description = [*[x.dtype] * 3, first.dtype, *shape, *x.shape[1:], data.size, transpose]
-        if format_of(op) == "coo" and x.ndim == 2:
+        # JAX does not test hipSPARSE's CSR products, since they have been seen to crash.
+        format = "coo" if self.maker is AMD else format_of(op)
+        if format == "coo" and x.ndim == 2:
             description += [1, data.size, x.size]  # one matrix in the batch, and the strides
         result = ((shape[transpose], *x.shape[1:]), x.dtype)
-        operands = [*_stored(op, *entries, shape[0]), x]
-        return self._call(op, operands, [result], description, transpose=transpose)
+        operands = [*_stored(format, *entries, shape[0]), x]
+        return self._call(op, format, operands, [result], description, transpose=transpose)
 
     def _gtsv(self, replay: Replay, op: mlir.Operation, *operands: Any) -> list[Any]:
         dl, d, du, b = operands
@@ -176,9 +250,9 @@ def _sorted_entries(
     return data, rows, columns
 
 
-def _stored(op: mlir.Operation, data: Any, rows: Any, columns: Any, height: int) -> list[Any]:
-    """Sorted entries as the three arrays of the routine's format."""
-    if format_of(op) == "coo":
+def _stored(format: str, data: Any, rows: Any, columns: Any, height: int) -> list[Any]:
+    """Sorted entries as the three arrays of a format."""
+    if format == "coo":
         return [data, rows, columns]
     counts = jnp.zeros(height, rows.dtype).at[rows].add(1, indices_are_sorted=True)
     return [data, columns, jnp.cumulative_sum(counts, dtype=rows.dtype, include_initial=True)]

@@ -53,8 +53,8 @@ NO_FAULT = Fault(np.int32(-1), np.zeros(routines.MAX_CHECK_VALUES, np.int64))
 class Replay:
     """The state of one trace."""
 
-    def __init__(self, rules: Rules, sites: Mapping[mlir.Operation, int]) -> None:
-        self.rules, self.sites = rules, sites
+    def __init__(self, rules: Rules, sites: dict[mlir.Operation, int]) -> None:
+        self.rules, self._sites = rules, sites
         self.values: dict[mlir.Value, Any] = {}
         self.memory: dict[object, Any] = {}  # what each allocation holds now
         self.fault = NO_FAULT
@@ -62,6 +62,10 @@ class Replay:
         self.callers: tuple[mlir.Operation, ...] = ()
         self._folder = machine.Machine({}, {})
         self._count = 0
+
+    def site_of(self, check: mlir.Operation) -> int:
+        """A number for a check, which all replays of one module agree on."""
+        return self._sites.setdefault(check, len(self._sites))
 
     def execute(self, ops: Sequence[mlir.Operation]) -> None:
         for op in ops:

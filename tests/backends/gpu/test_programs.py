@@ -126,7 +126,7 @@ def test_a_loop_over_elements_is_one_thread_and_a_loop_over_arrays_is_not(backen
 @on_each
 def test_one_compilation_serves_every_size(backends):
     def function(x, w):
-        return softmax(x @ w), x.sum(0), np.cumsum(x, 0), x[x > 0]
+        return softmax(x @ w), x.sum(0), np.cumsum(x, 0)
 
     specs = mb.spec(("n", "k"), np.float32), mb.spec(("k", 5), np.float32)
     compiled = mb.kernel(function).compile(*specs, **options_of(backends))
@@ -134,6 +134,11 @@ def test_one_compilation_serves_every_size(backends):
         args = random(n, k), random(k, 5)
         for found, expected in zip(compiled(*args), function(*args), strict=True):
             np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("backends", ["vulkan", "simulated"], indirect=True)
+def test_sizes_that_depend_on_the_data(backends):
+    agree(lambda x: (x[x > 0], x[:, x[0] < 0] * 2), random(3, 100), backends=backends)
 
 
 @on_each

@@ -27,7 +27,9 @@ jnp = jax.numpy
 jax_sparse = pytest.importorskip("jax.experimental.sparse")
 gpu = pytest.importorskip("modelbuilder.backends.xla.gpu")
 
-needs_new_jax = pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="needs a device to lower")
+needs_new_jax = pytest.mark.skipif(
+    jax.__version_info__ < (0, 12, 1), reason="needs a device to lower"
+)
 LIBRARIES = {"rocm": "hipsparse", "cuda": "cusparse"}
 FORMATS = ["csr", "coo"]
 
@@ -46,7 +48,7 @@ def in_jax(format, a):
     return jax_sparse.COO((a.data, a.row, a.col), shape=a.shape, rows_sorted=True)
 
 
-def pairs(dtype, index):
+def pairs(dtype, index, platform="rocm"):
     """Each operation, as our kernel with its arguments and as JAX's function with its own."""
     for format in FORMATS:
         a = messy(format, (5, 4), 7, dtype, index)
@@ -57,8 +59,10 @@ def pairs(dtype, index):
             lambda m, f=format: fromdense(f)(m, nnz=7, index_dtype=index), [dense],
             lambda m, f=convert: f(m, nse=7, index_dtype=index), [dense],
         )  # fmt: skip
+        used = "coo" if platform == "rocm" else format  # hipSPARSE's CSR products are avoided
+        theirs = in_jax(used, a.asformat(used))
         for x in operands_for(a):
-            product = getattr(jax_sparse, f"{format}_{'matvec' if x.ndim == 1 else 'matmat'}")
+            product = getattr(jax_sparse, f"{used}_{'matvec' if x.ndim == 1 else 'matmat'}")
             flip = len(x) == 5
             yield (
                 lambda a, x, flip=flip: (a.T if flip else a) @ x, [a, x],
@@ -80,12 +84,12 @@ def pairs(dtype, index):
 def test_calls_equal_jaxs_own(platform, dtype, index):
     targets = set()
     with jax.enable_x64(True):
-        for ours, arguments, theirs, jax_arguments in pairs(dtype, index):
+        for ours, arguments, theirs, jax_arguments in pairs(dtype, index, platform):
             lowered = jax.jit(theirs).trace(*jax_arguments).lower(lowering_platforms=(platform,))
             (expected,) = custom_calls(lowered.as_text())
             assert custom_calls(mb.kernel(ours).lower(*arguments, backend=platform)) == [expected]
             targets.add(expected[0])
-    assert len(targets) == 9
+    assert len(targets) == {"rocm": 7, "cuda": 9}[platform]
     assert all(target.startswith(LIBRARIES[platform]) for target in targets)
 
 
@@ -94,7 +98,7 @@ def test_sparse_and_dense_work_share_a_program():
     layer = mb.kernel(lambda a, x, w: np.tanh(a @ x @ w))
     text = layer.lower(messy("csr", (5, 4), 7), random(4, 3), random(3, 2), backend="rocm")
     assert text.count("func.func public") == 1
-    assert re.search("hipsparse_csr_matmat.*dot_general.*tanh", text, re.DOTALL)
+    assert re.search("hipsparse_coo_matmat.*dot_general.*tanh", text, re.DOTALL)
 
 
 @needs_new_jax
@@ -223,11 +227,10 @@ def test_bad_input_raises_and_never_reaches_the_library(backend, format, name, v
         mb.kernel(lambda m: fromdense(format)(m, nnz=2), backend=backend)(np.eye(3))
 
 
-@pytest.mark.smoke
+@pytest.mark.skipif(not gpu._NEEDS_DESCRIPTORS, reason="this JAX has none to compare with")
 def test_descriptors_of_older_jax_equal_its_own(monkeypatch):
     monkeypatch.setattr(gpu.Vendor, "_device", lambda self: jax.devices("cpu")[0])
     monkeypatch.setattr("jaxlib.gpu_sparse._hipsparse", Descriptors())
-    monkeypatch.setattr(gpu, "_NEEDS_DESCRIPTORS", True)
     monkeypatch.setattr(jax_sparse._lowerings, "jaxlib_extension_version", 0, raising=False)
     for ours, arguments, theirs, jax_arguments in pairs(np.complex64, np.int32):
         lowered = jax.jit(theirs).trace(*jax_arguments).lower(lowering_platforms=("rocm",))

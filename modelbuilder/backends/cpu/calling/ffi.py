@@ -19,6 +19,7 @@ from ....ir.dtypes import I8, I32, I64
 from ....ir.registers import Reg
 from ....ir.signature import Signature
 from ...llvm import codegen, unit
+from ...llvm import xla_frames as xla
 from ...llvm.functions import ERROR_WORDS, count_to, define
 from ...llvm.pointers import Pointer, call, stack, variable
 from ...llvm.target import MAX_THREADS, host
@@ -31,16 +32,6 @@ _RECENT_FAILURES = 64  # are kept, since several threads may each be about to ra
 _ENVIRONMENT_WORDS = 8  # more than any fenv_t
 _POSITIONS_PER_CORE = 2  # with fewer than these, threads are better spent inside each run
 
-API_VERSION = (0, 3)  # that of the oldest jaxlib that we support; XLA drops older ones in time
-# Word offsets in the structures of XLA's c_api.h, which only ever grow at their ends.
-_EXTENSION, _API, _ARGUMENTS, _RESULTS = 1, 2, 7, 12  # in a call frame; the last two are lists
-_LENGTH, _BUFFERS = 0, 2  # in a list
-_DATA, _RANK, _DIMS = 3, 4, 5  # in a buffer
-_TYPE, _METADATA = 1, 3  # in an extension
-_VERSION, _TRAITS = 3, 4  # in the metadata
-_CREATE_ERROR = 6  # in the API
-_METADATA_TYPE, _INVALID_ARGUMENT, _ERROR_ARGUMENTS_BYTES = 1, 3, 28
-
 Word = IntEnum(
     "Word", "ENTRY SLOTS TABLE RANK ITEMSIZES SIZE_COUNT SIZES THREADS EXPLAIN ENVIRONMENT", start=0
 )
@@ -51,31 +42,31 @@ class _Frame:
 
     def __init__(self, frame: Pointer) -> None:
         self.setup = Pointer.to(_SETUP)
-        self.arguments, self.results = frame + _ARGUMENTS, frame + _RESULTS
-        self.batch_rank = self.argument(0)[_RANK] - self.setup[Word.RANK]
+        self.arguments, self.results = frame + xla.ARGUMENTS, frame + xla.RESULTS
+        self.batch_rank = self.argument(0)[xla.RANK] - self.setup[Word.RANK]
         self.extents = stack(I64, self.batch_rank + 1)
         with count_to(self.batch_rank) as axis:
             self.extents[axis] = 1
-            with count_to(self.arguments[_LENGTH]) as number:
-                size = self.argument(number).follow(_DIMS)[axis]
+            with count_to(self.arguments[xla.LENGTH]) as number:
+                size = self.argument(number).follow(xla.DIMS)[axis]
                 self.extents[axis] = size.eq(1).select(self.extents[axis], size)
 
     def argument(self, number: Any) -> Pointer:
-        return self.arguments.follow(_BUFFERS).follow(number)
+        return self.arguments.follow(xla.BUFFERS).follow(number)
 
     def locate(self, buffers: Pointer, itemsizes: Pointer, position: Reg, table: Pointer) -> None:
         """Fills `table` with where each of a list of buffers has its data for one position."""
-        with count_to(buffers[_LENGTH]) as number:
-            buffer = buffers.follow(_BUFFERS).follow(number)
+        with count_to(buffers[xla.LENGTH]) as number:
+            buffer = buffers.follow(xla.BUFFERS).follow(number)
             offset, stride, rest = variable(0), variable(itemsizes[number]), variable(position)
-            with count_to(buffer[_RANK]) as step:
-                axis = buffer[_RANK] - 1 - unit.to_i64(step)
-                size = buffer.follow(_DIMS)[axis]
+            with count_to(buffer[xla.RANK]) as step:
+                axis = buffer[xla.RANK] - 1 - unit.to_i64(step)
+                size = buffer.follow(xla.DIMS)[axis]
                 with scf.when(axis < self.batch_rank):
                     offset[0] += (rest[0] % self.extents[axis]).minimum(size - 1) * stride[0]
                     rest[0] /= self.extents[axis]
                 stride[0] *= size
-            table[number] = buffer.follow(_DATA, I8) + offset[0]
+            table[number] = buffer.follow(xla.DATA, I8) + offset[0]
 
 
 def _product(sizes: Pointer, count: Reg) -> Reg:
@@ -91,16 +82,18 @@ def _emit_task() -> None:
     with define("task", I32, types, internal=True) as (closure, error, start, stop):
         frame, status, position = _Frame(closure), variable(0, I32), variable(start)
         setup, itemsizes = frame.setup, frame.setup.follow(Word.ITEMSIZES)
-        table, results = stack(I64, setup[Word.SLOTS]), stack(I64, frame.results[_LENGTH] + 1)
+        table, results = stack(I64, setup[Word.SLOTS]), stack(I64, frame.results[xla.LENGTH] + 1)
         sizes = stack(I64, setup[Word.SIZE_COUNT] + 1)
         with count_to(setup[Word.SLOTS]) as slot:
             table[slot] = setup.follow(Word.TABLE)[slot]
         with count_to(setup[Word.SIZE_COUNT]) as number:
             source = setup.follow(Word.SIZES) + 2 * number  # an argument, and its axis
-            sizes[number] = frame.argument(source[0]).follow(_DIMS)[frame.batch_rank + source[1]]
+            sizes[number] = frame.argument(source[0]).follow(xla.DIMS)[frame.batch_rank + source[1]]
         with scf.while_loop(lambda: (position[0] < stop) & status[0].eq(0)):
             frame.locate(frame.arguments, itemsizes, position[0], table)
-            frame.locate(frame.results, itemsizes + frame.arguments[_LENGTH], position[0], results)
+            frame.locate(
+                frame.results, itemsizes + frame.arguments[xla.LENGTH], position[0], results
+            )
             status[0] = call(setup.follow(Word.ENTRY), [table, sizes, results, error], I32)
             position[0] += 1
         ret(status[0])
@@ -109,10 +102,10 @@ def _emit_task() -> None:
 def _run(call_frame: Pointer, answer: Pointer) -> None:
     frame, error, elements = _Frame(call_frame), stack(I64, ERROR_WORDS), variable(0)
     setup, count = frame.setup, _product(frame.extents, frame.batch_rank)
-    with count_to(frame.arguments[_LENGTH]) as number:
+    with count_to(frame.arguments[xla.LENGTH]) as number:
         buffer = frame.argument(number)
-        inner = buffer.follow(_DIMS) + frame.batch_rank
-        elements[0] += _product(inner, buffer[_RANK] - frame.batch_rank)
+        inner = buffer.follow(xla.DIMS) + frame.batch_rank
+        elements[0] += _product(inner, buffer[xla.RANK] - frame.batch_rank)
     is_many = count >= _POSITIONS_PER_CORE * unit.current().target.cores
     work = is_many.select(count * (elements[0] + 64), 0)
     # XLA flushes subnormals to zero, and kernels do not.
@@ -123,27 +116,15 @@ def _run(call_frame: Pointer, answer: Pointer) -> None:
     status = call("mb_parallel", arguments, I32)
     call("fesetenv", [theirs], I32)
     with scf.when(status.ne(0)):
-        request, message = stack(I64, 4), call(setup.follow(Word.EXPLAIN), [error], Pointer)
-        for word, value in enumerate([_ERROR_ARGUMENTS_BYTES, 0, message, _INVALID_ARGUMENT]):
-            request[word] = value
-        answer[0] = call(call_frame.follow(_API).follow(_CREATE_ERROR), [request], Pointer)
+        message = call(setup.follow(Word.EXPLAIN), [error], Pointer)
+        answer[0] = xla.create_error(call_frame, message)
         call("free", [message])
 
 
 def _emit_handler() -> None:
     unit.declare(_SETUP, None, [])  # only its address is used
     _emit_task()
-    with define(_HANDLER, Pointer, [Pointer]) as (frame,):
-        extension, answer, is_query = frame.follow(_EXTENSION), variable(0), variable(0)
-        with scf.when(extension.address.ne(0)):
-            is_query[0] = (extension + _TYPE).of(I32)[0].eq(_METADATA_TYPE).cast(I64)
-        with scf.when(is_query[0].ne(0)):
-            metadata = extension.follow(_METADATA)
-            version = (metadata + _VERSION).of(I32)
-            version[0], version[1], (metadata + _TRAITS).of(I32)[0] = *API_VERSION, 0
-        with scf.when(is_query[0].eq(0)):
-            _run(frame, answer)
-        ret(answer.follow())
+    xla.define_handler(_HANDLER, _run)
 
 
 class Handler:
