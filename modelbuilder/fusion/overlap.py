@@ -21,7 +21,8 @@ def is_harmless(place: Load, read: Load, shape: Shape) -> bool:
 
     def anywhere(access: Load) -> Index:
         point = {
-            x: Symbol(None, 0, n - 1).poly for x, n in zip(axes(len(shape)), shape, strict=True)
+            x: 0 if n == 1 else Symbol(None, 0, n - 1).poly
+            for x, n in zip(axes(len(shape)), shape, strict=True)
         }
         return symbolic.substitute(access.offset, point)
 

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from ..ir import mlir, routines
+from ..ir import effects, mlir, routines
 from ..ir.mlir import ir
 from ..ir.signature import LARGEST_WEAK_INT, attributes_of
 
@@ -44,17 +44,86 @@ class Variables:
         self._module = module
         self._totals: dict[mlir.Value, bool] = {}
 
+    def is_needed(self, op: mlir.Operation) -> bool:
+        """Whether `op` has an effect or leads to one. A check that never fails has none."""
+        return op in self._needed
+
+    def needed_users(self, value: mlir.Value) -> list[mlir.Operation]:
+        return list(filter(self.is_needed, users(value)))
+
+    @functools.cached_property
+    def _needed(self) -> set[mlir.Operation]:
+        needed: set[mlir.Operation] = set()
+        used: set[mlir.Value] = set()
+        for op in reversed(list(mlir.walk(self._module.operation))):
+            is_idle = op.name == "memref.load" or effects.is_removable(op) or self.never_fails(op)
+            if not is_idle or not used.isdisjoint(op.results):
+                needed.add(op)
+                used.update(op.operands)
+        return needed
+
     def accumulates(self, op: mlir.Operation) -> bool:
         """Whether `op` is `total += x` in a loop where nothing else depends on the total so far."""
         if op.name in _SUMS and op.result not in self._totals:
             loop = op.parent
             while loop.name == "scf.if":
                 loop = loop.parent
-            flow, is_closed = _flow_of(op.result, loop)
-            sums = [x for x in map(mlir.producer, flow) if x and x.name in _SUMS]
-            is_total = is_closed and all(sum(x in flow for x in y.operands) == 1 for y in sums)
-            self._totals |= dict.fromkeys(flow - self._totals.keys(), is_total)
+            flow, _, is_linear = self._flow_of([op.result], loop)
+            self._totals |= dict.fromkeys(flow - self._totals.keys(), is_linear)
         return op.name in _SUMS and self._totals[op.result]
+
+    def is_total(self, variable: mlir.Value, loop: mlir.Operation) -> bool:
+        """Whether each step of `loop` adds to `variable` an amount that does not depend on it."""
+        if not is_variable(variable):
+            return False
+        loads = (x for x in users(variable) if x.name == "memref.load" and is_inside(x, loop))
+        flow, buffers, is_linear = self._flow_of([x.result for x in loads], loop)
+        others = buffers - {variable}
+        stores = (y for x in (variable, *others) for y in users(x) if y.name == "memref.store")
+        choices = (x for x in map(mlir.producer, flow) if x and x.name == "arith.select")
+        return (
+            is_linear
+            and all(is_variable(x) and is_inside(x.owner.operation, loop) for x in others)
+            and all(store.operands[0] in flow for store in stores if is_inside(store, loop))
+            and all(flow.issuperset(list(choice.operands)[1:]) for choice in choices)
+        )
+
+    def sole_origin(self, store: mlir.Operation) -> mlir.Operation | None:
+        """The load in `store(load + x)` from the same buffer, if neither has another use."""
+        add = mlir.producer(store.operands[0])
+        if add is None or add.name not in _SUMS or len(self.needed_users(add.result)) != 1:
+            return None
+        for term in list(add.operands)[: 1 if add.name.startswith("arith.sub") else 2]:
+            load = mlir.producer(term)
+            if load and load.name == "memref.load" and load.operands[0] == store.operands[1]:
+                return load if len(self.needed_users(term)) == 1 else None
+        return None
+
+    def _flow_of(
+        self, totals: list[mlir.Value], loop: mlir.Operation
+    ) -> tuple[set[mlir.Value], set[mlir.Value], bool]:
+        """What `totals` become within `loop`, and the buffers that they pass through.
+
+        Also whether they are only added to, chosen and stored.
+        """
+        flow: set[mlir.Value] = set()
+        buffers: set[mlir.Value] = set()
+        while totals:
+            if (value := totals.pop()) in flow:
+                continue
+            flow.add(value)
+            for user in self.needed_users(value):
+                is_subtracted = user.name.startswith("arith.sub") and user.operands[1] == value
+                if user.name in (*_SUMS, *_CHOICES[:2]) and not is_subtracted:
+                    totals.append(user.result)
+                elif user.name != "memref.store" or value in list(user.operands)[1:]:
+                    return flow, buffers, False
+                elif (buffer := user.operands[1]) not in buffers:
+                    buffers.add(buffer)
+                    loads = (x for x in users(buffer) if x.name == "memref.load")
+                    totals += [load.result for load in loads if is_inside(load, loop)]
+        sums = (x for x in map(mlir.producer, flow) if x and x.name in _SUMS)
+        return flow, buffers, all(sum(x in flow for x in add.operands) == 1 for add in sums)
 
     def never_fails(self, check: mlir.Operation) -> bool:
         """Whether `check` is for an overflow that cannot happen."""
@@ -103,23 +172,3 @@ def _reach_of(
         yield op.result, max(given[-2:])
     elif name in ("arith.addi", "arith.subi", "arith.muli"):
         yield op.result, math.prod(given) if name == "arith.muli" else sum(given)
-
-
-def _flow_of(total: mlir.Value, loop: mlir.Operation) -> tuple[set[mlir.Value], bool]:
-    """What `total` becomes within `loop`, and whether it is only added to, chosen and stored."""
-    flow, buffers, pending = set(), set(), [total]
-    while pending:
-        if (value := pending.pop()) in flow:
-            continue
-        flow.add(value)
-        for user in users(value):
-            is_subtracted = user.name.startswith("arith.sub") and user.operands[1] == value
-            if user.name in (*_SUMS, *_CHOICES[:2]) and not is_subtracted:
-                pending.append(user.result)
-            elif user.name != "memref.store" or user.operands[0] != value:
-                return flow, False
-            elif (buffer := user.operands[1]) not in buffers:
-                buffers.add(buffer)
-                loads = (x for x in users(buffer) if x.name == "memref.load")
-                pending += [load.result for load in loads if is_inside(load, loop)]
-    return flow, True

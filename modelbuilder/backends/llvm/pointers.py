@@ -268,6 +268,14 @@ class Pointer:
         )
 
 
+def intrinsic(name: str, *operands: Reg) -> Any:
+    """Calls one of LLVM's intrinsics. If it has operands, its result is like the first."""
+    values, bundles = [x.value for x in operands], ir.DenseI32ArrayAttr.get([])
+    types = [value.type for value in values[:1]]
+    op = create("llvm.call_intrinsic", [values, []], types, intrin=name, op_bundle_sizes=bundles)
+    return Reg(op.result) if operands else None
+
+
 def compiler_barrier() -> None:
     """Stops LLVM from moving loads and stores past this point. It takes no instruction."""
     effects = ir.UnitAttr.get()

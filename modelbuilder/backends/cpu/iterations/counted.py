@@ -2,27 +2,29 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from ....fusion import lowering as fusion
 from ....fusion.indices import to_i64
+from ....fusion.rules.arithmetic import scalar
 from ....ir import mlir, scf, symbolic
 from ....ir.dtypes import BOOL
 from ....ir.registers import Reg
 from ....ir.symbolic import Index
 from ...llvm import unit
-from ...llvm.pointers import variable
-from ..loops import tasks
+from ...llvm.pointers import intrinsic, stack, variable
+from ..loops import partial_sums, tasks
 from ..loops.lowering import Lowering, rule
 from .divergence import Plan, cycles, plan_lanes
-from .independence import is_independent
+from .independence import is_independent, totals_of
 from .lockstep import Lockstep
-from .survey import Loop, Survey, is_plain
+from .survey import Loop, Survey, is_plain, is_wrap
 
 # Guesses at the trips of a loop that the sizes do not give. Whoever asks for threads expects many.
 _UNKNOWN_TRIPS = {"scf.parallel": 200, "scf.for": 16}
 _OPS_PER_CYCLE = {"scf.parallel": 1, "scf.for": 8}
+_LONG = 256  # trips
 _TRIPS_PER_THREAD = 4  # with fewer, threads are better spent inside the body
 
 
@@ -57,14 +59,14 @@ def _setting(holder: Any, **values: Any) -> Iterator[None]:
 def _emit(survey: Survey, start: Index, stop: Index) -> None:
     lowering: Any = survey.lowering
     loop, count = survey.loop, symbolic.relu(stop - start)
-    is_free = loop.op.name == "scf.parallel" or is_independent(survey, loop)
-    lanes = plan_lanes(survey) if is_free and not lowering.is_fallback else None
-    width = lanes.width if lanes else 1
-    work = _work(survey, count) if is_free else 0
+    totals = [] if loop.op.name == "scf.parallel" else _splittable_totals(survey, count)
+    lanes = None if totals is None or lowering.is_fallback else plan_lanes(survey, totals)
     # Threads get whole vectors, so that their number has no say in which iterations are left over.
-    with _setting(lowering, decided=survey.decided), _shared(survey, count, width, work) as share:
+    width = lanes.width if lanes else 1
+    steps = symbolic.ceildiv(count, width)
+    with _setting(lowering, decided=survey.decided), _shared(survey, totals, count, steps) as share:
         first, last = start, stop
-        if share != (0, symbolic.ceildiv(count, width)):
+        if share != (0, steps):
             first, last = start + share[0] * width, symbolic.minimum(start + share[1] * width, stop)
         if lanes:
             first = _in_lanes(lowering, loop.op, first, last, lanes)
@@ -72,21 +74,31 @@ def _emit(survey: Survey, start: Index, stop: Index) -> None:
             lowering.run(mlir.body(loop.op), [_within(counter, start, stop)])
 
 
+def _splittable_totals(survey: Survey, count: Index) -> list[mlir.Value] | None:
+    """What a loop adds to, if its iterations may then run side by side."""
+    lowering, totals = survey.lowering, totals_of(survey)
+    # Totals have to be set up and gathered, which an inner loop that may be short cannot afford.
+    is_long = not lowering.queue.depth or symbolic.is_nonnegative(count - _LONG)
+    storages = (lowering[total].load.storage for total in totals or ())
+    return totals if all(is_long and partial_sums.can_split(x) for x in storages) else None
+
+
 def _within(counter: Index, start: Index, stop: Index) -> Index:
     """`counter`, with the bounds of the whole loop in place of those of its part."""
     return symbolic.Symbol(symbolic.to_value(counter), start, stop - 1, "i", "counter").poly
 
 
-def _shared(survey: Survey, count: Index, width: int, work: Index) -> Any:
+def _shared(survey: Survey, totals: list[mlir.Value] | None, count: Index, steps: Index) -> Any:
     """Shares the loop among threads, unless it has few steps and each could use them itself."""
-    loop, steps = survey.loop, symbolic.ceildiv(count, width)
-    spare = count - _TRIPS_PER_THREAD * unit.current().threads
-    if (
-        loop.op.name == "scf.parallel"
-        or work == 0
-        or symbolic.is_nonnegative(spare)
-        or not _has_parallel_parts(survey)
-    ):
+    if totals is None:
+        return nullcontext((0, steps))
+    work, spare = _work(survey, count), count - _TRIPS_PER_THREAD * unit.current().threads
+    is_asked = survey.loop.op.name == "scf.parallel"
+    if totals:
+        is_clear = symbolic.is_nonnegative(count - _LONG) or not _has_parallel_parts(survey)
+        storages = [survey.lowering[total].load.storage for total in totals]
+        return partial_sums.in_parts(storages, steps, work * is_clear)
+    if is_asked or symbolic.is_nonnegative(spare) or not _has_parallel_parts(survey):
         return tasks.parallel(steps, work)
     return tasks.parallel(steps, work * symbolic.minimum(symbolic.relu(spare + 1), 1), nests=True)
 
@@ -127,13 +139,42 @@ def _in_lanes(
 ) -> Index:
     """Runs whole vectors of iterations until a check fails, and returns the first that is left."""
     done, width = variable(to_i64(first)), plan.width
+    totals = [lowering[total].load.storage for total in plan.totals]
+    homes, sums = [x.pointer for x in totals], [stack(x.dtype, width) for x in totals]
+    for room in sums:
+        room.store(Reg.of(-0.0, room.dtype, (width,)))
     with tasks.attempt() as give_up, scf.loop(first, last - width + 1, width) as counter:
         lanes = Lockstep(plan, give_up)
+        for total in totals:
+            total.pointer = lanes.allocate(total.dtype, ())[0]
+            total.pointer.store(Reg.of(-0.0, total.dtype, (width,)))
         with (
             _setting(lowering, target=lanes),
             _setting(lowering.queue, target=lanes),
             lowering.region(),
         ):
             lowering.run(mlir.body(op), [counter + lanes.lane.poly])
+        for total, room in zip(totals, sums, strict=True):  # only now is the step sure to count
+            room.store(room.load(width) + total.pointer.load(width))
         done[0] = counter + width
+    for total, room, home in zip(totals, sums, homes, strict=True):
+        total.pointer = home
+        with scf.loop(0, width) as lane:
+            home[0] += room[lane]
     return symbolic.from_reg(done[0])
+
+
+@rule("arith.select")
+def _select(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Any:
+    """Negative indices are rare, so a branch for them is cheaper than a choice."""
+    if not is_wrap(op) or op.operands[0] in lowering.decided:
+        return scalar(lowering, op, *operands)
+    is_negative, wrapped, index = operands
+
+    def from_end() -> list[Reg]:
+        intrinsic("llvm.sideeffect")  # which takes no instruction, but keeps the branch a branch
+        return [to_i64(wrapped)]
+
+    rarely = is_negative.apply("llvm.intr.expect", False)
+    (result,) = scf.choose(rarely, from_end, lambda: [to_i64(index)], [to_i64(0)])
+    return [symbolic.from_reg(result)]

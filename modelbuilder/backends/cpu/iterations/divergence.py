@@ -10,7 +10,7 @@ from ....ir import dtypes, mlir, routines, symbolic
 from ....ir.mlir import DYNAMIC, ir
 from ....ir.nests import Structured
 from ...llvm import unit
-from .independence import is_independent, shared_accesses
+from .independence import is_independent, shared_accesses, totals_of
 from .survey import Access, Loop, Survey
 
 _LARGEST_BODY = 3000  # ops
@@ -36,9 +36,9 @@ _SUPPORTED = KNOWN | {
 class Divergence:
     """The values that may differ between lanes, and the regions that only some lanes may enter."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, totals: Sequence[mlir.Value]) -> None:
         self._survey, loop = survey, survey.loop
-        self.values = {mlir.body(loop.op).arguments[0]}
+        self.values = {mlir.body(loop.op).arguments[0], *totals}
         self.regions: set[mlir.Operation] = set()
         while True:
             known = len(self.values) + len(self.regions)
@@ -74,7 +74,11 @@ class Divergence:
         """Whether `buffer` is a variable that a lane never reads once it has left `loop`."""
         if loop.name == "scf.if" or not self.is_private(buffer):
             return False
-        loads = (user for user in users(buffer) if user.name == "memref.load")
+        loads = (
+            x
+            for x in self._survey.lowering.variables.needed_users(buffer)
+            if x.name == "memref.load"
+        )
         return buffer.owner.operation.parent == loop.parent and all(
             is_inside(x, loop) for x in loads
         )
@@ -87,6 +91,41 @@ class Divergence:
         return any(is_inside(op, region) for region in self.regions)
 
 
+def is_end_of_step(branch: mlir.Operation) -> bool:
+    """Whether `branch` ends the body of a `while`, and only the lanes that take it go on."""
+    loop, flag = branch.parent, _unless(branch.operands[0])
+    if loop.name != "scf.while" or flag is None:
+        return False
+    *earlier, last, _ = mlir.operations(mlir.body(loop, 1))
+    terms = [mlir.operations(mlir.body(loop))[-1].operands[0]]
+    for source in map(mlir.producer, terms):
+        terms += source.operands if source and source.name == "arith.andi" else []
+    tests = (test for test in map(_unless, terms) if test and is_inside(test, loop))
+    if (
+        last != branch
+        or flag not in earlier
+        or not any(x.operands[0] == flag.operands[0] for x in tests)
+    ):
+        return False
+    later = (*earlier[earlier.index(flag) :], branch, *mlir.operations(mlir.body(loop)))
+    stores = (user for user in users(flag.operands[0]) if user.name == "memref.store")
+    return not any(is_inside(store, op) for store in stores for op in later)
+
+
+def _unless(condition: mlir.Value) -> mlir.Operation | None:
+    """The load in `not variable`."""
+    op = mlir.producer(condition)
+    if op is None or op.name != "arith.xori":
+        return None
+    load, one = map(mlir.producer, op.operands)
+    is_not = one and one.name == "arith.constant" and mlir.attribute(one, "value")
+    return (
+        load
+        if is_not and load and load.name == "memref.load" and is_variable(load.operands[0])
+        else None
+    )
+
+
 def _is_private_array(value: mlir.Value) -> bool:
     if isinstance(value.type, ir.MemRefType):
         return value.owner.operation.name not in _VIEWS and not is_variable(value)
@@ -97,9 +136,10 @@ class Plan(NamedTuple):
     width: int  # iterations at a time
     itemsize: int  # of the numbers that the body mostly computes with
     divergence: Divergence
+    totals: Sequence[mlir.Value]  # variables, of which each lane has its own
 
 
-def plan_lanes(survey: Survey) -> Plan | None:
+def plan_lanes(survey: Survey, totals: Sequence[mlir.Value]) -> Plan | None:
     """How many iterations to run in lanes, if that is safe and likely to be quicker."""
     loop, state = survey.loop, unit.current()
     if len(loop.ops) > _LARGEST_BODY or not all(_is_supported(survey, op) for op in loop.ops):
@@ -109,18 +149,18 @@ def plan_lanes(survey: Survey) -> Plan | None:
         return None  # LLVM vectorises the first kind by itself
     if any(_trips(inner) > _SHORT and is_independent(survey, inner) for inner in loop.loops):
         return None  # which is the better place for lanes
-    if not _can_start_again(survey):
+    if any(total.type.rank for total in totals) or not _can_start_again(survey, totals):
         return None
     floats = (x.type for op in loop.ops for x in op.results if isinstance(x.type, ir.FloatType))
     itemsize = max(4, max((x.width // 8 for x in floats), default=8))
-    lanes, divergence = state.vector_bytes // itemsize, Divergence(survey)
+    lanes, divergence = state.vector_bytes // itemsize, Divergence(survey, totals)
     if _cost_in_lanes(survey, divergence, lanes) > _WORTHWHILE * _cost_alone(survey, lanes):
         return None
     # Several vectors at once hide the time that each step waits for the one before.
     most = math.inf if loop.trips is None else symbolic.upper_bound(loop.trips) or math.inf
     widths = (lanes * n for n in (4, 2, 1) if n <= (state.schedule.unroll or 2))
     width = next((width for width in widths if 2 * width <= most), None)
-    return None if width is None else Plan(width, itemsize, divergence)
+    return None if width is None else Plan(width, itemsize, divergence, totals)
 
 
 def _is_simple(loop: Loop) -> bool:
@@ -147,19 +187,20 @@ def _is_supported(survey: Survey, op: mlir.Operation) -> bool:
     return all(DYNAMIC not in shape and math.prod(shape) <= _LARGEST_ARRAY for shape in shapes)
 
 
-def _can_start_again(survey: Survey) -> bool:
+def _can_start_again(survey: Survey, totals: Sequence[mlir.Value]) -> bool:
     """Whether iterations that meet a failing check have changed nothing that they read.
 
     They are then run again one at a time, which raises the error of the earliest.
     """
     loop = survey.loop
     groups = [x for x in shared_accesses(survey, loop) if not all(access.writes for access in x)]
+    groups = [group for group in groups if group[0].window.root not in totals]
     if not groups:
         return True
     # What is inside an inner loop may come after anything else in it.
     firsts = {(*x.loops[1:2], x)[0].op for group in groups for x in group if x.writes}
     first = next(number for number, op in enumerate(loop.ops) if op in firsts)
-    return is_independent(survey, loop) and not any(map(survey.remains, loop.ops[first:]))
+    return totals_of(survey) == totals and not any(map(survey.remains, loop.ops[first:]))
 
 
 def _trips(loop: Loop) -> int:

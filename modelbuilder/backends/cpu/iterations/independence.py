@@ -1,10 +1,10 @@
-"""Proves that no iteration of a loop touches what another one writes."""
+"""Proves that no iteration of a loop touches what another one writes, or only adds to it."""
 
 import itertools
 from collections import defaultdict
 from typing import Any
 
-from ....ir import symbolic
+from ....ir import mlir, symbolic
 from ....ir.symbolic import Index, Symbol, is_nonnegative
 from .survey import Access, Loop, Survey, Window
 
@@ -26,9 +26,35 @@ def shared_accesses(survey: Survey, loop: Loop) -> list[list[Access]]:
 
 
 def is_independent(survey: Survey, loop: Loop) -> bool:
+    return _dependent(survey, loop) == []
+
+
+def _dependent(survey: Survey, loop: Loop) -> list[list[Access]] | None:
+    """The accesses to each array through which iterations may meet. None if they have effects."""
     if loop.counter is None or loop.has_effects:
+        return None
+    return [x for x in shared_accesses(survey, loop) if not _stay_apart(survey, loop, x)]
+
+
+def totals_of(survey: Survey) -> list[mlir.Value] | None:
+    """The buffers that the loop only adds to, if its iterations have nothing else in common."""
+    groups = _dependent(survey, survey.loop)
+    if groups is None or not all(_only_adds(survey, group) for group in groups):
+        return None
+    return [group[0].window.root for group in groups]
+
+
+def _only_adds(survey: Survey, accesses: list[Access]) -> bool:
+    variables, root = survey.lowering.variables, accesses[0].window.root
+    places = {x.op: x.window for x in accesses if variables.is_needed(x.op)}
+    if any(isinstance(x.frame, tuple | None) or x.root != root for x in places.values()):
         return False
-    return all(_stay_apart(survey, loop, group) for group in shared_accesses(survey, loop))
+    if not root.type.rank:
+        return variables.is_total(root, survey.loop.op)
+    stores = [op for op in places if op.name == "memref.store"]
+    added_to = {variables.sole_origin(store): places[store] for store in stores}
+    others = {op: window for op, window in places.items() if op not in stores}
+    return len(added_to) == len(stores) and added_to == others
 
 
 def _stay_apart(survey: Survey, loop: Loop, accesses: list[Access]) -> bool:

@@ -39,7 +39,7 @@ from ...llvm.pointers import (
     stack,
 )
 from ..loops.lowering import Loops, Lowering, check
-from .divergence import Divergence, Plan, cycles
+from .divergence import Divergence, Plan, cycles, is_end_of_step
 from .masks import LOGICAL, Masks
 
 RULES = RuleTable()
@@ -57,9 +57,10 @@ class Lockstep(Loops):
         self.mask: Reg | None = None  # None when every lane runs
         self.vectors: dict[Symbol, Reg] = {}
         self.lane = self._symbol(iota(self.width), 0, self.width - 1)
-        self.masks = Masks(plan.itemsize)
+        self.masks = Masks(plan.width, plan.itemsize)
         # For each array of which every lane has a copy, the mask outside which none is read again.
         self.private: dict[mlir.Value, Reg | None] = {}
+        self.blank: set[Storage] = set()  # new variables, whose next store is sure to be the first
 
     def _symbol(self, vector: Reg, *bounds: int) -> Symbol:
         symbol = Symbol(NotImplemented, *bounds)  # it has no value as a scalar
@@ -109,7 +110,7 @@ class Lockstep(Loops):
 
     def among(self, condition: Reg, outcome: bool = True) -> Reg:
         """The running lanes in which `condition` has this outcome."""
-        condition = self.masks.narrowed(self.masks.widened(self.spread(condition)) ^ (outcome - 1))
+        condition = self.masks.narrowed(self.masks.widened(condition) ^ (outcome - 1))
         return (
             condition
             if self.mask is None
@@ -136,7 +137,7 @@ class Lockstep(Loops):
         if not any(map(self.varies, operands)):
             return scalars.compute(operation, *operands)
         if operation.name in LOGICAL and operation.result == BOOL:
-            return self.masks.combine(operation.name, *map(self.spread, operands))
+            return self.masks.combine(operation.name, *operands)
         return scalars.compute(operation, *map(self.spread, operands))
 
     def check(self, ok: Reg, *details: Any) -> None:
@@ -154,7 +155,9 @@ class Lockstep(Loops):
             elif isinstance(step, Load):
                 offset = step.offset + symbolic.dot(map(self.index, inputs), step.strides)
                 value: Any = joined([self._load(*x) for x in self._parts(step.storage, offset)])
-                known[step] = self.masks.narrowed(value) if step.dtype == BOOL else value
+                known[step] = (
+                    value if step.dtype != BOOL else self.masks.narrowed(self.masks.fenced(value))
+                )
             else:
                 known[step] = super().element(step)
         return known[node]
@@ -184,15 +187,20 @@ class Lockstep(Loops):
         return pointer.load(self.width, stride or 1, None if is_private else self.mask)
 
     def store(self, place: Load, value: Number) -> None:
-        places = self._parts(place.storage, place.offset)
+        places, is_blank = self._parts(place.storage, place.offset), place.storage in self.blank
+        self.blank.discard(place.storage)
         for (pointer, stride, is_private), part in zip(places, parts(value), strict=True):
             if part.dtype == BOOL != pointer.dtype:
-                part = self.masks.widened(self.spread(part))
+                part = self.masks.widened(part)
             if stride == 0 and not part.shape:
                 pointer.store(part)
             elif not is_private:
                 pointer.store(self.spread(part), 1 if stride is None else stride, self.mask)
-            elif self.mask is None or self.mask is self.private[place.storage.pointer.value]:
+            elif (
+                is_blank
+                or self.mask is None
+                or self.mask is self.private[place.storage.pointer.value]
+            ):
                 pointer.store(self.spread(part))
             else:  # in a form that LLVM can keep in registers
                 pointer.store(self.mask.select(self.spread(part), pointer.load(self.width)))
@@ -209,6 +217,8 @@ def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Any:
     is_decided = op.name == "arith.select" and op.operands[0] in lowering.decided
     if is_decided or not any(map(lanes.varies, operands)):
         return scalar(lowering, op, *operands)
+    if op.name in LOGICAL and dtypes.dtype_of(op.result.type) == BOOL:
+        return [lanes.compute(Operation.of(op), *operands)]
     if not is_index:
         return scalar(lowering, op, *map(lanes.spread, operands))
     if (index := symbolic_result(op, operands)) is None:
@@ -224,6 +234,8 @@ def _allocate(lowering: Lowering, op: mlir.Operation) -> list[Any]:
     array = lowering.new(tuple(op.result.type.shape), dtypes.dtype_of(op.result.type))
     if op.result not in _lanes(lowering).divergence.values:
         array.load.storage.pointer = stack(array.dtype)
+    elif not array.shape:
+        _lanes(lowering).blank.add(array.load.storage)
     lowering.prepare(array)
     return [array]
 
@@ -233,7 +245,7 @@ def _is_light(block: mlir.Block, divergence: Divergence) -> bool:
     ops = [inner for op in mlir.operations(block) for inner in (op, *mlir.walk(op))]
     return sum(map(cycles, ops)) <= _CHEAP_BRANCH and all(
         op.name in KNOWN
-        or op.name in ("arith.constant", "scf.yield", "scf.if", "memref.alloca")
+        or op.name in ("arith.constant", "scf.yield", "scf.condition", "scf.if", "memref.alloca")
         or (op.name == "memref.load" and is_variable(op.operands[0]))
         or (op.name == "memref.store" and divergence.is_private(op.operands[1]))
         for op in ops
@@ -255,6 +267,12 @@ def _if(lowering: Lowering, op: mlir.Operation, condition: Reg) -> Any:
                 lanes.masked(mask),
                 lowering.region(),
             ):
+                if (
+                    not is_else
+                    and is_end_of_step(op)
+                    and _is_light(mlir.body(op.parent), lanes.divergence)
+                ):
+                    lanes.confine(lowering, op.parent)
                 lowering.run(block)
     return []
 
@@ -262,6 +280,7 @@ def _if(lowering: Lowering, op: mlir.Operation, condition: Reg) -> Any:
 @rule("scf.for", "scf.parallel")
 def _for(lowering: Lowering, op: mlir.Operation, start: Index, stop: Index, _: Index) -> list[Any]:
     lanes, trips = _lanes(lowering), stop - start
+    lanes.blank.clear()
     lowering.enter(op)
     if not lanes.varies(trips):
         with scf.loop(0, trips) as step, lowering.region():
@@ -283,6 +302,7 @@ def _for(lowering: Lowering, op: mlir.Operation, start: Index, stop: Index, _: I
 @rule("scf.while")
 def _while(lowering: Lowering, op: mlir.Operation) -> Any:
     lanes = _lanes(lowering)
+    lanes.blank.clear()
     if op not in lanes.divergence.regions:
         return fusion.RULES["scf.while"](lowering, op)
     lowering.enter(op)

@@ -8,33 +8,34 @@ import numpy as np
 
 from ....ir import mlir
 from ....ir.dtypes import BOOL
-from ....ir.mlir import ir
 from ....ir.registers import Reg
-from ....ir.trace import emit
 from ...llvm import unit
+from ...llvm.pointers import intrinsic
 
 LOGICAL = ("arith.andi", "arith.ori", "arith.xori")
 
 
 class Masks:
-    def __init__(self, itemsize: int) -> None:
+    def __init__(self, width: int, itemsize: int) -> None:
         """`itemsize` is that of the numbers which are mostly compared and chosen."""
         self.dtype = BOOL if unit.current().target.has("avx512f") else np.dtype(f"i{itemsize}")
+        self._width = width
         self._wide: dict[mlir.Value, Reg] = {}
 
     def widened(self, truth: Reg) -> Reg:
+        """`truth`, in every lane."""
         if self.dtype == BOOL:
-            return truth
+            return truth.broadcast((self._width,))
         if truth.value in self._wide:
             return self._wide[truth.value]
-        bits = truth.convert("arith.extsi", self.dtype).bitcast(np.dtype(f"f{self.dtype.itemsize}"))
-        # The fence takes no instruction, but the optimiser does not look through it.
-        options = {
-            "intrin": "llvm.arithmetic.fence",
-            "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
-        }
-        fenced = emit("llvm.call_intrinsic", [[bits.value], []], bits.value.type, **options)
-        return Reg(fenced).bitcast(self.dtype)
+        return self.fenced(truth.convert("arith.extsi", self.dtype)).broadcast((self._width,))
+
+    def fenced(self, wide: Reg) -> Reg:
+        """The same bits. This takes no instruction, but the optimiser does not look through it."""
+        if wide.dtype == BOOL:
+            return wide
+        bits = wide.bitcast(np.dtype(f"f{self.dtype.itemsize}"))
+        return intrinsic("llvm.arithmetic.fence", bits).bitcast(self.dtype)
 
     def narrowed(self, wide: Reg) -> Reg:
         if wide.dtype == BOOL:

@@ -69,6 +69,7 @@ class Survey:
         self.around: dict[mlir.Operation, tuple[Loop, ...]] = {}
         self._forms: dict[mlir.Value, Index] = {}
         self._windows: dict[mlir.Value, Window] = {}
+        self._wraps: dict[tuple[Index, Index], Index] = {}
         self._may_guard = may_guard
         self.loop = self._enter(op, ())
 
@@ -226,12 +227,13 @@ class Survey:
         form: Index | None = None
         if op.name == "arith.constant":
             form = mlir.attribute(op, "value")
-        elif op.name == "arith.select":
+        elif is_wrap(op):
             condition, wrapped, index = op.operands
-            source = mlir.producer(wrapped)
-            is_wrap = source is not None and source.name == "arith.addi"
-            if is_wrap and index in list(source.operands):  # type: ignore[union-attr]
-                form = self.form(index) if self._expect(condition, False, is_sure) else None
+            if self._expect(condition, False, is_sure):
+                form = self.form(index)
+            else:  # a load and a store of one place must be seen to be that
+                key = self.form(index), self.form(wrapped)
+                form = self._wraps.setdefault(key, self.form(op.result))
         elif all(map(_is_word, op.operands)):
             forms = list(map(self.form, op.operands))
             form = symbolic_result(op, forms)
@@ -298,6 +300,19 @@ def is_plain(op: mlir.Operation) -> bool:
     """Whether `op` is a loop with one counter, of type `index`, that carries nothing."""
     is_counted = op.name != "scf.while" and len(op.operands) == 3 and not len(op.results)
     return is_counted and isinstance(op.operands[0].type, ir.IndexType)
+
+
+def is_wrap(op: mlir.Operation) -> bool:
+    """Whether `op` is `i + size if i < 0 else i`, which counts a negative index from the end."""
+    if op.name != "arith.select" or not isinstance(op.result.type, ir.IndexType):
+        return False
+    test, add, index = *map(mlir.producer, list(op.operands)[:2]), op.operands[2]
+    if not (test and add and (test.name, add.name) == ("arith.cmpi", "arith.addi")):
+        return False
+    zero, predicate = mlir.producer(test.operands[1]), mlir.attribute(test, "predicate")
+    is_sign = zero and zero.name == "arith.constant" and mlir.attribute(zero, "value") == 0
+    is_same = test.operands[0] == index == add.operands[0]
+    return bool(is_sign and is_same and INT_PREDICATES[predicate] == "slt")
 
 
 def _blocks(op: mlir.Operation) -> Iterator[mlir.Block]:

@@ -9,7 +9,7 @@ reduction  stages that reduce
 factors    a product's factors and epilogue, a block at a time
 thin       products of a few rows
 tiling     other products
-ordered    scatters and scans
+ordered    scatters and scans; `partial_sums` shares out additions to few places
 selections `x[mask]`, and memory that grows
 tasks      outlines parallel work; allocation and failed checks
 calls      calls to other functions, to C and to print

@@ -18,13 +18,10 @@ from ....ir.symbolic import Index
 from ...llvm.lanes import Lanes
 from ...llvm.pointers import Pointer
 from ...llvm.scalars import compute
-from . import pointwise, tasks
+from . import partial_sums, pointwise, tasks
 from .lowering import Lowering, rule
 
 _RUN = 256  # updates that are computed at a time
-_LARGEST_TALLY = 4096  # places, of which each part of a sum has its own copy
-_SHORTEST_PART, _MOST_PARTS = 8192, 32
-_GAP = 16  # elements between those copies, so that threads share no cache line
 
 
 def _combiner(name: str, dtype: dtypes.DType) -> Any:
@@ -48,7 +45,6 @@ def _scatter(
     combine = None if name == "set" else _combiner(name, np.dtype(mlir.attribute(op, "dtype")))
     count = symbolic.product(positions.shape)
     flat = positions.reshaped((count,)), updates.reshaped((count,))
-    is_sum = name == "add" and target.dtype.kind != "b" and target.dtype.itemsize >= 4
     if not target.is_contiguous:
         with nest(positions.shape) as point:
             at, value = (Lanes({})(x.at(point)) for x in (positions, updates))
@@ -62,8 +58,11 @@ def _scatter(
                 Lazy(x.shape[-1:], x.at([*row, *axis_indices(1)])) for x in (positions, updates)
             )
             _scatter_run(base, size, combine, *rows)
-    elif is_sum and isinstance(size, int) and size <= _LARGEST_TALLY:
-        _tally(base, size, combine, flat[0], flat[1])
+    elif name == "add" and partial_sums.can_split(storage):
+        work = count * (2 + formulas.cost(positions.node) // 4)
+        with partial_sums.in_parts([storage], count, work) as (first, last):
+            runs = (x.sliced((first,), (symbolic.relu(last - first),), (1,)) for x in flat if x)
+            _scatter_run(storage.pointer + target.offset, size, combine, *runs)
     else:
         _scatter_run(base, size, combine, flat[0], flat[1])
     return [target] * len(op.results)
@@ -91,30 +90,6 @@ def _scatter_run(base: Pointer, size: Index, combine: Any, positions: Lazy, upda
             at, value = map(Lanes({axis: i}), sources)
             with scf.when(_is_below(at, size)):
                 base[at] = combine(base[at], value) if combine else value
-
-
-def _tally(base: Pointer, size: int, add: Any, positions: Lazy, updates: Lazy) -> None:
-    """Adds many updates to few places, in parts whose number depends only on the sizes."""
-    (count,) = positions.shape
-    work = count * (2 + formulas.cost(positions.node) // 4)
-    if not tasks.is_worth_threads(work):
-        return _scatter_run(base, size, add, positions, updates)
-    parts = symbolic.minimum(1 + count // max(16 * size, _SHORTEST_PART), _MOST_PARTS)
-    each, apart = symbolic.ceildiv(count, parts), size + _GAP
-    with tasks.scratch(base.dtype, parts, apart) as sums:
-        with tasks.grid((parts,), work) as (part,):
-            with scf.loop(0, size) as i:
-                sums[part * apart + i] = complex(-0.0, -0.0) if base.dtype.kind == "c" else -0.0
-            box = (
-                (part * each,),
-                (symbolic.relu(symbolic.minimum(each, count - part * each)),),
-                (1,),
-            )
-            _scatter_run(
-                sums + part * apart, size, add, positions.sliced(*box), updates.sliced(*box)
-            )
-        with scf.loop(0, parts) as part, scf.loop(0, size) as i:
-            base[i] = add(base[i], sums[part * apart + i])
 
 
 @rule("mb.scan")
