@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -29,6 +29,34 @@ def call() -> Race:
     a, b = random(2, 8)
     theirs = partial(numba.njit(_add), a, b)
     return Race(partial(mb.kernel(_add), a, b), {"Numba": theirs}, target=1 / 1.5)
+
+
+def _distance(a, b):
+    total = 0.0
+    for i in range(3):
+        total += (a[i] - b[i]) ** 2
+    return np.sqrt(total)
+
+
+class _Body(NamedTuple):
+    position: np.ndarray
+    mass: float
+
+
+def _moment(body, scale):
+    return body.position[0] * body.mass * scale, body.mass + scale
+
+
+def scalar_call() -> Race:
+    a, b = random(2, 3).astype(np.float64)
+    theirs = partial(numba.njit(_distance, fastmath=True), a, b)
+    return Race(partial(mb.kernel(_distance), a, b), {"Numba": theirs}, target=0.9)
+
+
+def nested_call() -> Race:
+    body = _Body(random(3), 2.0)
+    theirs = partial(numba.njit(_moment), body, scale=0.5)
+    return Race(partial(mb.kernel(_moment), body, scale=0.5), {"Numba": theirs}, target=0.9)
 
 
 def _seconds(work: Callable[[], Any]) -> float:
@@ -144,6 +172,8 @@ def more_steps(program: Program, steps: int) -> Figure:
 
 BENCHMARKS = {
     "call: 8-element a + b": call,
+    "call: the distance of two 3-vectors": scalar_call,
+    "call: a named tuple and a keyword in, a tuple out": nested_call,
     "compile: the layer, over jax.jit": partial(first_call, "cold", "JAX", 2),
     "compile: the same, with the runtime": partial(first_call, "cold", "JAX", None, warm=False),
     "compile: from disk, over cold": partial(first_call, "cached", "cold", 0.25),

@@ -49,11 +49,11 @@ class Recorder:
         ties = {self._result(array).number: number for number, array in written}
         count = len(self._results)
         self._flattener = trees.Flattener(self._nodes, self._is_captured)
-        self.recipe.answer = self._tree(returned, is_returned=True)
         for number, node in enumerate(self._nodes):
             if not containers.is_unchanged(node, *self._before[number]):
                 self.changed.append(number)
                 self._write_back(number)
+        self.recipe.answer = self._tree(returned, is_returned=True)
         self.has_hidden_results = len(self._results) > count
         functions.return_inferred([value for _, _, value in self._results.values()], ties)
 
