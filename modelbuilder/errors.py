@@ -17,6 +17,7 @@ _LIBRARIES = (
     os.path.dirname(__file__) + os.sep,
     *(os.path.join(_SITE, name, "") for name in ("numpy", "scipy")),
 )
+_PYTHONS = (os.path.join(os.path.dirname(functools.__file__), ""), "<frozen ")
 
 
 class Where(NamedTuple):
@@ -27,7 +28,8 @@ class Where(NamedTuple):
 @functools.cache  # asked for each frame of each op
 def is_library_file(file: str) -> bool:
     is_jax = os.path.join("jax", "_src", "") in file  # it calls kernels for the user
-    return is_jax or file.startswith(_LIBRARIES) or file.endswith(os.sep + "contextlib.py")
+    is_pythons = file.startswith(_PYTHONS) and "-packages" not in file
+    return is_jax or is_pythons or file.startswith(_LIBRARIES)
 
 
 class _Definition(threading.local):
@@ -46,7 +48,7 @@ def _user_frame() -> FrameType:
 
 
 def user_line() -> Where:
-    """The innermost line on the call stack that is not in this package, NumPy or SciPy."""
+    """The innermost line on the call stack that is not in this package, Python, NumPy or SciPy."""
     frame = _user_frame()
     if _definition.lines and frame is _definition.lines[0]:
         return _definition.lines[1]

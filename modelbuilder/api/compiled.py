@@ -1,16 +1,18 @@
 """A kernel compiled for one signature."""
 
-import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
 from ..errors import TraceError
 from ..ir import trace
-from . import trees
-from .interop import frameworks
+from . import boundary, trees
+from .interop import array_likes, frameworks
+from .program import with_constant_attributes
 from .variant import Variant
+
+_SHORTCUTS = 8  # layouts that are tried natively
 
 
 @frameworks.known_to_dynamo
@@ -21,9 +23,44 @@ class Compiled:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, variant: Variant, for_export: Callable[[], Variant] | None) -> None:
-        self._variant, self._for_export = variant, for_export
-        self.__call__ = variant.shortcut(functools.partial(_call, variant))
+    def __init__(
+        self,
+        variant_for: Callable[[trees.Call, tuple[Hashable, ...]], Variant],
+        example: trees.Call,
+        kinds: tuple[Hashable, ...],
+    ) -> None:
+        self._variant_for, self._variant = variant_for, variant_for(example, kinds)
+        self._for_array_likes = {self._variant.program.kinds: self._variant}
+        has_attributes = any(place.is_attribute for place in trees.places(example.structure))
+        self._example = example if has_attributes else None
+        self._native = [self._variant]
+        self.__call__ = self._variant.shortcut(self._call)
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call that no shortcut has taken."""
+        variant, program = self._variant, self._variant.program
+        call = trees.Call.of(args, kwargs, shares=False)
+        if call.structure != program.structure:
+            message = f"'{program.name}' was compiled for the arguments {list(program.names)}"
+            raise TraceError(f"{message}, but got {len(args) + len(kwargs)} arranged differently")
+        self._require_fit(variant, call)
+        if (kinds := array_likes.marked(program.kinds, call.leaves)) != program.kinds:
+            if kinds not in self._for_array_likes:  # their operations have not been tried yet
+                boundary.check(variant.signature, variant.arguments(call.leaves))
+                self._for_array_likes[kinds] = self._variant_for(call, kinds)
+            self._require_fit(variant := self._for_array_likes[kinds], call)
+        elif not frameworks.among(call.leaves):
+            strided = variant.for_strides(call.leaves)
+            if strided not in self._native and len(self._native) < _SHORTCUTS:
+                self._native.append(strided)
+                self.__call__ = strided.shortcut(self.__call__)
+        return run(variant, call)
+
+    @staticmethod
+    def _require_fit(variant: Variant, call: trees.Call) -> None:
+        if needed := variant.program.misfit(call):
+            fix = "Compile it again, or call the kernel itself."
+            raise TraceError(f"'{variant.program.name}' was compiled for {needed}", fix=fix)
 
     def __repr__(self) -> str:
         signature = self._variant.signature
@@ -48,7 +85,10 @@ class Compiled:
 
         self._variant.require_cpu("exported")
         self._variant.require_no_generators("exported")
-        variant = self._for_export() if self._for_export else self._variant
+        variant, example = self._variant, self._example
+        if example:  # C has no objects, so what they hold is compiled in
+            kinds = with_constant_attributes(example, variant.program.kinds)
+            variant = self._variant_for(example, kinds)
         program = variant.program
         if program.has_hidden_results:
             message = f"'{program.name}' rebinds parts of its arguments, which C cannot do"
@@ -65,17 +105,6 @@ class Compiled:
         paths[0].write_text(header, encoding="utf-8")
         paths[1].write_bytes(code)
         return paths
-
-
-def _call(variant: Variant, /, *args: Any, **kwargs: Any) -> Any:
-    program, call = variant.program, trees.Call.of(args, kwargs, shares=False)
-    if call.structure != program.structure:
-        message = f"'{program.name}' was compiled for the arguments {list(program.names)}"
-        raise TraceError(f"{message}, but got {len(args) + len(kwargs)} arranged differently")
-    if needed := program.misfit(call):
-        fix = "Compile it again, or call the kernel itself."
-        raise TraceError(f"'{program.name}' was compiled for {needed}", fix=fix)
-    return run(variant, call)
 
 
 def run(variant: Variant, call: trees.Call) -> Any:

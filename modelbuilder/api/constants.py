@@ -40,7 +40,8 @@ class AnyLike(Static):
     """An argument whose type alone is part of the program, as a random generator's is."""
 
     def __init__(self, value: Any) -> None:
-        self.value, self.can_change, self._key = value, False, (AnyLike, type(value))
+        class_: Any = type(value)
+        self.value, self.can_change, self._key = value, False, (AnyLike, class_)
 
     def matches(self, other: Any) -> bool:
         return type(other) is type(self.value)

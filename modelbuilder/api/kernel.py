@@ -4,12 +4,12 @@ import contextlib
 import functools
 import linecache
 import os
-import threading
 import types
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
 
+from .. import system
 from ..backends import protocol
 from ..backends.llvm.target import Schedule
 from ..dsl.core.functions import Spec
@@ -18,8 +18,8 @@ from ..ir import trace
 from . import autotune, boundary, compiled, trees, unrolling
 from .compiled import Compiled
 from .constants import Static
-from .interop import frameworks
-from .program import Alias, Program, call_traced, trace_function, with_constant_attributes
+from .interop import array_likes, frameworks
+from .program import Alias, Program, call_traced, trace_function
 from .variant import Variant
 
 Kinds = tuple[Hashable, ...]
@@ -50,7 +50,7 @@ class Kernel:
         self._variants: dict[Hashable, list[Variant]] = {}
         self._ages: dict[Variant, Hashable] = {}  # each one's key, the oldest first
         self._forget_shortcuts()
-        self._lock = threading.RLock()
+        self._lock = system.Lock()
         self._count = 0
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -153,15 +153,11 @@ class Kernel:
         array([2., 2., 2.], dtype=float32)
         """
         call = self._example(args, options)
-        kinds = _described(call)[1]
-        variant = Variant(*self._traced(call, kinds, options))
 
-        def for_export() -> Variant:
-            """C has no objects, so what they hold is compiled in."""
-            return Variant(*self._traced(call, with_constant_attributes(call, kinds), options))
+        def variant_for(call: trees.Call, kinds: Kinds) -> Variant:
+            return Variant(*self._traced(call, kinds, options))
 
-        has_attributes = any(place.is_attribute for place in trees.places(call.structure))
-        return Compiled(variant, for_export if has_attributes else None)
+        return Compiled(variant_for, call, _described(call)[1])
 
     def autotune(
         self, *args: Any, budget: float = 10.0, progress: bool = True, **kwargs: Any
@@ -224,7 +220,8 @@ def _described(call: trees.Call, static: bool = False) -> tuple[Sequence[Any], K
     """
 
     def describe(structure: trees.Structure, leaves: Sequence[Any]) -> tuple[Sequence[Any], Kinds]:
-        return frameworks.describe(frameworks.among(leaves), structure, leaves, static)
+        stand_ins, kinds = frameworks.describe(frameworks.among(leaves), structure, leaves, static)
+        return stand_ins, array_likes.marked(kinds, leaves)
 
     with contextlib.suppress(ModelBuilderError):
         return describe(call.structure, call.leaves)

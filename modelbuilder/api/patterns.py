@@ -8,12 +8,15 @@ from typing import Any
 from ..backends.shortcut import Expected, Shortcut
 from . import containers, trees
 from .constants import Static
+from .interop.array_likes import Like
 from .program import Alias, Program
 
 _MOST_OBJECTS = 8192  # they go on the stack
 
 
 def request(program: Program, otherwise: Callable[..., Any]) -> Shortcut | None:
+    if any(isinstance(kind, Like) for kind in program.kinds):  # it is not for plain arrays
+        return None
     pattern, root = _Pattern(program), program.structure
     arguments = list(map(pattern.add, root.children))
     if len(pattern.objects) + len(program.recipe.steps) > _MOST_OBJECTS:

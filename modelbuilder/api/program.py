@@ -11,7 +11,7 @@ import numpy as np
 from ..backends import progress
 from ..backends.interpreter.folding import Folder
 from ..backends.shortcut import Recipe
-from ..dsl.core import functions
+from ..dsl.core import functions, refusals
 from ..dsl.core.cells import Cell
 from ..dsl.core.functions import Spec
 from ..dsl.core.values import Array, Value
@@ -24,6 +24,7 @@ from ..ir.signature import LARGEST_WEAK_INT, attributes_of
 from . import boundary, containers, trees
 from .builder import ModelBuilder
 from .constants import AnyLike, Static, is_hashable
+from .interop import array_likes
 from .results import Recorder
 from .surroundings import Surroundings
 
@@ -219,6 +220,7 @@ def _trace(
     state = trace.Trace(op, builder.symbol_table, bounds_check, folder, folder.origin, unroll_limit)
     with (
         builder._here(),
+        refusals.translated(),
         functions.opened(state) as values,
         streams.collected(state) as generators,
         attempts.reporting(),
@@ -234,6 +236,8 @@ def _trace(
             )
             for leaf, kind in enumerate(kinds)
         ]
+        for leaf in (leaf for leaf in passed if isinstance(kinds[leaf], array_likes.Like)):
+            array_likes.label(traced[leaf], leaves[leaf])
         order = _Order([value._cell for value in values if isinstance(value, Array)])
         with call.lent(arguments, pinned) as (args, kwargs, nodes):
             recorder = Recorder(arguments, nodes, around.has)

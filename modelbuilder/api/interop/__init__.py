@@ -1,5 +1,6 @@
 """Other libraries' arrays.
 
+array_likes    those of pandas and the like, whose operations may not be NumPy's
 frameworks     recognises them, without importing their library
 splitting      a traced function as a forward and a backward one
 torch_arrays   PyTorch's tensors, which `torch_tensors` converts

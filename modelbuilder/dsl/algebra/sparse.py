@@ -65,6 +65,7 @@ class Sparse:
     _indices: list[Any]  # until it is traced
     _pattern: Pattern | None = None  # None until it is traced
     _transposed = False  # the pattern is that of the transpose
+    _converted_from = ""  # SciPy's format, if these arrays are only a copy of its entries
     _is_matrix = False  # like SciPy's matrices, and unlike its arrays, it takes * to mean @
 
     def __init__(self, arrays: Any, shape: Any = None) -> None:
@@ -73,6 +74,7 @@ class Sparse:
             if arrays.ndim != 2:
                 raise UnsupportedError(f"a sparse array needs two axes, not {arrays.ndim}")
             source = arrays.asformat(self.format)
+            self._converted_from = "" if arrays.format in _CLASSES else arrays.format.upper()
             names = sparse_routines.INDEX_NAMES[self._stored_as]
             arrays = (source.data, *(getattr(source, name) for name in names))
             shape = source.shape if shape is None else shape
@@ -133,6 +135,15 @@ class Sparse:
             *(indices[::-1] if self._transposed and self.format == "coo" else indices),
         ]
 
+    def _own_arrays(self) -> list[Any]:
+        """`_arrays`, for uses in which a copy in another format would not do."""
+        if self._converted_from:
+            message = (
+                f"a kernel has only a CSR copy of the arrays of a {self._converted_from} matrix"
+            )
+            raise UnsupportedError(message, fix="To read or write them, pass a.tocsr().")
+        return self._arrays()
+
     def _scipy(self) -> Any:
         import scipy.sparse  # slow to import
 
@@ -156,7 +167,7 @@ class Sparse:
 
     def __getattr__(self, name: str) -> Any:
         if name in (names := sparse_routines.INDEX_NAMES[self._stored_as]):
-            return self._arrays()[1 + names.index(name)]
+            return self._own_arrays()[1 + names.index(name)]
         if name.startswith("_"):
             raise AttributeError(name)
         if self._pattern is not None:
@@ -166,7 +177,7 @@ class Sparse:
 
     @property
     def data(self) -> Any:
-        return self._data
+        return self._own_arrays()[0]
 
     @data.setter
     def data(self, new: Any) -> None:
@@ -181,7 +192,7 @@ class Sparse:
     @property
     def nnz(self) -> Any:
         """The number of stored entries, explicit zeros among them."""
-        return self._data.shape[0] if self.format == "coo" else self.indptr[-1].item()
+        return self._data.shape[0] if self.format == "coo" else self._arrays()[2][-1].item()
 
     @property
     def T(self) -> Any:  # noqa: N802
@@ -194,7 +205,9 @@ class Sparse:
             made = other((data, *indices[:: -1 if other is COO else 1]), self.shape[::-1])
             made._is_matrix = self._is_matrix
             return made
-        return other._of(pattern, self._data, self._is_matrix, not self._transposed)
+        made = other._of(pattern, self._data, self._is_matrix, not self._transposed)
+        made._converted_from = self._converted_from
+        return made
 
     @_or_scipy
     def toarray(self) -> Any:
@@ -269,7 +282,7 @@ class Sparse:
     def _in_place(self, operation: Callable[[Any, Any], Any], factor: Any) -> Self:
         if self._pattern is None and trace.is_tracing():
             raise TraceError("a captured sparse matrix is a constant, and cannot be written")
-        operation(self._data, factor)
+        operation(self.data, factor)
         return self
 
     @_or_scipy
@@ -293,8 +306,10 @@ class Sparse:
         return self._with(self._data.copy())
 
     @_or_scipy
-    def sum(self, axis: Any = None) -> Any:
+    def sum(self, axis: Any = None, dtype: Any = None) -> Any:
         """The sum of all entries, or the dense sums along an axis."""
+        if dtype is not None:
+            return self.astype(dtype).sum(axis).astype(dtype)
         dtype = self._data[:0].sum().dtype
         matrix = self.T if axis is not None and operands.as_axis(axis, 2) == 0 else self
         sums = matrix @ creation.ones(matrix.shape[1], dtype)
@@ -303,15 +318,18 @@ class Sparse:
         return np.expand_dims(sums, axis) if self._is_matrix else sums
 
     @_or_scipy
-    def diagonal(self) -> Any:
+    def diagonal(self, k: int = 0) -> Any:
         data, first, second = self._arrays()
         if self.format != "coo":  # an entry's row is the number of rows that end before it
             ends = creation.zeros(data.shape[0] + 1, dtypes.I64)
             np.add.at(ends, second[1:], 1)
             second = ends[:-1].cumsum()
-        size = from_index(symbolic.minimum(*operands.as_shape(self.shape)))
+        rows, columns = (first, second) if self.format != "csr" else (second, first)
+        k, (height, width) = operator.index(k), operands.as_shape(self.shape)
+        length = symbolic.minimum(height + min(k, 0), width - max(k, 0))
+        size = from_index(symbolic.maximum(length, 0))
         sums = creation.zeros(size + 1, self.dtype)  # the last takes all that is off the diagonal
-        np.add.at(sums, np.where(first == second, first, size), data)
+        np.add.at(sums, np.where(columns - rows == k, np.minimum(rows, columns), size), data)
         return sums[:-1]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -377,13 +395,15 @@ class Layout:
     shape: tuple[int, ...] | None  # None if traced, and then two more leaves
     is_matrix: bool
     is_checked: bool
+    converted_from: str
 
     @staticmethod
     def split(value: Any) -> tuple["Layout", list[Any]]:
         matrix = value if isinstance(value, Sparse) else from_scipy(value)
         is_static = all(isinstance(size, int) for size in matrix.shape)
         shape, sizes = (matrix.shape, ()) if is_static else (None, matrix.shape)
-        layout = Layout(matrix.format, shape, matrix._is_matrix, matrix._pattern is not None)
+        is_checked = matrix._pattern is not None
+        layout = Layout(matrix.format, shape, matrix._is_matrix, is_checked, matrix._converted_from)
         return layout, [*matrix._arrays(), *sizes]
 
     @property
@@ -397,6 +417,7 @@ class Layout:
         matrix = object.__new__(_CLASSES[self.format])
         matrix._data, *matrix._indices = leaves[:3]
         matrix.shape, matrix._is_matrix = self.shape or tuple(leaves[3:]), self.is_matrix
+        matrix._converted_from = self.converted_from
         if any(isinstance(leaf, Value) for leaf in leaves):
             matrix._trace(trace.current().bounds_check and not self.is_checked)
         elif self.is_checked and all(isinstance(leaf, np.ndarray) for leaf in leaves[:3]):

@@ -11,7 +11,7 @@ from ...ir.dtypes import BOOL, I64
 from ...ir.registers import Reg
 from ...ir.symbolic import Index
 from ..core import hooks, operands, selections
-from ..core.dispatch import implements
+from ..core.dispatch import display_name, implements
 from ..core.operands import as_array, as_operand
 from ..core.values import Array, Scalar, Tensor, Value, Vector, as_index, describe
 from . import creation
@@ -135,12 +135,12 @@ def _written(array: Any, by: str) -> Array:
 
 @hooks.ufunc_at.define
 def _at(ufunc: np.ufunc, array: Any, key: Any, value: Any = None) -> None:
-    array = _written(array, f"np.{ufunc.__name__}.at")
+    array = _written(array, f"{display_name(ufunc)}.at")
     value = as_operand(value) if value is not None else None
     if ufunc is np.subtract and array.dtype != BOOL:
         ufunc, value = np.add, np.negative(_converted(value, array))
     if ufunc not in _COMBINES[: 2 if array.dtype.kind == "c" else None]:
-        raise UnsupportedError(f"np.{ufunc.__name__}.at is not supported on {describe(array)}")
+        raise UnsupportedError(f"{display_name(ufunc)}.at is not supported on {describe(array)}")
     # Sums and products of integers wrap alike, whether or not each is narrowed first.
     wraps = ufunc in _COMBINES[:2] and dtypes.is_integer(array.dtype)
     dtype = operands.result_type(array, value)

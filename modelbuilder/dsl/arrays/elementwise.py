@@ -13,7 +13,7 @@ from ...ir.dtypes import BOOL, F64, I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ..core import dispatch, hooks, layouts, marks, operands, selections
-from ..core.dispatch import implements
+from ..core.dispatch import display_name, implements
 from ..core.operands import as_operand, is_weak, scalar_if_no_axes
 from ..core.values import Array, Scalar, Tensor, Value, Vector, describe, form_of, from_reg
 from . import python_numbers
@@ -104,7 +104,7 @@ def loop_dtypes(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any) -> list[DTyp
         resolved = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), **signature)  # type: ignore[arg-type]
     except TypeError as error:
         listed = " and ".join(map(describe, inputs))
-        raise TraceError(f"np.{ufunc.__name__} does not take {listed}", fix=str(error)) from None
+        raise TraceError(f"{display_name(ufunc)} does not take {listed}", fix=str(error)) from None
     return [dtypes.canonical(found) for found in resolved]
 
 

@@ -13,7 +13,7 @@ from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ...ir.trace import emit
 from ..core import hooks, operands, selections
-from ..core.dispatch import implements
+from ..core.dispatch import display_name, implements
 from ..core.operands import as_array, as_axes, as_axis
 from ..core.values import Tensor, Vector, describe, from_index, from_reg
 from . import creation, elementwise, shapes
@@ -214,7 +214,7 @@ def _associative(
     if name in _ON_BOOL:
         return _ON_BOOL[name], BOOL
     if name not in _ASSOCIATIVE:
-        raise UnsupportedError(f"np.{name}.{method} is not supported in a kernel")
+        raise UnsupportedError(f"{display_name(ufunc)}.{method} is not supported in a kernel")
     if dtype is None and out_dtype is not None:
         dtype = operands.result_type(a, out_dtype)
     try:

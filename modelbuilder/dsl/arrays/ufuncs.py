@@ -10,7 +10,7 @@ from ...ir import dtypes
 from ...ir.dtypes import BOOL, F64, I64
 from ...ir.registers import Reg
 from ..core import dispatch, hooks, marks, operands
-from ..core.dispatch import implements
+from ..core.dispatch import display_name, implements
 from ..core.operands import as_operand, is_weak
 from ..core.values import Array, Scalar, describe
 from .elementwise import apply, astype, pointwise, store, where
@@ -36,14 +36,14 @@ def _ufunc_method(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any
         left, right = map(operands.as_array, args)
         args = (left[(..., *[None] * right.ndim)], right)
     elif method != "__call__":
-        raise UnsupportedError(f"np.{ufunc.__name__}.{method} is not supported in a kernel")
+        raise UnsupportedError(f"{display_name(ufunc)}.{method} is not supported in a kernel")
     mask, casting = kwargs.pop("where", True), kwargs.pop("casting", "same_kind")
     refused = kwargs.keys() - ({"dtype", "axis"} if ufunc is np.vecdot else {"dtype"})
     refused |= {"where"} if mask is not True and outs[0] is None else set()
     refused |= {"casting"} if casting not in ("same_kind", "unsafe") else set()
     if refused:
         listed = ", ".join(f"{key}=" for key in sorted(refused))
-        raise UnsupportedError(f"np.{ufunc.__name__} with {listed} is not supported in a kernel")
+        raise UnsupportedError(f"{display_name(ufunc)} with {listed} is not supported in a kernel")
     result = apply(ufunc, *args, **kwargs)
     if ufunc.nout == 1:
         return store(outs[0], result, mask, casting)
@@ -80,7 +80,7 @@ def _round(a: Any, decimals: int = 0, *, out_dtype: Any = None) -> Any:
         return pointwise(Reg.complex, parts, [parts[0].dtype] * 2, a.dtype)
     if not decimals:
         return np.rint(a)
-    scale = 10.0 ** abs(decimals)
+    scale = float(f"1e{abs(decimals)}")  # which may be infinite, as in NumPy
     scaled = a * scale if decimals > 0 else a / scale
     dtype = a.dtype if out_dtype is None else operands.result_type(a, out_dtype)
     whole = np.rint(astype(scaled, operands.result_type(scaled, dtype), copy=False))

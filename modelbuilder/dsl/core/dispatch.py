@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ...errors import UnsupportedError
@@ -15,6 +15,20 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 # These are keyed by name, since their modules may not have been imported.
 _FUNCTIONS: dict[str, dict[str, Callable[..., Any]]] = {}  # by function, then by module
 _METHODS: dict[tuple[str, str], Callable[..., Any]] = {}  # by module and class
+
+
+class Overriding:
+    """A traced value that has its own say in every call that it is an argument of."""
+
+    def _override(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+def overrider(args: Sequence[Any]) -> Overriding | None:
+    for argument in args:
+        if isinstance(argument, Overriding):
+            return argument
+    return None
 
 
 def implements(*functions: Any) -> Callable[[Function], Function]:
@@ -63,6 +77,8 @@ def stand_in_for(function: Any) -> Callable[..., Any] | None:
 
 def display_name(function: Any) -> str:
     module = getattr(function, "__module__", None) or "numpy"
+    if getattr(sys.modules.get("scipy.special"), function.__name__, None) is function:
+        module = "scipy.special"  # its ufuncs do not say where they are from
     return f"{module.replace('numpy', 'np')}.{function.__name__}"
 
 
@@ -76,6 +92,8 @@ def _names_from_out(function: Any) -> tuple[int, list[str]]:
 
 def call(function: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """Traces `function(*args, **kwargs)`, storing the result in `out` if that is given."""
+    if (other := overrider(args)) is not None:
+        return other._override(function, args, kwargs if out is None else kwargs | {"out": out})
     start, names = _names_from_out(function)
     if 0 < len(args) - start <= len(names):
         return call(

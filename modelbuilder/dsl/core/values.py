@@ -27,10 +27,12 @@ def _unary(ufunc: np.ufunc) -> Method:
 
 
 def _binary(ufunc: np.ufunc) -> tuple[Method, Method]:
-    return (
-        lambda self, other: hooks.operator(ufunc, self, other),
-        lambda self, other: hooks.operator(ufunc, other, self),
-    )
+    def forward(self: "Value", other: Any) -> Any:
+        if isinstance(other, dispatch.Overriding):
+            return NotImplemented
+        return hooks.operator(ufunc, self, other)
+
+    return forward, lambda self, other: hooks.operator(ufunc, other, self)
 
 
 def _in_place(ufunc: np.ufunc) -> Method:
@@ -181,9 +183,15 @@ class Value:
         return hooks.item(self.flat[index[0]] if len(index) == 1 else self[index])  # type: ignore[index]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if (other := dispatch.overrider([*args, *kwargs.get("out", ())])) is not None:
+            return other._override(
+                ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
+            )
         return hooks.ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if not trace.is_tracing():
+            trace.require_visible(self._region)
         if function in dispatch.IMPLEMENTATIONS:
             return dispatch.call(function, *args, **kwargs)
         return hooks.fold(function, dispatch.display_name(function), args, kwargs)
@@ -192,6 +200,12 @@ class Value:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced {type(self).__name__} has no attribute '{name}'")
         raise UnsupportedAttributeError(f"ndarray.{name} is not supported in a kernel")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("data", "strides") or (name == "dtype" and name in vars(self)):
+            fix = "Make a new array with .view, .astype or a slice."
+            raise UnsupportedAttributeError(f"a kernel cannot assign to .{name}", fix=fix)
+        object.__setattr__(self, name, value)
 
     def _known(self) -> Any:
         """The value as a NumPy array, or None if it depends on the kernel's data."""

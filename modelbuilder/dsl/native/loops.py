@@ -8,7 +8,7 @@ import numpy as np
 from ...ir import routines, structured
 from ..arrays import elementwise
 from ..arrays.fallback import are_known
-from ..core import hooks, operands
+from ..core import dispatch, hooks, operands
 from ..core.operands import as_operand
 from ..core.values import Array, Scalar, Tensor
 
@@ -20,7 +20,9 @@ def _call(ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
     name = ufunc.__name__
     home = next((x for x in _HOMES if getattr(sys.modules.get(x), name, None) is ufunc), None)
     if home is None or ufunc.signature or are_known(*inputs):
-        return hooks.fold(ufunc, f"np.{name}" if home == "numpy" else name, inputs, options)
+        return hooks.fold(
+            ufunc, name if home is None else dispatch.display_name(ufunc), inputs, options
+        )
     given = [operands.scalar_if_no_axes(as_operand(x)) for x in inputs]
     types = elementwise.loop_dtypes(ufunc, given, options.get("dtype"))
     arrays = [x for x in given if isinstance(x, Array)]

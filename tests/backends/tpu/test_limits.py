@@ -62,13 +62,15 @@ def test_arguments_that_a_tpu_cannot_take():
 
 
 def test_a_loop_over_more_than_vmem_holds():
-    def kernel(x):
+    def kernel(x, y):
         for i in mb.range(8):
             x[i] = 0
+        return y + 1
 
     with pytest.raises(mb.UnsupportedError, match=r"\d+ MiB of a TPU's VMEM") as caught:
-        mb.kernel(kernel).lower(mb.spec((4096, 4096), np.float32), backend="tpu")
+        mb.kernel(kernel).lower(mb.spec((4096, 4096), np.float32), random(8), backend="tpu")
     assert caught.value.where.file == __file__
+    assert caught.value.where.line - kernel.__code__.co_firstlineno in (1, 2)
 
 
 @pytest.mark.parametrize(

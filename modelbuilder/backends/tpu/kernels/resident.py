@@ -200,7 +200,11 @@ def lower(
     checks: bool,
 ) -> Kernel:
     """A kernel that runs `ops`. A memref among the inputs or outputs stands for its contents."""
-    builder = Builder(name, ops[-1], [], 0)
+    # A refusal names the op with the largest array, since that is what fills the memory.
+    largest = max(
+        ops, key=lambda op: max(map(math.prod, map(shape_of, mlir.free_values(op))), default=0)
+    )
+    builder = Builder(name, largest, [], 0)
     resident = Resident(builder, host, precision, checks)
     with ops[-1].location, builder.body():
         for value in inputs:
