@@ -222,7 +222,7 @@ def _trace(
         builder._here(),
         refusals.translated(),
         functions.opened(state) as values,
-        streams.collected(state) as generators,
+        streams.collected(state, around.reached) as generators,
         attempts.reporting(),
     ):
         facts = zip(attributes_of(op, "arg"), passed, strict=True)

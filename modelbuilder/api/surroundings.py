@@ -57,7 +57,9 @@ class Surroundings:
         self._variables: list[_Variable] = []
         self._containers: list[tuple[Any, containers.Form, list[Any]]] = []
         self._attributes: set[str] = set()  # those that the functions assign, to whatever object
-        found = list(_reach([function, *map(type, call.nodes), *call.leaves], self._parts))
+        self.reached = found = list(
+            _reach([function, *map(type, call.nodes), *call.leaves], self._parts)
+        )
         self._objects = {id(x): x for x in found if containers.is_object(type(x))}
         self._has_cache = any(type(x) is _CACHED for x in found)
         owners = [x for x in found if isinstance(x, type | ModuleType) and not _is_library(x)]

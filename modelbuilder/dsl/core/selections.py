@@ -8,7 +8,6 @@ Whichever form is left unused is erased when the function ends.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -56,18 +55,16 @@ class _Known:
     origins: dict[mlir.Value, Origin] = field(default_factory=dict)
 
 
-_known: WeakKeyDictionary[trace.Trace, _Known] = WeakKeyDictionary()
-
-
 def mask_of(array: Array) -> Mask:
     """Equal masks are one, so that what they select is known to have equal sizes."""
-    masks, value = _known.setdefault(trace.current(), _Known()).masks, array._tensor()
+    masks, value = trace.current().note(_Known).masks, array._tensor()
     for mask in reversed(masks[-_REMEMBERED:]):
         if mask.array._region.open and redundancy.are_equal(mask.value, value):
             return mask
     frozen, size = Tensor._of(value, array._shape, array.dtype), symbolic.product(array._shape)
     count = symbolic.from_reg(np.sum(frozen)._reg, low=0, high=size) if size != 0 else 0
     masks.append(Mask(frozen, value, count))
+    trace.on_discard(masks.pop)
     return masks[-1]
 
 
@@ -82,18 +79,17 @@ def select(source: Array, mask: Mask, axis: int = 0) -> Tensor:
     if len(shape) > 1:
         result._cell.layout = Layout(row_major=False) if axis else source._layout
     origin = Origin(Tensor._of(tensor, source._shape, dtype), mask, axis)
-    _known[trace.current()].origins[value] = origin
+    trace.current().note(_Known).origins[value] = origin
     return result
 
 
 def origin_of(x: Any) -> Origin | None:
     state = trace.current()
-    if state not in _known or not isinstance(x, Array) or x._cell.home is not state.region:
+    origins = state.note(_Known).origins
+    if not origins or not isinstance(x, Array) or x._cell.home is not state.region:
         return None
     is_whole = x._view == View.whole(x._cell.shape)
-    origin = _known[state].origins.get(x._cell.value) if is_whole else None
-    # The ops of a closed region may have been discarded, and their addresses reused.
-    return origin if origin and origin.source._region.open else None
+    return origins.get(x._cell.value) if is_whole else None
 
 
 def follow(result: Array, inputs: Sequence[Any], again: Callable[..., Array]) -> None:
@@ -116,9 +112,9 @@ def follow(result: Array, inputs: Sequence[Any], again: Callable[..., Array]) ->
     where = next(filter(None, origins)).where
     whole = again(where, sources, [origin is not None for origin in origins])
     origin = Origin(whole, mask, result.ndim - from_end)
-    _known[trace.current()].origins[result._cell.value] = origin
+    trace.current().note(_Known).origins[result._cell.value] = origin
 
 
 def finish(state: trace.Trace) -> None:
-    if _known.pop(state, None):
+    if state.note(_Known).masks:
         redundancy.erase_unused(state.function)

@@ -6,10 +6,12 @@ object, and gives constants, until a loop or a traced parameter needs it at run 
 """
 
 import functools
+import pickle
+import random
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -30,6 +32,7 @@ METHODS: dict[str, Callable[..., Any]] = {}
 LEGACY_METHODS: dict[str, Callable[..., Any]] = {}
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+_PATIENCE = 0.5  # seconds, to see whether another thread is drawing
 _FROZEN = "so every call of the kernel would repeat the same numbers"
 
 
@@ -37,17 +40,15 @@ _FROZEN = "so every call of the kernel would repeat the same numbers"
 class _Sources:
     """What one trace draws from."""
 
+    is_collected: bool = False  # so that its caller will pass the hidden arguments
     outside: list[Any] = field(default_factory=list)  # a leaf's number, or a captured generator
     captured: dict[int, "Stream"] = field(default_factory=dict)
     made: dict[int, tuple[Any, trace.Region]] = field(default_factory=dict)  # seeded in the kernel
 
 
-_sources: dict[trace.Trace, _Sources] = {}
-
-
 def is_generator(x: Any) -> bool:
-    random = sys.modules.get("numpy.random")
-    return random is not None and type(x) in (random.Generator, random.RandomState)
+    module = sys.modules.get("numpy.random")
+    return module is not None and type(x) in (module.Generator, module.RandomState)
 
 
 class Stream:
@@ -112,8 +113,7 @@ class _Seeded(Stream):
 
 def _state_of(generator: Any) -> dict[str, Any]:
     """A generator's state, with each number in it as text, since some have 128 bits."""
-    is_legacy = isinstance(generator, np.random.RandomState)
-    state = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+    state, is_legacy = _full_state(generator), isinstance(generator, np.random.RandomState)
     if state.pop("bit_generator") != ("MT19937" if is_legacy else "PCG64"):
         fix = "Use np.random.default_rng, or make the generator outside the kernel."
         raise UnsupportedError("a kernel cannot make this kind of generator at run time", fix=fix)
@@ -127,7 +127,7 @@ def _new(class_: type, entropy: list[mlir.Value]) -> mlir.Value:
 
 
 def _current() -> _Sources:
-    if (sources := _sources.get(trace.current())) is None:
+    if not (sources := trace.current().note(_Sources)).is_collected:
         raise UnsupportedError("random numbers work only in a function decorated with @mb.kernel")
     return sources
 
@@ -161,33 +161,34 @@ def _captured(generator: Any) -> Stream:
 
 
 @contextmanager
-def collected(state: trace.Trace) -> Iterator[list[Any]]:
-    """Lets a trace draw random numbers. Yields the source of each hidden argument, in order."""
-    sources, before = _sources.setdefault(state, _Sources()), _global_states()
-    try:
-        yield sources.outside
-    finally:
-        del _sources[state]
+def collected(state: trace.Trace, reachable: Iterable[Any]) -> Iterator[list[Any]]:
+    """Lets a trace draw random numbers. Yields the source of each hidden argument, in order.
+
+    Refuses the trace if it has itself advanced a global generator, or one that is `reachable`.
+    """
+    watched = [random, *filter(is_generator, reachable)]
+    watched += [_global_state()] if "numpy.random" in sys.modules else []
+    sources, before = state.note(_Sources), _fingerprint(watched)
+    sources.is_collected = True
+    yield sources.outside
     for op in mlir.walk(state.function) if sources.made else ():
         if routines.rule_name(op) == "mb.random.new" and not list(op.result.uses):
             op.erase()
-    for name, now in _global_states().items():
-        if before.get(name, now) != now:
-            message = f"code that a kernel cannot see into drew from {name}, {_FROZEN}"
-            if threading.active_count() == 1:
-                raise TraceError(message, fix="Pass an np.random.Generator, and draw from that.")
-            warnings.warn(f"{message}, unless it was another thread that drew", stacklevel=2)
+    if (after := _fingerprint(watched)) != before:
+        time.sleep(_PATIENCE * (threading.active_count() > 1))
+        if _fingerprint(watched) == after:  # or else it is another thread that draws
+            message = f"code that a kernel cannot see into drew random numbers, {_FROZEN}"
+            raise TraceError(message, fix="Draw them in the kernel itself, or pass them in.")
 
 
-def _global_states() -> dict[str, Any]:
-    states = {}
-    if random := sys.modules.get("random"):
-        states["random"] = random.getstate()
-    if random := sys.modules.get("numpy.random"):
-        state = random.get_state(legacy=False)
-        parts = [np.asarray(x).tolist() for x in state["state"].values()]
-        states["np.random"] = (parts, state["has_gauss"])
-    return states
+def _fingerprint(generators: Sequence[Any]) -> bytes:
+    states = (x.getstate() if x is random else _full_state(x) for x in generators)
+    return pickle.dumps(list(states))
+
+
+def _full_state(generator: Any) -> dict[str, Any]:
+    is_legacy = isinstance(generator, np.random.RandomState)
+    return generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
 
 
 def _entropy(seed: Any) -> Iterator[mlir.Value]:
@@ -262,10 +263,14 @@ def _numpy_method(method: Any) -> Callable[..., Any] | None:
     return functools.partial(_captured(method.__self__)._call, method.__name__)
 
 
+def _global_state() -> Any:
+    return np.random.random.__self__  # type: ignore[attr-defined]
+
+
 def _global(name: str, method: str) -> None:
     @dispatch.stands_in_for(f"numpy.random.{name}")
     def call(*args: Any, **kwargs: Any) -> Any:
-        return _captured(np.random.random.__self__)._call(method, *args, **kwargs)  # type: ignore[attr-defined]
+        return _captured(_global_state())._call(method, *args, **kwargs)
 
 
 _global("seed", "seed")

@@ -1,12 +1,14 @@
 """Random numbers: the very ones that NumPy draws, and never frozen."""
 
+import random
 import threading
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import modelbuilder as mb
-from tests.helpers import BACKENDS, refuses
+from tests.helpers import BACKENDS, agree, refuses
 
 X = np.array([0.5, 1.5, 2.0])
 WEIGHTS = [0.2, 0.3, 0.5]
@@ -150,3 +152,101 @@ def test_what_cannot_hold_a_generator_refuses(tmp_path):
 def test_a_strided_argument_beside_a_generator():
     found = mb.kernel(lambda x, rng: rng.normal(x))(X[::2], np.random.default_rng(0))
     np.testing.assert_array_equal(found, np.random.default_rng(0).normal(X[::2]))
+
+
+CAPTURED = np.random.default_rng(5)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_global_state_and_a_captured_generator(backend):
+    def draws(x):
+        y = x.copy()
+        np.random.shuffle(y)
+        first = np.random.rand(2), np.random.randn(), np.random.randint(9), CAPTURED.random()
+        np.random.seed(np.random.randint(99))
+        return first, y, np.random.normal(x), np.random.choice(x), np.random.ranf()
+
+    def observed(function):
+        np.random.seed(4)
+        CAPTURED.bit_generator.state = np.random.PCG64(5).state
+        return np.random.randn(), function(X), function(X), np.random.randn(3), CAPTURED.random()
+
+    np.testing.assert_equal(observed(mb.kernel(draws, backend=backend)), observed(draws))
+
+
+def test_generators_made_in_a_kernel():
+    def made(seed, x):
+        constant, legacy = np.random.default_rng(3), np.random.RandomState(3)
+        early = constant.dirichlet([1, 2]), constant.random(dtype=np.float32), legacy.randn()
+        seeds = seed, [seed, 2**70, seed * 2**32, 5, 6], x.argmax()
+        return (
+            early, constant.integers(x.argmax() + 9, size=3), legacy.normal(x),
+            [np.random.default_rng(one).random(2) for one in seeds],
+            np.random.RandomState(seed).randn(2), random.Random(1).random(),
+            np.random.Generator(np.random.PCG64(seed)).random(),
+            np.random.Generator(np.random.Philox(1)).random(),
+        )  # fmt: skip
+
+    for backend in BACKENDS:
+        kernel = mb.kernel(made, backend=backend)
+        for seed in (0, 0, 2**30):
+            np.testing.assert_equal(kernel(seed, X), made(seed, X))
+
+
+def test_constant_draws_suit_any_back_end():
+    agree(lambda x: x + np.random.default_rng(0).normal(size=3), X, backends=["xla"])
+
+
+def test_an_unseeded_generator_differs_on_each_call():
+    kernel = mb.kernel(lambda: np.random.default_rng().random())
+    assert kernel() != kernel()
+
+
+def test_a_stream_for_each_iteration():
+    def ends(seed, out):
+        for i in mb.prange(len(out)):
+            rng = np.random.default_rng([seed, i])
+            for _ in range(30):
+                out[i] = max(out[i], rng.normal())
+        return out
+
+    wanted = [np.random.default_rng([7, i]).normal(size=30).max() for i in range(3000)]
+    assert mb.kernel(ends)(7, np.full(3000, -9.0)).tolist() == wanted
+
+
+def test_a_seeded_generator_goes_on_in_a_plain_loop():
+    def walk(count):
+        rng = np.random.default_rng(0)
+        position = rng.normal()
+        for _ in range(count):
+            position += rng.normal() if rng.random() < 0.5 else 1
+        return position, rng.random()
+
+    agree(walk, 100)
+
+
+@pytest.mark.parametrize(
+    ("match", "function"),
+    [
+        ("default_rng", lambda x: x + np.random.gamma(2)),
+        ("repeat the same", lambda x: x + random.random()),
+        ("repeat the same", lambda x: x + random.gauss(0, 1)),
+        ("constant seed", lambda x: x + random.Random().random()),
+        ("constant seed", lambda x: np.random.default_rng(np.random.SeedSequence()).normal(x)),
+        ("repeat the same", lambda x: x + CAPTURED.bit_generator.random_raw()),
+        ("cannot see into", lambda x: x + stats.norm.rvs()),
+        ("cannot see into", lambda x: x + stats.norm.rvs(random_state=CAPTURED)),
+    ],
+)
+def test_no_draw_is_frozen(match, function):
+    with pytest.raises(mb.ModelBuilderError, match=match):
+        mb.kernel(function)(X)
+
+
+def test_jax_arrays_work_but_tracers_do_not():
+    import jax
+
+    kernel, x = mb.kernel(lambda x: x + np.random.rand()), jax.numpy.zeros(1)
+    assert kernel(x) != kernel(x)
+    with pytest.raises(mb.UnsupportedError, match="generator"):
+        jax.jit(kernel)(x)
