@@ -157,7 +157,7 @@ def test_a_copy_is_taken_back_only_where_that_changes_nothing(function):
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize(
     ("left", "right"),
-    [("i1", "i1"), ("u1", "i1"), ("i2", "i2"), ("u2", "u1"), ("i4", "i4"), (bfloat16, bfloat16)],
+    [("i1", "i1"), ("u1", "i1"), ("i2", "i2"), ("u1", "u1"), ("u2", "u1"), (bfloat16, bfloat16)],
 )
 def test_narrow_products_of_any_size(left, right, turned):
     wide = np.float32 if left is bfloat16 else np.int32

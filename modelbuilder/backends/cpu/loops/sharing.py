@@ -56,10 +56,11 @@ class _Pattern:
         )
 
     def _symbol(self, symbol: Symbol) -> Hashable:
+        operand = None if symbol.value is None else self._operand(symbol.value)
         if symbol.definition:
-            return symbol.definition[0], *map(self._index, symbol.definition[1:])
-        name = symbol.name if symbol.value is None else self._operand(symbol.value)
-        return name, symbol.role, self._index(symbol.low), self._index(symbol.high)
+            return operand, symbol.definition[0], *map(self._index, symbol.definition[1:])
+        bounds = map(self._index, (symbol.low, symbol.high))
+        return symbol if operand is None else operand, symbol.role, *bounds
 
     def _storage(self, storage: Storage) -> Hashable:
         if storage.constant is not None:
