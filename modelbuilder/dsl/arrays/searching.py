@@ -119,18 +119,18 @@ def _even_edges(a: Any, count: int, limits: Any) -> Any:
 
 
 def _even_slots(values: Array, edges: Any) -> Any:
-    """The bin of each value, or -1. Arithmetic comes within one of it, and the edges settle it."""
+    """The bin of each value, or -1. Arithmetic finds the nearest edge, which settles it."""
     dtype, last = dtypes.widened(operands.result_type(values, edges)), edges.size - 2
     edges = edges.astype(dtype)
     source, scale = edges._tensor(), (last + 1) / (edges[-1] / 2 - edges[0] / 2)
 
     def slot(x: Reg, low: Reg, high: Reg, scale: Reg) -> Reg:
-        guess = (x * 0.5 - low * 0.5) * scale
-        at = (guess > 0).select(guess, 0).cast(I32).minimum(last).maximum(0)
-        left, right = (
-            structured.extract(source, [symbolic.from_reg(at + i)], dtype) for i in (0, 1)
+        guess = (x * 0.5 - low * 0.5) * scale + 0.5
+        guess = (guess > 0).select((guess < last).select(guess, last), 0)  # and never NaN
+        nearest = guess.convert("arith.fptosi", I32).minimum(last)
+        at = nearest - (x < structured.extract(source, [symbolic.from_reg(nearest)], dtype)).cast(
+            I32
         )
-        at += ((x >= right) & (at < last)).cast(I32) - (x < left).cast(I32)
         return ((x >= low) & (x <= high)).select(at, -1)
 
     return elementwise.pointwise(slot, [values, edges[0], edges[-1], scale], [dtype] * 4, I64)

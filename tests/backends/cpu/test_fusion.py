@@ -137,3 +137,8 @@ def test_an_absurd_array_is_refused_even_though_it_would_be_fused_away():
     assert compiled(np.zeros(3, bool)) == 27
     with pytest.raises(MemoryError):
         compiled(np.zeros(10**7, bool))
+
+
+@pytest.mark.parametrize("shape", [(2051, 1027), (259, 8200)])
+def test_reductions_down_long_rows(shape):
+    agree(lambda a: (a[:, 0] @ a, a.max(0), a @ a[0]), random(*shape), backends=["cpu"])

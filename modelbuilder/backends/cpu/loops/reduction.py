@@ -34,6 +34,8 @@ from . import pointwise, tasks
 _BLOCK_STEPS = 128  # additions to one accumulator before it is emptied into the next
 _MOST_PARTS = 32
 _FEW_RESULTS = 8
+_LONG_ROW, _VAST = 1024, 2**21  # elements
+_SWEEP_ROWS, _SWEEP_COLUMNS = 4, 8192
 
 
 def runs_across(stage: Stage) -> bool:
@@ -105,6 +107,9 @@ def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
     if kept and runs_across(stage):
         # Each step jumps to another row, so it should take several cache lines of that one.
         width = width_for(stage.roots, 8 if cost(stage.value) < 8 else 4)
+        if is_merged and _is_vast(stage):
+            _emit_in_sweeps(stage, outer, width)
+            return
         block = width if stage.kept == 1 else 64 * width
         with pointwise.rows(stage, outer, kept, block) as (place, begin, count):
             strips(place, stage.axes[stage.kept - 1], begin, count, width, strip)
@@ -114,6 +119,38 @@ def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
     with tasks.grid(kept, stage.work) as indices:
         place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
         finish(place, _across_lanes(combine, _fold(stage, place, stage.kept, width), width))
+
+
+def _is_vast(stage: Stage) -> bool:
+    """Whether the rows of a reduction down columns are long, and too many for the cache."""
+    row, whole = (
+        symbolic.upper_bound(x) for x in (stage.loops[-2], symbolic.product(stage.loops[:-1]))
+    )
+    depth = symbolic.upper_bound(stage.loops[-1])
+    is_long = row is not None and row >= _LONG_ROW and stage.reduced == 1
+    return is_long and (whole is None or depth is None or whole * depth >= _VAST)
+
+
+def _emit_in_sweeps(stage: Stage, outer: Lanes, width: int) -> None:
+    """Takes a few rows at a time from end to end, as the processor's prefetcher expects."""
+    along, down = stage.axes[-2:]
+    combine, start, kept = stage.combine, stage.start, stage.loops[len(outer.point) : -1]
+    assert combine is not None
+    assert start is not None
+    with pointwise.rows(stage, outer, kept, _SWEEP_COLUMNS) as (place, begin, count):
+        strips(place, along, begin, count, width, lambda x: x.store(stage.target, x(start)))
+        depth = symbolic.substitute(stage.loops[-1], place.point)
+        with scf.loop(0, depth, _SWEEP_ROWS) as top:
+            loops = (*stage.loops[:-1], minimum(_SWEEP_ROWS, depth - top))
+            few = replace(
+                stage, loops=loops, value=substituted(stage.value, {down: down.poly + top})
+            )
+
+            def add(lanes: Lanes) -> None:
+                total = _fold(few, lanes, stage.kept, lanes.count)
+                lanes.store(stage.target, compute(combine, lanes(stage.target), total))
+
+            strips(place, along, begin, count, width, add)
 
 
 def _across_lanes(combine: Operation, vector: Number, width: int) -> Number:
