@@ -77,3 +77,11 @@ def test_the_reference_has_every_public_name():
         names += [name for name in vars(owner) if not name.startswith("_")]
     quoted = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text()))
     assert set(names) - set(re.findall(r"\w+", quoted)) == set()
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_the_files_that_a_guide_names_exist(page):
+    named = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs" / page).read_text())
+    assert len(named) > 10
+    roots = ROOT, ROOT / "modelbuilder"
+    assert not [path for path in named if not any((root / path).exists() for root in roots)]

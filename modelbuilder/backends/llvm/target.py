@@ -54,7 +54,10 @@ def host() -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every Arm, where the CPU's name implies them
         features = ""
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, available_cores())
+    triple = llvm.get_process_triple()
+    if triple.startswith("arm64-apple"):  # all have it, whether or not LLVM lists it
+        features = f"{features},+dotprod".lstrip(",")
+    return Target(triple, llvm.get_host_cpu_name(), features, available_cores())
 
 
 @dataclass(frozen=True)

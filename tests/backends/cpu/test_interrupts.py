@@ -1,6 +1,7 @@
 """Ctrl-C stops every kind of long kernel. Were it not to, the alarm would end the process."""
 
 import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -223,3 +224,45 @@ def test_a_kernel_that_is_sure_to_be_short_does_not_poll():
     kernel = mb.kernel(lambda x: np.tanh(x @ x))
     assert "mb_poll" not in kernel.lower(mb.spec((256, 256), np.float32), stage="llvm")
     assert "mb_poll" in kernel.lower(mb.spec((4096, 4096), np.float32), stage="llvm")
+
+
+def test_plain_python_stops(tmp_path):
+    (tmp_path / "plain.py").write_text(
+        textwrap.dedent("""
+        import math
+
+        def empty(state):
+            while True:
+                if state[1]:
+                    break
+                state[0] += math.sin(state[0] + 1)
+
+        def collatz(state, n):
+            while n != 1:
+                n = 3 * n + 1 if n % 2 else n // 2
+                state[0] += math.sin(state[0] + 1)
+        """)
+    )
+    script = f"""
+    import sys
+    sys.path.append({str(tmp_path)!r})
+    import plain
+    interrupted(mb.kernel(plain.empty))
+    interrupted(mb.kernel(plain.collatz), np.int64(0))
+    """
+    assert printed_by(PRELUDE + script) == ["stopped"] * 2
+
+
+def test_recursion_stops():
+    script = """
+    b = mb.ModelBuilder()
+    f = b.make_function("tree", [], [b.get_memref_type([2], b.f64), b.i64])
+    with b.scope(f) as (state, depth):
+        state[0] += np.sin(state[0] + 1)
+        with mb.if_(depth > 0):
+            b.call(f, state, depth - 1)
+            b.call(f, state, depth - 1)
+        b.ret()
+    interrupted(lambda state: mb.ModelRunner(b).invoke("tree", state, 80))
+    """
+    assert printed_by(PRELUDE + script) == ["stopped"]

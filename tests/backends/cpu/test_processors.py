@@ -19,9 +19,9 @@ from tests.programs import generate
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 TARGETS = {
-    "arm": Target(_ARM, "neoverse-n1", "", 4),
-    "arm-sve": Target(_ARM, "neoverse-v2", "", 4),
-    "apple": Target("arm64-apple-darwin23.0.0", "apple-m1", "", 4),
+    "arm": Target(_ARM, "neoverse-n1", "+dotprod", 4),
+    "arm-sve": Target(_ARM, "neoverse-v2", "+bf16,+dotprod,+sve,+sve2", 4),
+    "apple": Target("arm64-apple-darwin23.0.0", "apple-m1", "+dotprod", 4),
     "sse2": Target(_X86, "x86-64", "", 4),
     "avx2": Target(_X86, "haswell", "+avx,+avx2,+f16c,+fma", 4),
     "avx512": Target(_X86, "skylake-avx512", "+avx,+avx2,+avx512f,+f16c,+fma", 4),
