@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..dsl.core import marks, operands
-from ..dsl.core.values import Array
+from ..dsl.core.values import Array, Tensor
 from ..dsl.derivatives.sweep import zeros
 from ..ir import scf, structured, symbolic, trace
 from ..ir.symbolic import Index
@@ -78,13 +78,19 @@ def _backward(gradient: Any, result: Any, *arguments: Any) -> list[Any]:
         for x, is_moving in zip(given[3:5], moving[3:], strict=True)
     ]
 
+    totals[0] = np.empty_like(totals[0])
+    # Their values, since an array from outside a loop would be copied into a buffer.
+    known = [(x.value, x._shape, x.dtype) if np.ndim(x) else x for x in (*given, gradient, result)]
+
     def run(head: Sequence[Index], rows: tuple[Index, Index] | None) -> None:
         def parts(arrays: Sequence[Any]) -> list[Any]:
             if rows is None:
                 return list(arrays)
             return [_part(x, head, None if i in (1, 2) else rows) for i, x in enumerate(arrays)]
 
-        query, key, value, scale, *others, of_y, y = parts([*given, gradient, result])
+        query, key, value, scale, *others, of_y, y = parts(
+            [Tensor._of(*x) if isinstance(x, tuple) else x for x in known]
+        )
         of_query, of_key, of_value, of_scale, of_bias = parts(totals)
         weights, factor = _weights(products := query @ key.mT, scale, *others)
         of_y = of_y * factor

@@ -15,6 +15,8 @@ from ..ir import dtypes, scalar_ops, trace
 from . import quantized
 from .operands import array_of, mask_of, widened_floats
 
+_CUBIC = 0.044715  # of GELU's tanh form
+
 
 @marks.marked("relu")
 def relu(x: Any) -> Any:
@@ -61,6 +63,7 @@ def _erf(x: Any) -> Any:
     return scipy.special.erf(x)
 
 
+@marks.marked("gelu")
 def gelu(x: Any, *, approximate: bool = False) -> Any:
     """`x` times the normal distribution function of `x`, or with `approximate` its tanh form.
 
@@ -68,11 +71,21 @@ def gelu(x: Any, *, approximate: bool = False) -> Any:
     array([-0.1587,  0.8413])
     """
     x, dtype = widened_floats(x)
+    return (x * (0.5 + 0.5 * _gelu_curve(x, approximate))).astype(dtype, copy=False)
+
+
+def _gelu_curve(x: Any, approximate: bool) -> Any:
     if approximate:
-        curve = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
-    else:
-        curve = _erf(x * math.sqrt(0.5))
-    return (x * (0.5 + 0.5 * curve)).astype(dtype, copy=False)
+        return np.tanh(math.sqrt(2 / math.pi) * (x + _CUBIC * x * x * x))
+    return _erf(x * math.sqrt(0.5))
+
+
+@marks.RULES.register("gelu")
+def _gelu_backward(gradient: Any, y: Any, x: Any, approximate: bool) -> list[Any]:
+    """From `x` alone, so that the forward pass keeps nothing else."""
+    curve = _gelu_curve(x := widened_floats(x)[0], approximate)
+    bell = times(1 - curve * curve, 1 + 3 * _CUBIC * x * x) if approximate else np.exp(-0.5 * x * x)
+    return [times(gradient, 0.5 + 0.5 * curve + times(bell, x / math.sqrt(math.tau)))]
 
 
 _ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {

@@ -1,5 +1,8 @@
+import dataclasses
+
 import numpy as np
 import pytest
+import scipy.sparse
 
 import modelbuilder as mb
 from tests.helpers import BACKENDS, random, refuses
@@ -44,6 +47,45 @@ def test_a_whole_step_is_one_kernel(backend):
     expected = w - 0.1 * x.T @ (2 * y * (1 - y * y))
     close(step(w, x), (y * y).sum())
     close(w, expected)
+
+
+@dataclasses.dataclass
+class Layer:
+    w: np.ndarray
+    gain: float
+    name: str = "layer"
+    repeats: int = 2
+
+    def loss(self, x):
+        return (self.gain * self.w * x).sum() * self.repeats
+
+    @mb.kernel
+    def train(self, x):
+        self.w -= mb.grad(Layer.loss)(self, x).w
+
+
+def test_objects_and_sparse_matrices():
+    layer = Layer(X.copy(), 0.5)
+    found = mb.grad(Layer.loss)(layer, X)
+    close([*found.w, found.gain], [*X, 28])
+    assert (type(found), found.name, found.repeats) == (Layer, "layer", 2)
+    close(mb.grad(layer.loss)(X), X)
+    layer.train(X)
+    close(layer.w, 0 * X)
+    found = mb.grad(lambda a: (a @ X).sum())(scipy.sparse.csr_array(np.eye(3)))
+    close(found.toarray(), np.diag(X))
+
+
+def test_random_numbers_are_drawn_once():
+    def dropped(x, rng):
+        total = 0.0
+        for i in range(len(x)):
+            total += x[i] * rng.normal()
+        return total
+
+    value, gradient = mb.value_and_grad(dropped)(np.ones(30), np.random.default_rng(0))
+    close(gradient, np.random.default_rng(0).normal(size=30))
+    close(value, gradient.sum())
 
 
 def test_equal_values_are_different_variables():

@@ -292,6 +292,43 @@ def test_a_loop_has_a_derivative_and_may_have_a_backward_kernel():
     close(jax.grad(lambda a: (a * cubes(x)).sum())(1.0), (x**3).sum())
 
 
+def test_a_gradient_is_two_custom_calls_and_one_forward_pass(capsys):
+    @mb.kernel
+    def loss(table, w, rows):
+        mb.print("forward")
+        return np.tanh(table[rows] @ w).sum()
+
+    args = random(9, 20), random(20, 30), jnp.array([1, 1, 8])
+    step = jax.jit(jax.value_and_grad(loss, (0, 1)))
+    text = step.lower(*args).as_text()
+    assert text.count("custom_call @modelbuilder_") == 2 == text.count("custom_call")
+    assert "dot_general" not in text and "tanh" not in text
+    close(step(*args), jax.value_and_grad(lambda t, w, i: jnp.tanh(t[i] @ w).sum(), (0, 1))(*args))
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "forward\n"
+
+
+def test_our_own_rules_hold_under_jax():
+    @mb.with_backward(lambda gradient, y, x, factor: (factor * gradient, None))
+    def scaled_gradient(x, factor):
+        return x
+
+    kernel = mb.kernel(lambda x: (scaled_gradient(x, 3) * mb.stop_gradient(x)).sum())
+    close(jax.grad(kernel)(x := random(3)), 3 * x)
+    close(jax.jvp(kernel, (x,), (x,))[1], 3 * x @ x)
+
+
+def test_a_while_loop_on_the_data_is_refused_at_its_line():
+    @mb.kernel
+    def halved(x):
+        while x[0] > 1:
+            x = x / 2
+        return x[0]
+
+    with pytest.raises(mb.UnsupportedError, match=r"(?s)number of trips.*while x"):
+        jax.grad(halved)(jnp.ones(2))
+
+
 def test_numpy_calls_load_no_framework():
     program = (
         "import sys, numpy as np, modelbuilder as mb; mb.kernel(lambda x: -x)(np.ones(2));"

@@ -1,5 +1,7 @@
 """Gradients through loops and branches."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -71,8 +73,37 @@ def branch(x, w):
     return y
 
 
+def plain_python(x, w):
+    state, total = w[0], 0
+    for t in range(20):
+        state = np.tanh(state @ w + x[t % 4])
+        if state[0] > 0.1:
+            continue
+        total += math.sin(state[1]) if state[2] > 0 else max(state[1], w[0, 0]) ** 2
+    if total > 100:
+        return state, total
+    return state * total, total
+
+
+def plain_while(x, w):
+    steps, (a, b) = 0, x[:2]
+    while steps < 40:
+        a, b = b, np.sin(a @ w + b)
+        steps += 2
+    return a
+
+
+def parallel_sum(x, w):
+    total, best = 0.0, -np.inf
+    for i in mb.prange(x.shape[0]):
+        total += np.sin(x[i] @ w).sum()
+        best = max(best, x[i, 0] * w[0, 0])
+    return total, best
+
+
 STATIC = [recurrence, scalars, in_place, branch]
 PROGRAMS = [*STATIC, triangular, rows_from_the_data, search_beside_the_gradient]
+PROGRAMS += [plain_python, plain_while, parallel_sum]
 
 
 @pytest.mark.parametrize("function", PROGRAMS)

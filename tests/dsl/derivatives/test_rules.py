@@ -111,6 +111,7 @@ ARRAYS = {
         mb.nn.softmax(x, 0), mb.nn.softmax(x, mask=y > 0), mb.nn.gelu(x), mb.nn.silu(x),
         mb.nn.relu(x), mb.nn.layer_norm(x, y[0], y[1]), mb.nn.rms_norm(x, y[0]), mb.nn.rope(x, 2),
         mb.nn.embedding(np.array([2, 2, 0]), x), mb.nn.dense(x, y.T, y[:, 0]),
+        mb.nn.gelu(x, approximate=True),
     ),
     "images": lambda x, y: (
         mb.nn.conv2d(x[..., None], y[:2].reshape(2, 2, 1, 2), padding="same"),

@@ -52,6 +52,8 @@ class Body(Sweep):
         if not isinstance(x, Array):
             return x
         for axis, loop in enumerate(dims):
+            if loop is None and x._shape[axis] != 1:  # then it is 0 or 1
+                x = x.sum(axis, x.dtype, keepdims=True)
             if loop is not None and (first := dims.index(loop)) != axis:
                 rest = [one for i, one in enumerate(dims) if i not in (first, axis)]
                 return self.spread(x.diagonal(0, first, axis), [*rest, loop])
