@@ -1,8 +1,9 @@
 """A kernel compiled for one signature."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 from ..errors import TraceError
@@ -28,13 +29,21 @@ class Compiled:
         variant_for: Callable[[trees.Call, tuple[Hashable, ...]], Variant],
         example: trees.Call,
         kinds: tuple[Hashable, ...],
+        owners: Sequence[Any],
     ) -> None:
         self._variant_for, self._variant = variant_for, variant_for(example, kinds)
         self._for_array_likes = {self._variant.program.kinds: self._variant}
         has_attributes = any(place.is_attribute for place in trees.places(example.structure))
         self._example = example if has_attributes else None
-        self._native = [self._variant]
-        self.__call__ = self._variant.shortcut(self._call)
+        self._owners, self._native = owners, list[Variant]()
+        self._entry: Callable[..., Any] = self._call
+        self._promote(self._variant)
+
+    def _promote(self, variant: Variant) -> None:
+        if variant not in self._native and len(self._native) < _SHORTCUTS:
+            self._native.append(variant)
+            self._entry = variant.shortcut(self._entry)
+            self.__call__ = bound(self._entry, self._owners)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call that no shortcut has taken."""
@@ -50,10 +59,7 @@ class Compiled:
                 self._for_array_likes[kinds] = self._variant_for(call, kinds)
             self._require_fit(variant := self._for_array_likes[kinds], call)
         elif not frameworks.among(call.leaves):
-            strided = variant.for_strides(call.leaves)
-            if strided not in self._native and len(self._native) < _SHORTCUTS:
-                self._native.append(strided)
-                self.__call__ = strided.shortcut(self.__call__)
+            self._promote(variant.for_strides(call.leaves))
         return run(variant, call)
 
     @staticmethod
@@ -105,6 +111,11 @@ class Compiled:
         paths[0].write_text(header, encoding="utf-8")
         paths[1].write_bytes(code)
         return paths
+
+
+def bound(function: Callable[..., Any], owners: Sequence[Any]) -> Callable[..., Any]:
+    """`function` with its `self` filled in, if it has one."""
+    return MethodType(function, *owners) if owners else function
 
 
 def run(variant: Variant, call: trees.Call) -> Any:

@@ -15,7 +15,7 @@ from ..backends.llvm.target import Schedule
 from ..dsl.core.functions import Spec
 from ..errors import ModelBuilderError, TraceError
 from ..ir import trace
-from . import autotune, boundary, compiled, trees, unrolling
+from . import autotune, boundary, compiled, containers, trees, unrolling
 from .compiled import Compiled
 from .constants import Static
 from .interop import array_likes, frameworks
@@ -46,6 +46,7 @@ class Kernel:
         self._function: Callable[..., Any] = (
             function._function if isinstance(function, Kernel) else function
         )
+        self._unbound, self._owners = _unbound(self._function)
         self._options = {"backend": backend, **options}
         self._variants: dict[Hashable, list[Variant]] = {}
         self._ages: dict[Variant, Hashable] = {}  # each one's key, the oldest first
@@ -62,7 +63,7 @@ class Kernel:
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call that no shortcut has taken."""
         if trace.is_tracing():
-            return call_traced(self._function, args, kwargs)
+            return call_traced(self._unbound, args, kwargs)
         with self._lock:  # another thread's trace may have borrowed one of the objects
             call = trees.Call.of(args, kwargs)
             variant = self._select(call)
@@ -113,12 +114,15 @@ class Kernel:
             return
         if len(self._recent) == _SHORTCUTS:
             self._forget_shortcuts()
-        self.__call__ = variant.shortcut(self.__call__)
+        self._enter_by(variant.shortcut(self._entry))
         self._recent.append(variant)
 
     def _forget_shortcuts(self) -> None:
         self._recent: list[Variant] = []
-        self.__call__ = self._call
+        self._enter_by(self._call)
+
+    def _enter_by(self, entry: Callable[..., Any]) -> None:
+        self._entry, self.__call__ = entry, compiled.bound(entry, self._owners)
 
     def _traced(
         self, call: trees.Call, kinds: Kinds, given: dict[str, Any]
@@ -134,16 +138,16 @@ class Kernel:
         options = inherited | given
         backend, bounds_check = options.pop("backend"), options.pop("bounds_check", True)
         protocol.find(backend)
-        traced = functools.partial(trace_function, self._function, call, kinds, bounds_check)
+        traced = functools.partial(trace_function, self._unbound, call, kinds, bounds_check)
         is_staged = frameworks.among(call.leaves) is not None
         return unrolling.suited_to(backend, options, traced, is_staged), backend, options
 
     def _example(self, args: Any, options: dict[str, Any]) -> trees.Call:
         """The call with `args`, and the keywords that name parameters, which leave `options`."""
-        code = getattr(self._function, "__code__", None)
+        code = getattr(self._unbound, "__code__", None)
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
         kwargs = {name: options.pop(name) for name in list(options) if name in names}
-        return trees.Call.of(args, kwargs, shares=False)
+        return trees.Call.of([*self._owners, *args], kwargs, shares=False)
 
     def compile(self, *args: Any, **options: Any) -> Compiled:
         """Compiles for arguments like these, each an example or an `mb.spec`.
@@ -157,7 +161,7 @@ class Kernel:
         def variant_for(call: trees.Call, kinds: Kinds) -> Variant:
             return Variant(*self._traced(call, kinds, options))
 
-        return Compiled(variant_for, call, _described(call)[1])
+        return Compiled(variant_for, call, _described(call)[1], self._owners)
 
     def autotune(
         self, *args: Any, budget: float = 10.0, progress: bool = True, **kwargs: Any
@@ -171,7 +175,7 @@ class Kernel:
         >>> isinstance(double.autotune(np.ones(1000), budget=0.2, progress=False), mb.Schedule)
         True
         """
-        call = trees.Call.of(args, kwargs)
+        call = trees.Call.of([*self._owners, *args], kwargs)
         variant = self._select(call)
         variant.require_cpu("tuned")
         variant.require_no_generators("tuned")
@@ -211,6 +215,16 @@ def _why_again(program: Program, alike: Sequence[Variant]) -> str:
             place = f"{os.path.basename(file)}:{line}    {linecache.getline(file, line).strip()}"
             return f"{start} value of '{program.names[leaf]}', which is needed at\n  {place}"
     return f"{start} shape or constant. Use .compile(mb.spec(...)) to leave sizes dynamic."
+
+
+def _unbound(function: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The function behind a bound method or a callable object, and the `self` to pass to it."""
+    owner, method = function, type(function).__call__
+    if isinstance(function, types.MethodType):
+        owner, method = function.__self__, function.__func__
+    method = method._function if isinstance(method, Kernel) else method
+    is_open = isinstance(method, types.FunctionType) and containers.is_mutable(type(owner))
+    return (method, (owner,)) if is_open else (function, ())
 
 
 def _described(call: trees.Call, static: bool = False) -> tuple[Sequence[Any], Kinds]:

@@ -115,6 +115,20 @@ def test_attributes_are_read_and_written_on_each_call(make, slow_calls):
     assert len(slow_calls) == 1
 
 
+def test_a_bound_method_and_a_callable_object_pass_their_self(slow_calls):
+    class Net(Plain):
+        def __call__(self, x):
+            self.calls += 1
+            return self.w * x
+
+    net = Net(w=X, calls=0)
+    for kernel in mb.kernel(net), mb.kernel(net.__call__), mb.kernel(net).compile(X):
+        for _ in range(2):
+            net.w = net.w + 1
+            np.testing.assert_array_equal(kernel(X), net.w * X)
+    assert (net.calls, len(slow_calls)) == (6, 2)
+
+
 def rebinds_items(p, g):
     p["w"] = p["w"] - 0.5 * g
     p["t"] += 1
