@@ -1,16 +1,17 @@
 """A product of a few rows by a matrix that lies along the sum, as in `x @ w.T`.
 
 Packing would cost more than the arithmetic. So the right factor's formula is computed in registers,
-in vectors along the sum, for a few columns at a time.
+in vectors along the sum, for a few columns at a time. Those lie far apart, so that each is a long
+stream through memory: the processor fetches several streams half as fast again as one.
 """
 
 import functools
 import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from ....fusion.formulas import Apply, Load, Node, Storage, cost, load, loads, stride_of
+from ....fusion.formulas import Apply, Node, Storage, cost, load, stride_of
 from ....fusion.indices import to_i64, unravel
 from ....fusion.stages import Stage
 from ....ir import scf, symbolic
@@ -18,15 +19,14 @@ from ....ir.registers import Reg
 from ....ir.symbolic import Index, ceildiv, is_nonnegative, minimum
 from ...llvm import unit
 from ...llvm.lanes import Lanes
-from ...llvm.pointers import ALIGNMENT, first_lanes, shuffle, transposed
+from ...llvm.pointers import first_lanes, lane, shuffle, transposed
 from ..runtime.microkernels import add_product
 from . import factors, tasks
 
 MOST_ROWS = 4
 _COLUMNS = 4  # at a time
-_BLOCK = 32  # columns in one piece of shared work
+_FEWEST, _MOST = 16, 256  # columns in one piece of shared work
 _UNROLLED = 8  # vectors of one column
-_AHEAD = 2048  # bytes that are fetched early
 
 
 @dataclass
@@ -37,7 +37,6 @@ class _Sums:
     left: Node
     right: Node
     columns: list[Index]
-    _fetched: set[Index] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         stage, right = self.stage, self.right
@@ -60,29 +59,11 @@ class _Sums:
     def _zeros(self) -> list[Reg]:
         return [Reg.of(0, self.right.dtype, (self.lanes,))] * len(self.columns)
 
-    def _prefetch(self, place: Lanes, read: Load) -> None:
-        """Fetches in the order of memory, taking the columns to lie one after another."""
-        stage, size = self.stage, read.dtype.itemsize
-        first = {stage.axes[stage.kept - 1]: self.columns[0]}
-        corner = place.moved(first | dict.fromkeys(stage.axes[stage.kept :], 0))
-        here, start = (
-            symbolic.substitute(read.offset, x.point) for x in (place.moved(first), corner)
-        )
-        span = _COLUMNS * stride_of(read.offset, stage.axes[stage.kept - 1])
-        for ahead in range(0, _COLUMNS * self.lanes * size, ALIGNMENT):
-            offset = _COLUMNS * (here - start) * size + ahead
-            if offset % ALIGNMENT == 0 and offset not in self._fetched:
-                self._fetched.add(offset)
-                (corner.address(read) + (span + (offset + _AHEAD) // size)).prefetch()
-
     def _terms(
         self, place: Lanes, at: Index, sums: list[Reg], mask: Reg | None = None
     ) -> list[Reg]:
         axis = self.stage.axes[-1]
         place = place.moved({axis: at}, axis=axis, count=self.lanes, mask=mask)
-        for read in loads(self.right):
-            if not read.inputs and stride_of(read.offset, axis) == 1:
-                self._prefetch(place, read)
         left = place(self.left)
         pairs = list(zip(self._each(place, self.right), sums, strict=True))
         if mask is None:
@@ -137,7 +118,10 @@ def emit(stage: Stage, epilogue: Sequence[Stage]) -> None:
     left, right = stage.value.inputs
     box = {row_axis: m, **dict(list(zip(stage.axes, stage.loops, strict=True))[stage.kept :])}
     is_ready = factors.is_matrix(left, {}) and stride_of(left.indices[0], stage.axes[-1]) == 1
-    counts = (*batches, ceildiv(n, _BLOCK))
+    threads = 1 if unit.frame().serial else unit.current().threads
+    blocks = symbolic.maximum(ceildiv(n, _MOST * threads), 1) * threads
+    width = symbolic.maximum(ceildiv(n, blocks * _COLUMNS) * _COLUMNS, _FEWEST)
+    counts = (*batches, ceildiv(n, width))
     work = symbolic.product(stage.loops) * min(cost(right) + 2, 6) // 16
     with tasks.parallel(symbolic.product(counts), work) as share, ExitStack() as stack:
         stack.enter_context(tasks.serially())
@@ -149,13 +133,14 @@ def emit(stage: Stage, epilogue: Sequence[Stage]) -> None:
             factors.compute(left, outer.point, box, room, strides)
             offset = symbolic.dot((axis.poly for axis in box), strides)
             left = load(Storage(left.dtype, (), pointer=room), offset)
-        first, count = block * _BLOCK, factors.part(n, block * _BLOCK, _BLOCK)
-        with scf.loop(first, first + count, _COLUMNS) as column, scf.loop(0, m) as row:
-            columns, mask = [column + i for i in range(_COLUMNS)], None
-            if n % _COLUMNS != 0:
-                columns = [minimum(x, n - 1) for x in columns]
-                mask = first_lanes(minimum(n - column, _COLUMNS), _COLUMNS)
+        first, count = block * width, factors.part(n, block * width, width)
+        gap = ceildiv(count, _COLUMNS) if count % _COLUMNS != 0 else count // _COLUMNS
+        with scf.loop(0, gap) as step, scf.loop(0, m) as row:
+            columns = [first + step + i * gap for i in range(_COLUMNS)]
+            if count % _COLUMNS != 0:
+                columns = [minimum(x, first + count - 1) for x in columns]
             place = outer.moved({row_axis: row})
             totals = _Sums(stage, left, right, columns).totals(place)
-            place.moved({column_axis: column}).address(stage.target).store(totals, mask=mask)
+            for i, column in enumerate(columns):
+                place.moved({column_axis: column}).store(stage.target, lane(totals, i))
         factors.finish(epilogue, (*batch, 0, first), (*[1] * len(batch), m, count))
