@@ -19,8 +19,8 @@ _CHUNK = 2**17  # weights that NumPy quantizes at a time, so that its temporarie
 class Quantized(NamedTuple):
     """What `quantize` makes. It is a tuple of arrays, so a kernel takes it as an argument."""
 
-    # int8 of (outputs, blocks, 32). With 4 bits the last size is 16, and a byte holds the code at
-    # its own place in the low half, and the one 16 places on in the high half.
+    # int8 of (outputs, blocks, 32). With 4 bits the last size is 16: a byte's low half is the code
+    # at its own place plus 8, and its high half is the signed code 16 places on.
     codes: Any
     scales: Any  # bfloat16 of (outputs, blocks, 1)
     rows: Any  # empty, of (inputs, 0): the last block may be padded
@@ -52,7 +52,7 @@ def _encoded(rows: Any, bits: int) -> tuple[Any, Any]:
     scales = (step * (256 / 255)).astype(BF16)  # so that rounding never makes a step too short
     steps = blocks / np.where(scales == 0, 1, scales.astype(F32))
     codes = np.clip(np.rint(steps), -most - 1, most).astype(I8)
-    return (codes if bits == 8 else codes[..., :_HALF] & 15 | codes[..., _HALF:] << 4), scales
+    return (codes if bits == 8 else codes[..., :_HALF] + 8 | codes[..., _HALF:] << 4), scales
 
 
 def quantize(w: Any, bits: int = 8) -> Quantized:
@@ -86,7 +86,8 @@ def _decoded(w: Quantized) -> Any:
     """The weights in float32, with their padding. A product computes them as it goes."""
     codes, (outputs, blocks, size) = w.codes.astype(I32), w.codes.shape
     if size == _HALF:
-        codes = codes[:, :, None] << (28 - 4 * arange(2, I32)[:, None]) >> 28
+        codes = codes[:, :, None]
+        codes = np.where(arange(2)[:, None] == 0, (codes & 15) - 8, codes >> 4)
     values = codes.astype(F32) * w.scales.astype(F32).reshape(
         outputs, blocks, *[1] * (codes.ndim - 2)
     )
