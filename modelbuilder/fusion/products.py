@@ -107,12 +107,10 @@ def _better_stored(stage: Stage, queue: Queue) -> tuple[bool, bool]:
     # The left is computed again for each block of columns.
     is_wide = _most(stage.loops[loop] for loop in columns) > _ONE_BLOCK
     is_costly = cost(left) > (_CHEAP_FACTOR if is_wide else _COSTLY_FACTOR)
-    # A copy can turn it in squares, or join the loop that makes what it reads.
-    is_turned = bool(rows) and replace(stage, value=left).gathers_along(-1) > 0
-    is_turned = is_turned and not is_depth_major(stage, left, rows[-1])
+    # A copy costs nothing if it joins the loop that makes what it reads.
     inputs = (read.storage for read in loads(left) if len(read.axes) > 1 or not rows)
     can_join = any(x in queue.written and not queue.formula_of(x) for x in inputs)
-    is_free = bool(left.inputs) and not _is_narrow(left) and (is_turned or can_join)
+    is_free = bool(left.inputs) and not _is_narrow(left) and can_join
     return is_costly or is_free, cost(right) > _COSTLY_FACTOR
 
 

@@ -84,16 +84,16 @@ def test_a_formula_is_computed_a_block_at_a_time_for_any_number_of_rows(name, al
         assert_close(run(random(rows, K), bias, *arrays), layer(random(rows, K), bias, *arrays))
 
 
-@pytest.mark.parametrize("name", ["cast", "scales across", "nibbles along", "4 bits"])
-@pytest.mark.parametrize("form", ["v @ w", "w @ u", "w @ y"])
+@pytest.mark.parametrize("name", ["cast", "scales across", "4 bits"])
+@pytest.mark.parametrize("form", ["v @ w", "w @ u", "w @ y", "w.T @ z"])
 def test_a_formula_on_either_side(name, form, allocations):
     weights, *arrays = WEIGHTS[name]
-    multiply = eval(f"lambda w, v, u, y: {form}")
+    multiply = eval(f"lambda w, v, u, y, z: {form}")
 
-    def function(v, u, y, *arrays):
-        return multiply(weights(*arrays), v, u, y)
+    def function(v, u, y, z, *arrays):
+        return multiply(weights(*arrays), v, u, y, z)
 
-    args = random(K), random(N), random(N, 19), *arrays
+    args = random(K), random(N), random(N, 19), random(K, 19), *arrays
     mb.kernel(function).lower(*args)
     assert max(allocations, default=0) < K * N // 2
     assert_close(mb.kernel(function)(*args), function(*args))

@@ -10,6 +10,7 @@ A factor that is a formula is computed as it is packed, so it is never all in me
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ....fusion.formulas import Load, Node, stride_of
@@ -34,6 +35,7 @@ _FEWEST_ROWS = 48  # with fewer, packing the same columns again would show
 _FEWEST_PANELS = 4  # with fewer, reading the same rows again would
 _UNPACKED_DEPTH = 32  # few enough rows for the processor's prefetcher to follow
 _SHORTEST_RUN = 64  # of the sum, for which the tile reads the left factor where it is
+_TURNED_STRIPS = 8
 _WHOLE_VECTORS = 32  # elements
 
 
@@ -61,16 +63,19 @@ class _Product:
         self.tile = Tile.of(stage.target.dtype, state.vector_bytes, dot)
         self.group = self.tile.dtype.itemsize // self.a.dtype.itemsize  # steps of the sum in a word
         state.libraries.add(self.tile.library)
-        loops, row = (
-            list(zip(stage.axes, stage.loops, strict=True)),
-            stage.kept - stage.column_loops - 1,
-        )
+        loops = list(zip(stage.axes, stage.loops, strict=True))
+        row = stage.kept - stage.column_loops - 1
         # The last batches may be further rows, which use the same packed block.
         first = next((i for i in range(row, 0, -1) if stage.axes[i - 1] in self.b.axes), 0)
         self.batches, self.repeats = dict(loops[:first]), dict(loops[first:row])
         self.row_axis, self.m = loops[row]
         self.columns, self.depth = dict(loops[row + 1 : stage.kept]), dict(loops[stage.kept :])
         self.is_depth_major = stage.column_loops == 1 and is_depth_major(stage, self.b, row + 1)
+        # A transposed left factor is copied several strips at a time, to use whole cache lines.
+        alone = replace(stage, value=self.a)
+        is_turned = alone.gathers_along(row) < alone.gathers_along(-1) and not self.repeats
+        is_tall = not is_nonnegative(_TURNED_STRIPS * self.tile.rows - 1 - self.m)
+        self.together = _TURNED_STRIPS if is_turned and is_tall else 1
         self.prepacked = _prepacked(stage, self.tile)
         self.is_plain = not dot and len(self.columns) == 1 and factors.is_matrix(self.b, self.depth)
         # A single strip uses each element just once, so it reads contiguous rows where they are.
@@ -100,12 +105,9 @@ class _Product:
         most, inner = self.deepest() * self.group, {}
         while outer and isinstance(size, int) and size <= most:
             run = {axis: size, **inner}
-            is_long = symbolic.product(run.values()) >= _SHORTEST_RUN  # type: ignore[operator]
-            if (
-                is_long
-                and self.reads_in_place(run)
-                and not self.reads_in_place(dict([outer[-1]]) | run)
-            ):
+            is_long = is_nonnegative(symbolic.product(run.values()) - _SHORTEST_RUN)
+            longer = dict([outer[-1]]) | run
+            if is_long and self.reads_in_place(run) and not self.reads_in_place(longer):
                 break
             most, inner, (axis, size) = most // size, run, outer.pop()
         is_computed = not inner and not (self.is_plain and self.reads_in_place({}))
@@ -113,7 +115,7 @@ class _Product:
         return {axis: _even_blocks(size, maximum(ceildiv(size, most), 1), multiple), **inner}
 
     def reads_in_place(self, depth: Box) -> bool:
-        return not self.tile.dot and factors.is_matrix(self.a, depth)
+        return not self.tile.dot and self.together == 1 and factors.is_matrix(self.a, depth)
 
     def blocks(self, strips: Index, words: Index) -> tuple[Index, Index]:
         """How many strips, and how many columns, go into one block."""
@@ -229,11 +231,17 @@ class _Product:
             (room.of(U32) + (panel * words + k) * width).store(word)
         return _Panels(room, width, words * width)
 
-    def strip(self, place: Lanes, rows: Index, depth: Box, room: Pointer | None) -> list[Any]:
-        """Where a strip of the left-hand matrix is, and its strides by row and along the sum."""
+    def strip(
+        self, place: Lanes, number: Index, rows: Index, depth: Box, room: Pointer | None
+    ) -> list[Any]:
+        """Where a block's `number`-th strip of the left factor is, and its two strides."""
         if room is not None:
-            self._rows(self.a, place, {self.row_axis: rows}, depth, room)
-            return [room, self.words(depth), 1]
+            if self.together > 1:
+                rows = minimum(self.together * self.tile.rows, self.m - place.point[self.row_axis])
+            turn, words = number % self.together, self.words(depth)
+            with scf.when(to_i64(turn).eq(0)):
+                self._rows(self.a, place, {self.row_axis: rows}, depth, room)
+            return [room + turn * self.tile.rows * words, words, 1]
         assert isinstance(self.a, Load)
         steps = (stride_of(self.a.offset, x) for x in (self.row_axis, list(depth)[-1]))
         return [place.address(self.a), *steps]
@@ -278,7 +286,8 @@ def _emit_tiled(product: _Product, epilogue: Sequence[Stage]) -> None:
         rooms = [stack.enter_context(tasks.scratch(tile.dtype, size)) for size in sizes]
         strip_room = None
         if not product.reads_in_place(block):
-            strip_room = stack.enter_context(tasks.scratch(tile.dtype, tile.rows * words))
+            size = product.together * tile.rows * words
+            strip_room = stack.enter_context(tasks.scratch(tile.dtype, size))
         *batch, down, right = unravel(stack.enter_context(scf.loop(*share)), counts)
         step = stack.enter_context(scf.loop(0, last_step + 1))
         *outer, deep = unravel(step, steps) if whole else [step]
@@ -292,11 +301,12 @@ def _emit_tiled(product: _Product, epilogue: Sequence[Stage]) -> None:
         depth[cut] *= minimum(symbolic.product(steps), 1)
         panels = product.panels(corner, depth, columns, rooms)
         stop = minimum((down + 1) * height, symbolic.product(strips))
-        *repeat, strip = unravel(stack.enter_context(scf.loop(down * height, stop)), strips)
+        number = stack.enter_context(scf.loop(0, stop - down * height))
+        *repeat, strip = unravel(down * height + number, strips)
         rows = factors.part(m, strip * tall, tall)
         place = corner.moved(dict(zip(product.repeats, repeat, strict=True)))
         place = place.moved({product.row_axis: strip * tall})
-        a, *a_strides = product.strip(place, rows, depth, strip_room)
+        a, *a_strides = product.strip(place, number, rows, depth, strip_room)
         shape = rows, symbolic.product(columns.values()), product.words(depth)
         strides = [*a_strides, *panels[1:], stride_of(stage.target.offset, product.row_axis)]
         pointers = [a, panels.start, place.address(stage.target)]
