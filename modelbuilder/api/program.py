@@ -161,10 +161,12 @@ def trace_function(
     kinds: tuple[Hashable, ...],
     bounds_check: bool,
     least_limit: float = 0,
+    dynamic_sizes: bool = False,
 ) -> Program:
     """Traces with objects' attributes as data, or as constants if the function needs them so.
 
-    Python runs at least the loops of up to `least_limit` iterations itself.
+    Python runs at least the loops of up to `least_limit` iterations itself. With `dynamic_sizes`,
+    the sizes that number arguments give stay run-time values.
     """
     held = {leaf for leaf in _passed(kinds) if trees.places(call.structure)[leaf].is_attribute}
     around = Surroundings(function, call)
@@ -177,7 +179,14 @@ def trace_function(
             try:
                 chosen = with_constant_attributes(call, kinds) if as_constants else kinds
                 once = functools.partial(
-                    _trace, function, call, chosen, bounds_check, around, as_constants
+                    _trace,
+                    function,
+                    call,
+                    chosen,
+                    bounds_check,
+                    around,
+                    as_constants,
+                    dynamic_sizes,
                 )
                 program = attempts.with_more_unrolling(once, around.restore, least_limit)
                 around.require_untouched()
@@ -203,6 +212,7 @@ def _trace(
     bounds_check: bool,
     around: Surroundings,
     keeps_identity: bool,
+    dynamic_sizes: bool,
     unroll_limit: float,
 ) -> Program:
     name, leaves = getattr(function, "__name__", "kernel").strip("<>"), call.leaves
@@ -218,6 +228,7 @@ def _trace(
     needable = [leaf for leaf in passed if _can_specialise(leaves[leaf])]
     folder = Folder({parameters[leaf]: leaves[leaf] for leaf in needable})
     state = trace.Trace(op, builder.symbol_table, bounds_check, folder, folder.origin, unroll_limit)
+    state.has_dynamic_sizes = dynamic_sizes and not unroll_limit
     with (
         builder._here(),
         refusals.translated(),

@@ -10,6 +10,8 @@ import numpy as np
 from ..backends.shortcut import Recipe, Ref, pack
 from ..dsl.core import functions, operands
 from ..dsl.core.values import Array, Value
+from ..dsl.flow import lists
+from ..dsl.flow.carriers import Maybe
 from ..dsl.python.variables import Var
 from ..errors import TraceError
 from . import containers, surroundings, trees
@@ -38,6 +40,9 @@ class Recorder:
 
     def finish(self, returned: Any, parameters: Sequence[Value]) -> None:
         """Returns the results and the written parameters from the IR, and completes the recipe."""
+        present = None
+        if isinstance(returned, Maybe):
+            returned, present = returned.value, returned.present
         objects = [node for node in self._nodes if containers.is_object(type(node))]
         direct = trees.Flattener(objects, self._is_captured)
         direct.add(returned)
@@ -54,6 +59,10 @@ class Recorder:
                 self.changed.append(number)
                 self._write_back(number)
         self.recipe.answer = self._tree(returned, is_returned=True)
+        if present is not None:
+            self.recipe.answer = self.recipe.step(
+                _if_present, self.recipe.answer, self._result(present)
+            )
         self.has_hidden_results = len(self._results) > count
         functions.return_inferred([value for _, _, value in self._results.values()], ties)
 
@@ -68,6 +77,9 @@ class Recorder:
             return self._inputs[id(leaf)]
         if _is_data(leaf):
             return self._result(leaf)
+        if isinstance(leaf, lists.TracedList):
+            columns = [self._result(column.copy()) for column in leaf.columns()]
+            return self.recipe.step(lists.to_python, self.recipe.constant(leaf.layout), *columns)
         if not self._is_captured(leaf):
             _require_constant(leaf, "return" if is_returned else "leave in an argument")
         return self.recipe.constant(leaf)
@@ -126,6 +138,10 @@ class Recorder:
                 recipe.step(key.__set__, target, part)
             else:
                 recipe.step(operator.setitem, items, recipe.constant(key), part)
+
+
+def _if_present(value: Any, is_present: bool) -> Any:
+    return value if is_present else None
 
 
 def _is_data(leaf: Any) -> bool:

@@ -19,7 +19,7 @@ def suited_to(
     backend: str, options: dict[str, Any], traced: Callable[..., Program], is_staged: bool
 ) -> Program:
     """The program with the most real loops that works. JAX may differentiate one that is staged."""
-    program = traced()
+    program = traced(dynamic_sizes=backend in _TAKE_ANY_LOOP and not is_staged)
     if program.has_guessed and is_staged and _has_while(program):
         with suppress(ModelBuilderError):
             unrolled = traced(least_limit=UNROLL_LIMITS[1])

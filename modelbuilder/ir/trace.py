@@ -88,6 +88,7 @@ class Trace:
     # What a value depends on. Unlike `evaluate`, asking does not specialise the kernel.
     origin: Callable[[mlir.Value], Origin] = lambda value: "data"
     unroll_limit: float = 0  # see dsl/flow/attempts.py
+    has_dynamic_sizes: bool = False  # a size that a number argument gives stays a run-time value
     root: Region = field(default_factory=lambda: Region("function"))
     op_count: int = 0
     marks: list[Any] = field(default_factory=list)  # the calls that have their own derivative
@@ -107,6 +108,10 @@ class Trace:
         if class_ not in self._notes:
             self._notes[class_] = class_()
         return self._notes[class_]
+
+    def share(self, note: object) -> None:
+        """Takes over a note of another trace."""
+        self._notes[type(note)] = note
 
     def discard(self, ops: Sequence[mlir.Operation]) -> None:
         """Moves ops to a module of their own. Tables and tracebacks still refer to them."""

@@ -16,12 +16,13 @@ from ..core import dispatch, operands
 from ..core.dispatch import implements
 from ..core.layouts import Alias, Layout, note_byte_order
 from ..core.operands import as_array, as_operand
-from ..core.values import Array, Scalar, Tensor, Value, Vector, as_size, from_index
+from ..core.values import Array, Scalar, Tensor, Value, Vector, as_extent, as_size, from_index
 
 
 def new_shape(shape: Any, dtype: DType) -> Shape:
     """The shape of a new array, checked."""
-    sizes = operands.as_shape(shape)
+    is_sequence = isinstance(shape, list | tuple) or getattr(shape, "ndim", 0) > 0
+    sizes = tuple(map(as_extent, shape if is_sequence else [shape]))
     for size in sizes:
         routines.require([size], ShapeError, "an array cannot have the negative size {}", size)
     if math.prod(size for size in sizes if isinstance(size, int)) * dtype.itemsize >= 2**63:
@@ -182,7 +183,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
         fix = "Scale an arange of integers."
         known = [b._demand("np.arange", fix)[()] if isinstance(b, Value) else b for b in bounds]
         return asarray(np.arange(*known, dtype=dtype))
-    first, last, stride = map(as_size, bounds)
+    first, last, stride = as_extent(bounds[0]), as_extent(bounds[1]), as_size(bounds[2])
     if not isinstance(stride, int):
         raise UnsupportedError("np.arange needs a step that is known while tracing")
     if not stride:

@@ -16,13 +16,14 @@ from ..core.dispatch import implements
 from ..core.layouts import Layout
 from ..core.operands import as_array, as_axis, as_operand
 from ..core.values import (
+    CARRIED,
     Array,
     Scalar,
     Tensor,
     Value,
     Vector,
+    as_extent,
     as_index,
-    as_size,
     describe,
     form_of,
     from_index,
@@ -73,7 +74,8 @@ def _window(key: slice, size: Index) -> tuple[Index, int] | None:
     if not all(isinstance(x, Scalar) and dtypes.is_integer(x.dtype) for x in bounds):
         return None
     length = form_of(key.stop) - form_of(key.start)
-    roles = {symbol.role for symbol in symbolic.leaves(form_of(key.start))}
+    leaves = symbolic.leaves(form_of(key.start))
+    roles = {symbol.role for symbol in leaves if symbol.name != CARRIED}
     if (
         not isinstance(length, int)
         or length <= 0
@@ -102,7 +104,7 @@ def _slice(key: slice, size: Index) -> tuple[Index, Index, int]:
     def clamped(bound: Any, default: Index) -> Index:
         if bound is None:
             return default
-        return minimum(maximum(_wrapped(as_size(bound, "a slice's bound"), size), low), high)
+        return minimum(maximum(_wrapped(as_extent(bound, "a slice's bound"), size), low), high)
 
     if step > 0:
         start, stop = clamped(key.start, low), clamped(key.stop, high)

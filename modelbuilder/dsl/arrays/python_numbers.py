@@ -13,7 +13,7 @@ from ...ir import routines, symbolic
 from ...ir.dtypes import BOOL, F64, I64
 from ...ir.registers import Reg
 from ...ir.symbolic import Index
-from ..core import operands
+from ..core import hooks, operands
 from ..core.values import Scalar, as_index, from_index
 
 _LARGEST = 2**63 - 1
@@ -49,8 +49,8 @@ def apply(ufunc: np.ufunc, inputs: Sequence[Any], numpy_rule: Callable[..., Any]
     if ufunc in _DIVISIONS:
         _require(inputs[1] != 0, DivisionError, "division by zero")
     types = [operands.python_type(x) for x in inputs]
-    if ufunc is np.power and types == [int, int] and isinstance(inputs[1], int) and inputs[1] < 0:
-        inputs, types = [inputs[0], float(inputs[1])], [int, float]
+    if ufunc is np.power and types == [int, int] and _is_negative(as_index(inputs[1])):
+        inputs, types = [inputs[0], inputs[1] * 1.0], [int, float]
     if all(type_ is int for type_ in types):
         if any(isinstance(x, int) and abs(x) >= 2**63 for x in inputs):
             raise RangeError(f"traced integers have 64 bits, too few for {inputs}")
@@ -63,6 +63,11 @@ def apply(ufunc: np.ufunc, inputs: Sequence[Any], numpy_rule: Callable[..., Any]
         is_real = ~np.isnan(result) | np.isnan(inputs[0] + inputs[1])
         _require(is_real, DomainError, "a negative Python float to a fractional power is complex")
     return Scalar(result._reg, weak=True)
+
+
+def _is_negative(exponent: Index) -> bool:
+    """One that is zero on some iterations counts too: its int would have to widen to a float."""
+    return exponent != 0 and symbolic.is_nonnegative(-exponent)
 
 
 def _bool_as_int(x: Any) -> Any:
@@ -84,6 +89,9 @@ def _require_no_overflow(ufunc: np.ufunc, inputs: Sequence[Any], rule: Callable[
     """Python's integers never wrap, so ours must not do so unnoticed."""
     a, b = as_index(inputs[0]), as_index(inputs[-1])
     most, other = symbolic.magnitude(a), symbolic.magnitude(b)
+    growth = {np.multiply: most * other, np.left_shift: most << min(other, 64)}
+    if growth.get(ufunc, most ** min(other, 64) if ufunc is np.power else 0) > _LARGEST:
+        hooks.large_integer()
     if ufunc in (np.left_shift, np.right_shift):
         _require(inputs[1] >= 0, DomainError, "negative shift count")
     if ufunc in (np.add, np.subtract) and most + other > _LARGEST:

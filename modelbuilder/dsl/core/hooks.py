@@ -35,3 +35,4 @@ vector_index = Hook()  # (vector, key)
 vector_matmul = Hook()  # (a, b)
 vector_transpose = Hook()  # (vector, order)
 vector_reshape = Hook()  # (vector, sizes)
+large_integer = Hook()  # (): a Python int may be about to pass 64 bits

@@ -4,6 +4,7 @@ Python traces a region's body once, however often the program runs it. So a chan
 object would happen the wrong number of times.
 """
 
+import functools
 from typing import Any, TypeVar
 
 from ...errors import TraceError
@@ -66,3 +67,12 @@ def require_usable(iterator: Any) -> None:
     if trace.is_tracing() and id(iterator) in trace.current().note(_Spent):
         message = "an iterator is used after a loop over it whose end the data decides"
         raise TraceError(message, fix="Loop over a range, and index.")
+
+
+def freeze(array: Any, why: str) -> None:
+    """Refuses later writes to an array, and earlier ones in a loop that has outlived it."""
+    cell, region = array._cell, trace.current().region
+    if cell.home is not region and cell.alias.written_at > region.inside(cell.home)[0].serial:
+        raise TraceError(f"{why} is written in the same loop", fix="Append a .copy() of it.")
+    trace.on_discard(functools.partial(setattr, cell, "read_only", cell.read_only))
+    cell.read_only = why

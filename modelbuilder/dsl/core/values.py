@@ -19,6 +19,7 @@ from .cells import Cell
 from .layouts import Layout
 from .views import View
 
+CARRIED = "carried"  # the name of the symbol for a Python int that comes through a slot
 Method = Callable[..., Any]
 
 
@@ -289,6 +290,11 @@ class Scalar(Value):
         is_known = trace.is_tracing() and self._known() is not None
         return format(self._number("format()"), spec) if is_known else repr(self)
 
+    def __repr__(self) -> str:
+        if trace.is_tracing() and trace.current().has_guessed:
+            return repr(self._number("repr()"))  # which Python may have, if it runs the loops
+        return super().__repr__()
+
     def __round__(self, digits: Any = None) -> Any:
         if digits is None or self._weak:
             return round(self._number("round()"), digits)
@@ -473,6 +479,17 @@ def as_size(value: Any, what: str = "a size") -> Index:
     index = as_index(value, what)
     known = None if isinstance(index, int) else value._known()
     return index if known is None else int(known)
+
+
+def as_extent(value: Any, what: str = "a size") -> Index:
+    """`as_size`, but a number argument stays a run-time value if the back end can take that."""
+    index, state = as_index(value, what), trace.current()
+    if isinstance(index, int) or not state.has_dynamic_sizes:
+        return as_size(value, what)
+    if (origin := state.origin(value.value)) == "constant":
+        return as_size(value, what)
+    state.has_guessed |= origin == "argument"
+    return index
 
 
 def form_of(value: Any) -> Index:

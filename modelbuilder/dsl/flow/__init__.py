@@ -1,6 +1,8 @@
 """Control flow on run-time values. Python traces each body once, and slots carry the names.
 
 attempts   tracing that can be taken back, and done another way
+numbers    the one type for numbers that arrive by different paths
+lists      a list that a region changes moves into the program's memory
 carriers   how a name's value gets from the end of one region to the start of another
 joins      where paths meet; a jump leaves the rest of its block under a flag
 raising    an exception in a region becomes a check
@@ -9,4 +11,5 @@ sequences  what a loop can count through
 headers    what a loop carries from one iteration to the next
 loops      `for` and `while`, real or unrolled
 parallel   `mb.prange`, and its reductions
+recursion  a function that calls itself from inside a region
 """

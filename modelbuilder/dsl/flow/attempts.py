@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ...errors import TraceError
 from ...ir import trace
 from ...ir.mlir import ir
+from ..core import hooks
 
 Result = TypeVar("Result")
 
@@ -23,6 +24,7 @@ class Attempts:
     """The attempts and the `try` statements that are open in one trace."""
 
     has_fallback: list[bool] = field(default_factory=list)
+    short: list[trace.Region] = field(default_factory=list)  # those around a short loop
     handlers: list[Callable[[], Any]] = field(default_factory=list)  # each gives its classes
     abandoned: list[BaseException] = field(default_factory=list)
 
@@ -32,7 +34,7 @@ def current() -> Attempts:
 
 
 @contextmanager
-def attempt(has_fallback: bool) -> Iterator[None]:
+def attempt(has_fallback: bool, is_short: bool = False) -> Iterator[None]:
     """Removes all that the body traced if it raises.
 
     `has_fallback` says that Python could run the construct itself, at a modest cost.
@@ -41,6 +43,7 @@ def attempt(has_fallback: bool) -> Iterator[None]:
     block = ir.InsertionPoint.current.block
     length, op_count, marks = len(block.operations), state.op_count, len(state.marks)
     attempts.has_fallback.append(has_fallback)
+    attempts.short += [state.region] * is_short
     try:
         with state.journal.undone_on_error():
             yield
@@ -52,6 +55,7 @@ def attempt(has_fallback: bool) -> Iterator[None]:
         raise
     finally:
         attempts.has_fallback.pop()
+        del attempts.short[len(attempts.short) - is_short :]
 
 
 def abandon(error: BaseException) -> None:
@@ -65,6 +69,19 @@ def is_abandoned(error: BaseException | None) -> bool:
 
 def can_fall_back() -> bool:
     return any(current().has_fallback)
+
+
+def is_short() -> bool:
+    """Whether this is the very body of a loop that is cheap to unroll."""
+    region = trace.current().region
+    return region.kind == "loop" and region.parent in current().short
+
+
+@hooks.large_integer.define
+def _prefer_exact_integers() -> None:
+    """Gives up a short loop in which an int may pass 64 bits, as Python's own ints can."""
+    if current().short:
+        raise TraceError("a Python int may pass 64 bits")
 
 
 def prefer_python(what: str) -> None:

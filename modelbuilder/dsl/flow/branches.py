@@ -10,10 +10,11 @@ from ...ir import trace
 from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
 from ..core import operands
-from ..core.values import Array, Scalar, Value, Vector, describe
+from ..core.values import Array, Scalar, Value, Vector, describe, from_index
 from . import attempts, joins, raising
 from .carriers import Lost
 from .joins import Block, Join, Variable
+from .lists import TracedList
 
 
 def to_condition(value: Any) -> Reg:
@@ -28,6 +29,8 @@ def to_condition(value: Any) -> Reg:
 
 def truth(value: Any, has_try: bool = False) -> Any:
     """`bool(value)`: Python's own where the trace is to decide it, and otherwise a traced one."""
+    if isinstance(value, TracedList):
+        value = from_index(value.length) > 0
     if not isinstance(value, Value):
         return bool(value)
     if (proved := getattr(value, "holds", None)) is not None:

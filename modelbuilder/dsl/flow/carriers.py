@@ -22,6 +22,7 @@ from ..core import operands, ownership
 from ..core.cells import Cell
 from ..core.growable import Growable
 from ..core.values import (
+    CARRIED,
     Array,
     MemRef,
     Scalar,
@@ -33,6 +34,9 @@ from ..core.values import (
     from_index,
 )
 from ..core.views import View
+from . import lists
+from .lists import TracedList
+from .numbers import common_type, is_number
 
 UNBOUND: Any = type("Unbound", (), {})()
 
@@ -70,8 +74,14 @@ def hold(value: Any, since: int) -> Held:
         numbers = (view.start, *view.offsets, *view.shape)
         contents = Tensor._of(value._tensor(), value._shape, value.dtype)
         return Held(value, [Held(from_index(number)) for number in numbers], contents)
+    if isinstance(value, list | TracedList):
+        value = lists.current(value, lazily=True)
+    if isinstance(value, Exception):
+        value = Lost(value)
     if isinstance(value, Lost):
         return Held(value)
+    if isinstance(value, TracedList):
+        return Held(value, [Held(column.copy()) for column in value.columns()])
     if isinstance(value, tuple) or (type(value) is list and ownership.is_newer(value, since)):
         return Held(value, [hold(item, since) for item in value])
     return Held(value)
@@ -141,7 +151,7 @@ class Number(Leaf):
     def load(self) -> Any:
         reg = Reg(trace.emit("memref.load", [self._slot], self._slot.type.element_type), self.dtype)
         if self.weak and self.dtype == I64:
-            return Scalar(symbolic.from_reg(reg, low=self.low, high=self.high))
+            return Scalar(symbolic.from_reg(reg, low=self.low, high=self.high, name=CARRIED))
         return Vector(reg) if self.lanes else Scalar(reg, self.weak)
 
 
@@ -190,6 +200,37 @@ class Copy(Leaf):
         array._cell.read_only = "a captured array" if is_captured else max(reasons, default="")
         array._writeable = all(source._writeable for source in sources)
         return array._laid_out_like(*sources)
+
+
+@dataclass
+class Listed(Leaf):
+    """A list, which takes the place of those on the paths."""
+
+    layout: lists.Layout
+
+    def allocate(self) -> None:
+        self._list = TracedList(self.layout)
+        self._sources: list[Any] = []
+
+    def store(self, held: Held) -> None:
+        if (source := held.source) is self._list:
+            return
+        self._sources.append(source)
+        if isinstance(source, TracedList):
+            self._list.assign([part.source for part in held.parts])
+        else:
+            self._list.fill(
+                [x.source if x.contents is None else x.contents for x in held.parts]
+                if held.parts
+                else source
+            )
+
+    def load(self) -> TracedList:
+        while self._sources:
+            fix = "Copy it where it gets its second name."
+            error = TraceError("a list is used after a loop or a branch has renamed it", fix=fix)
+            lists.retire(self._sources.pop(), error)
+        return self._list
 
 
 @dataclass
@@ -251,6 +292,7 @@ class Planner:
 
     since: int
     may_resize: bool = True
+    copies_arrays: bool = False  # even those that no path has been seen to change
     in_loop: bool = False  # then types must hold for every iteration, and bounds settle at once
 
     def plan(self, values: Sequence[Held], moves: bool = False) -> Carrier:
@@ -258,12 +300,14 @@ class Planner:
         sources = [held.source for held in values]
         if lost := next((x for x in sources if isinstance(x, Lost)), None):
             return Same(Lost, lost)
-        first, is_one = sources[0], len({_identity(source) for source in sources}) == 1
+        first, is_one = sources[0], len({identity(source) for source in sources}) == 1
+        if moves and self.copies_arrays and all(isinstance(x, Array) for x in sources):
+            return self._copy(sources)
         if is_one and not (moves and (is_number(first) or isinstance(first, tuple))):
             if (index := _poly(first)) is not None and self._is_old(index):
                 return Same(index, index)
             for source in filter(_is_visible, sources):
-                return Same(_identity(source), source)
+                return Same(identity(source), source)
         if any(x is None or x is UNBOUND or isinstance(x, Maybe) for x in sources):
             return self._optional(values, moves)
         if all(map(is_number, sources)):
@@ -275,6 +319,16 @@ class Planner:
             for held in values
         ):
             return Group(type(first), self._columns(values, moves))
+        if all(type(source) in (list, TracedList) for source in sources):
+            return self._listed(sources)
+        raise _mismatch(sources)
+
+    def _listed(self, sources: Sequence[Any]) -> Listed:
+        items = [x.layout.examples() if isinstance(x, TracedList) else x for x in sources]
+        is_ours = all(isinstance(x, TracedList) or ownership.home_of(x) for x in sources)
+        may_move = self.may_resize or any(isinstance(x, TracedList) for x in sources)
+        if is_ours and may_move and (layout := lists.layout_of([*itertools.chain(*items)])):
+            return Listed(layout)
         raise _mismatch(sources)
 
     def _columns(self, values: Sequence[Held], moves: bool = False) -> list[Carrier]:
@@ -360,21 +414,8 @@ class Planner:
         return Copy(operands.result_type(*arrays), shape)
 
 
-def is_number(value: Any) -> bool:
-    return isinstance(value, Scalar | Vector | int | float | complex | np.number | np.bool)
-
-
 def _is_integer(number: Any) -> bool:
     return dtypes.is_integer(operands.result_type(number))
-
-
-def common_type(numbers: Sequence[Any]) -> tuple[DType, bool]:
-    """The dtype that can stand for each of `numbers`, and whether it is weak."""
-    weak, dtype = [x for x in numbers if operands.is_weak(x)], operands.result_type(*numbers)
-    if len(weak) == len(numbers):
-        return dtype, True
-    is_narrow = dtypes.is_integer(dtype) and not all(_fits(x, dtype) for x in weak)
-    return I64 if is_narrow else dtype, False
 
 
 def _poly(value: Any) -> Poly | None:
@@ -382,7 +423,7 @@ def _poly(value: Any) -> Poly | None:
     return value._content if is_index else None
 
 
-def _identity(value: Any) -> Hashable:
+def identity(value: Any) -> Hashable:
     """Equal for two values that nothing but `is` can tell apart."""
     if isinstance(value, Array):
         return value._cell, value._view
@@ -392,16 +433,9 @@ def _identity(value: Any) -> Hashable:
 
 
 def _is_visible(value: Any) -> bool:
-    if isinstance(value, Value):
-        return value._region.open
+    if isinstance(value, Value | TracedList):
+        return (value._region if isinstance(value, Value) else value.home).open
     return all(map(_is_visible, value)) if isinstance(value, tuple | list) else True
-
-
-def _fits(number: Any, dtype: DType) -> bool:
-    """Whether a Python int may take `dtype`. One that is traced is checked when it is stored."""
-    if isinstance(number, Scalar):
-        return number.dtype != I64 or dtype == dtypes.I32 or dtype.itemsize == 8
-    return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
 
 
 def _mismatch(values: Sequence[Any]) -> MismatchError:

@@ -13,7 +13,7 @@ from ...ir import trace
 from ...ir.mlir import ir
 from ..core.layouts import Alias
 from ..core.values import Array
-from . import joins
+from . import joins, lists
 from .carriers import Carrier, Copy, Held, Lost, MismatchError, Planner, Same
 from .joins import Edge, Variable
 
@@ -29,12 +29,14 @@ class Header:
         self._variables, self._moving = [*moving, *others], len(moving)
         self._seen: list[list[Held]] = [[] for _ in self._variables]
         self._lost: dict[int, Lost] = {}
-        self.may_resize, self.may_lose = True, False
+        self.may_resize, self.may_lose, self.copies_arrays = True, False, False
         self.period = 1  # the iterations after which arrays that swap names are back in place
 
     def enter(self) -> None:
         """Stores the values on entry, before the loop's op."""
-        self._planner = Planner(next(trace.clock), self.may_resize, in_loop=True)
+        self._planner = Planner(
+            next(trace.clock), self.may_resize, self.copies_arrays, in_loop=True
+        )
         self._entry = joins.edge_here(self._variables, self._planner.since)
         self._plan = self._planned()
         self._backs: list[Edge] = []
@@ -84,7 +86,7 @@ class Header:
         for edge in self._backs:
             for seen, held in zip(self._seen, edge.values, strict=True):
                 seen.append(held)
-        if self._planned() != self._plan:
+        if self._planned() != self._plan or lists.has_moved_since(self._began):
             raise UnsettledError
         self._require_apart()
         for edge in self._backs:

@@ -33,6 +33,7 @@ _SHORT_OPS = 600  # after which the rest of even a short loop is real
 _PLAIN = 2000  # iterations in one trace, of loops that touch nothing traced
 _RESIZING = 100  # iterations, up to which a loop whose shapes change is unrolled
 _PEELS = 2  # iterations that are unrolled in the hope that the rest are alike
+_MOST_TRACES = 50  # of one loop's body
 _MOST_GUARDS = 200  # in an unrolled `while` that only the data can end
 
 
@@ -223,17 +224,16 @@ class Loop:
         more = [] if self._items or self._traits.is_endless else [self._more]
         header = Header([*self._names.again, *more], shared)
         header.may_lose = may_lose
-        header.may_resize = not (
-            self._can_unroll()
-            and origin == "constant"
-            and isinstance(length, int)
-            and length <= _RESIZING
-        )
+        is_short = self._can_unroll() and origin == "constant" and isinstance(length, int)
+        is_short = (
+            is_short and length <= _RESIZING and (bool(self._items) or self._done < _RESIZING)
+        )  # type: ignore[operator]
+        header.may_resize = not is_short
         state.has_guessed |= origin != "data"
         restore = joins.saved([*self._names.assigned, *shared, self._more])
-        while True:
+        for _ in range(_MOST_TRACES):
             try:
-                with attempts.attempt(is_modest):
+                with attempts.attempt(is_modest, is_short and bool(self._items)):
                     branches.require_statements("a loop")
                     return self._emit(header)
             except UnsettledError:
@@ -245,9 +245,12 @@ class Loop:
                 )
                 if is_odd and header.period <= _PEELS + 1 and not may_lose:
                     raise MismatchError("the arrays do not end in their own names") from None
-            except Exception:
+            except Exception as error:
                 restore()
-                raise
+                if header.copies_arrays or not isinstance(error, SharingError):
+                    raise
+                header.copies_arrays = True  # then the body no longer reads the arrays on entry
+        raise MismatchError("the types of this loop's variables do not settle")
 
     def _emit(self, header: Header) -> bool:
         items, period, before = self._items, header.period, joins.edge_counts()

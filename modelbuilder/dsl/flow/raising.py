@@ -151,7 +151,11 @@ def _is_about_values(error: BaseException) -> bool:
     """Whether Python would raise `error` too. Where Python can run the code, it is asked."""
     if isinstance(error, TraceError | UnsupportedError | BackendError) or attempts.can_fall_back():
         return False
-    return isinstance(error, ModelBuilderError | ArithmeticError | LookupError | UnboundLocalError)
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    is_pythons = not errors.is_library_file(frame.f_code.co_filename)
+    is_pythons |= frame.f_globals["__name__"].endswith(".python.runtime")  # a hook did it for them
+    is_common = isinstance(error, ArithmeticError | LookupError | UnboundLocalError)
+    return isinstance(error, ModelBuilderError) or (is_pythons and is_common)
 
 
 def _template(text: str) -> tuple[str, list[symbolic.Index]]:

@@ -17,6 +17,7 @@ from ...ir.symbolic import Index
 from ..arrays import creation
 from ..core import ownership
 from ..core.values import Array, Value, as_index, from_index
+from .lists import TracedList
 
 
 @dataclass(frozen=True)
@@ -164,14 +165,14 @@ def is_counted(value: Any) -> bool:
         return value.ndim > 0 and value.dtype.kind in "biufc"
     if isinstance(value, Cursor):
         return trace.current().unroll_limit < math.inf  # which is how a second use comes to work
-    return isinstance(value, Range) or (isinstance(value, Array) and value.ndim > 0)
+    return isinstance(value, Range | TracedList) or (isinstance(value, Array) and value.ndim > 0)
 
 
 def needs_a_loop(value: Any) -> bool:
     """Whether one of Python's built-ins may be unable to consume `value` by itself."""
     if isinstance(value, tuple):
         return any(isinstance(item, Value) for item in value)
-    return isinstance(value, Range | Cursor | Generated | Array)
+    return isinstance(value, Range | Cursor | Generated | Array | TracedList)
 
 
 def counted(value: Any) -> Counted:
@@ -180,6 +181,8 @@ def counted(value: Any) -> Counted:
         return of_range("range", value.start, value.stop, value.step)
     if isinstance(value, Range):
         return value.counted
+    if isinstance(value, TracedList):
+        return Counted(((0, value.length),), value.visit)
     return value.take() if isinstance(value, Cursor) else _of_array(value)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from ...ir import trace
 from ..core import operands, ownership
-from ..flow import sequences
+from ..flow import recursion, sequences
 from . import (
     captures,
     numpy_stand_ins,
@@ -70,7 +70,7 @@ def callee(function: Any, runtime: ModuleType) -> Any:
 
 
 def _is_numpys(function: Any) -> bool:
-    return type(function).__module__.startswith(("numpy", "scipy", "_cython", "builtins"))
+    return type(function).__module__.startswith(("numpy", "scipy", "_cython", "uarray", "builtins"))
 
 
 def _is_hashable(function: Any) -> bool:
@@ -127,7 +127,8 @@ def _converted(function: FunctionType, runtime: ModuleType) -> Callable[..., Any
         made.__kwdefaults__ = function.__kwdefaults__
     if made.__code__.co_flags & inspect.CO_GENERATOR:
         return lambda *args, **kwargs: ownership.made(made(*args, **kwargs))
-    return made
+    is_ours = function.__globals__ is vars(python_loops)
+    return made if is_ours else functools.partial(recursion.call, made)
 
 
 def _construct(class_: Any, runtime: ModuleType, /, *args: Any, **kwargs: Any) -> Any:

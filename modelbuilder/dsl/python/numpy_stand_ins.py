@@ -15,7 +15,7 @@ from ...ir import trace
 from ..arrays import creation
 from ..core import dispatch, operands
 from ..core.values import Scalar
-from ..flow import sequences
+from ..flow import lists, sequences
 
 _CONSTRUCTORS = [
     np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
@@ -34,6 +34,7 @@ def traced_version(function: Any, always: bool = False) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def stand_in(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(lists.as_array, args))
         has_traced = operands.has_traced([*args, *kwargs.values()])
         if has_traced and args and function not in (*_CONSTRUCTORS, *_CONVERTERS, *_JOINERS):
             args = (creation.captured(args[0]), *args[1:])

@@ -41,7 +41,7 @@ _MUTATORS = set(
     __setitem__ __delitem__ __setattr__ __delattr__ __iadd__ __next__ send throw close""".split()
 )
 _COPIERS = {"copy", "deepcopy", "sorted", "split", "tolist", "iter", "astype", "flatten"}
-_HIGHER_ORDER = (map, filter, sorted, functools.reduce, itertools.starmap, itertools.accumulate)
+_HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)
 
 
 def is_library(module: str | None) -> bool:

@@ -16,7 +16,8 @@ from ...ir.registers import Reg
 from ..arrays import creation
 from ..core import operands, ownership
 from ..core.values import Array, Scalar, as_index, describe, from_index
-from ..flow import attempts, branches, carriers, sequences
+from ..flow import attempts, branches, numbers, sequences
+from ..flow.lists import TracedList
 from ..intrinsics import printing
 
 
@@ -29,8 +30,8 @@ def model(value: Any) -> type:
     """The type that `value` would have under NumPy."""
     if isinstance(value, Scalar):
         return operands.python_type(value) if value._weak else value.dtype.type
-    if isinstance(value, sequences.Range):
-        return range
+    if isinstance(value, sequences.Range | TracedList):
+        return list if isinstance(value, TracedList) else range
     is_captured = isinstance(value, np.ndarray) and type(value).__name__ == "Captured"
     return np.ndarray if isinstance(value, Array) or is_captured else type(value)
 
@@ -68,6 +69,8 @@ def pattern(class_: Any) -> Any:
 
 
 def _len(value: Any) -> Any:
+    if isinstance(value, TracedList):
+        return from_index(value.length)
     if isinstance(value, sequences.Range):
         return from_index(symbolic.relu(value.counted.length))
     return value.shape[0] if isinstance(value, Array) and value.ndim else len(value)
@@ -163,7 +166,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 def extreme(plain: Callable[..., Any], best: Any, other: Any) -> Any:
     """`min` or `max` of two values. Traced numbers need no branch."""
     pair = [operands.scalar_if_no_axes(x) for x in (best, other)]
-    if not any(isinstance(x, Scalar) for x in pair) or not all(map(carriers.is_number, pair)):
+    if not any(isinstance(x, Scalar) for x in pair) or not all(map(numbers.is_number, pair)):
         return plain(best, other)
     best, other = pair
     if all(map(operands.is_weak, pair)) and model(best) is not model(other):
@@ -178,7 +181,7 @@ def extreme(plain: Callable[..., Any], best: Any, other: Any) -> Any:
         choose = symbolic.minimum if plain is builtins.min else symbolic.maximum
         return from_index(choose(as_index(best), as_index(other)))
     wins = branches.to_condition(other < best if plain is builtins.min else other > best)
-    dtype, weak = carriers.common_type(pair)
+    dtype, weak = numbers.common_type(pair)
     return Scalar(wins.select(*(operands.to_reg(x, dtype) for x in (other, best))), weak)
 
 
@@ -186,7 +189,7 @@ def element(items: Sequence[Any], index: Scalar) -> Any:
     """`items[index]`, of a tuple or a list."""
     if not is_run_time(index) or not items:
         return items[index]
-    if all(map(carriers.is_number, items)) and len({*map(model, items)}) == 1:
+    if all(map(numbers.is_number, items)) and len({*map(model, items)}) == 1:
         found = creation.asarray(list(items))[to_int(index) if index.dtype == bool else index]
         return found.item() if operands.is_weak(items[0]) else found
     if attempts.can_fall_back() or trace.current().origin(index.value) != "data":

@@ -4,6 +4,7 @@ import builtins
 from collections.abc import Callable
 from typing import Any
 
+from ..core.ownership import made
 from ..flow.sequences import needs_a_loop
 from .python_builtins import extreme, unhooked
 
@@ -73,6 +74,32 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return result
 
 
+def extend(target: Any, items: Any) -> None:
+    for item in items[:] if items is target else items:
+        target.append(item)
+
+
+def listed(items: Any = ()) -> Any:
+    if not needs_a_loop(items) or isinstance(items, tuple):
+        return made(unhooked(list, items))
+    result = []
+    for item in items:
+        result.append(item)
+    return result
+
+
+def concatenated(left: Any, right: Any) -> Any:
+    result = left[:]
+    extend(result, right)
+    return result
+
+
+def _sorted(items: Any, /, **options: Any) -> Any:
+    result = listed(items)
+    result.sort(**options)
+    return result
+
+
 def contains(container: Any, value: Any) -> Any:
     for item in container:  # noqa: SIM110
         if item is value or item == value:
@@ -90,4 +117,5 @@ def compare_tuples(compare: Callable[[Any, Any], Any], left: Any, right: Any) ->
 STAND_INS: dict[Any, Callable[..., Any]] = {
     builtins.sum: _sum, builtins.any: _any, builtins.all: _all,
     builtins.min: _min, builtins.max: _max, builtins.pow: _pow,
+    builtins.list: listed, builtins.sorted: _sorted,
 }  # fmt: skip

@@ -1,5 +1,6 @@
 """What rewritten code calls. On values that are not traced, each hook does what Python would."""
 
+import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +16,10 @@ from ..arrays import creation
 from ..core import dispatch, operands, ownership
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
-from ..flow import attempts, branches, joins, raising, sequences
+from ..flow import attempts, branches, joins, lists, raising, sequences
 from ..flow.branches import choose, negation
 from ..flow.carriers import UNBOUND, Lost, Maybe
+from ..flow.lists import TracedList
 from ..flow.raising import in_message, raised
 from . import calls, captures, python_builtins, python_loops
 from .blocks import frame_for as Frame  # noqa: N812
@@ -29,6 +31,7 @@ keys = np.s_
 
 _PYTHON_DEPTH = 10_000  # each of the user's calls and blocks takes several frames
 
+_LIST_CHANGES = {"append", "extend", "insert", "pop", "clear", "reverse", "sort"}
 _PLAIN = {int, float, bool, str, type(None), Scalar, tuple, FunctionType}
 
 
@@ -41,7 +44,7 @@ def run(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _PYTHON_DEPTH))
     try:
-        return load(calls.entry(function, sys.modules[__name__])(*args, **kwargs))
+        return peek(calls.entry(function, sys.modules[__name__])(*args, **kwargs))
     except raising.Unreachable:
         if ownership.in_region():
             raise
@@ -65,6 +68,8 @@ def peek(value: Any) -> Any:
         raise value.error
     if isinstance(value, Maybe) and value.absent is UNBOUND:
         return _present(value, UnboundLocalError("a variable is read before it is assigned"))
+    if type(value) in (list, TracedList) and trace.is_tracing():
+        return lists.current(value)
     if hasattr(type(value), "__next__"):
         ownership.require_usable(value)
     return value
@@ -149,6 +154,8 @@ def _contains(container: Any, value: Any) -> Any:
         isinstance(container, np.ndarray) and isinstance(value, Value)
     ):
         return truth(np.any(container == value))
+    if isinstance(container, TracedList):
+        return callee(python_loops.contains)(container, value)
     is_listed = isinstance(container, tuple | list | set | frozenset | range | sequences.Range)
     if is_listed and (
         operands.has_traced([container, value]) or type(container) is sequences.Range
@@ -172,6 +179,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
     else:
         is_overridden = type(right) is not type(left) and isinstance(right, type(left))
         method, order = None if is_overridden else _special(left, f"__{name}__"), (left, right)
+    if name == "add" and {type(left), type(right)} in ({TracedList}, {TracedList, list}):
+        return callee(python_loops.concatenated)(left, right)
     if method and (found := method(*order)) is not NotImplemented:
         return found
     result = (_BINARY.get(name) or getattr(operator, name))(left, right)
@@ -181,6 +190,9 @@ def binary(name: str, left: Any, right: Any) -> Any:
 def in_place(name: str, left: Any, right: Any) -> Any:
     if method := _special(left, f"__i{name}__"):
         return method(left, right)
+    if name == "add" and type(left) in (list, TracedList):
+        callee(python_loops.extend)(left, right)
+        return load(left)
     if not hasattr(type(left), f"__i{name}__"):
         return binary(name, left, right)
     if not isinstance(left, Value):
@@ -188,7 +200,16 @@ def in_place(name: str, left: Any, right: Any) -> Any:
     return getattr(operator, f"i{name}")(left, right)
 
 
+def _list_method(owner: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+    if name == "extend":
+        return callee(python_loops.extend)(owner, *args)
+    items = args[-1:] if name in ("append", "insert") else ()
+    return getattr(lists.to_change(lists.current(owner), *items), name)(*args, **kwargs)
+
+
 def attribute(owner: Any, name: str) -> Any:
+    if name in _LIST_CHANGES and type(owner) in (list, TracedList) and trace.is_tracing():
+        return functools.partial(_list_method, owner, name)
     if not isinstance(owner, Value | np.ndarray):
         found = getattr(type(owner), name, None)
         if isinstance(found, property) and calls.is_the_users(found.fget):
@@ -206,7 +227,7 @@ def _is_traced(key: Any) -> bool:
 
 
 def item(owner: Any, key: Any) -> Any:
-    if isinstance(owner, Value):
+    if isinstance(owner, Value | TracedList):
         return owner[key]
     if method := _special(owner, "__getitem__"):
         return load(method(owner, key))
@@ -230,10 +251,20 @@ class _Stores:
     def __setitem__(self, key: Any, value: Any) -> None:
         if method := _special(self.owner, "__setitem__"):
             return method(self.owner, key, value)
+        if (
+            type(self.owner) in (list, TracedList)
+            and trace.is_tracing()
+            and not isinstance(key, slice)
+        ):
+            lists.to_change(lists.current(self.owner), value, at=key)[key] = value
+            return None
         ownership.require_own(self.owner)
         self.owner[key] = value
 
     def __delitem__(self, key: Any) -> None:
+        if type(self.owner) in (list, TracedList) and trace.is_tracing():
+            del lists.to_change(self.owner)[key]
+            return
         ownership.require_own(self.owner)
         del self.owner[key]
 
@@ -251,7 +282,7 @@ class _Stores:
 
 def target(owner: Any) -> Any:
     is_ours = isinstance(owner, Value) or type(owner).__module__.startswith("modelbuilder.dsl.")
-    return owner if is_ours and not isinstance(owner, np.ndarray) else _Stores(owner)
+    return owner if is_ours and not isinstance(owner, np.ndarray | TracedList) else _Stores(owner)
 
 
 class Place:
@@ -276,7 +307,11 @@ def generated(source: Any, element: Callable[[Any], Any], keep: Any) -> Any:
 
 
 def listed(source: Any, element: Callable[[Any], Any], keep: Any) -> Any:
-    return made(list(generated(source, element, keep)))
+    items = generated(source, element, keep)
+    is_loop = keep is not None or sequences.needs_a_loop(source)
+    return (
+        callee(python_loops.listed)(items) if is_loop and trace.is_tracing() else made(list(items))
+    )
 
 
 @contextmanager

@@ -43,10 +43,10 @@ def test_a_kernel_is_specialised_only_on_what_the_trace_needs():
     @mb.kernel(backend="interpreter")
     def head(x, n, scale):
         traces.append(None)
-        return x[:n] * scale
+        return x.reshape(n, -1)[:, :scale] * scale
 
     for n, scale in [(2, 1), (2, 5), (3, 7), (2, 9)]:
-        np.testing.assert_array_equal(head(X, n, scale), X[:n] * scale)
+        np.testing.assert_array_equal(head(X, n, scale), X.reshape(n, -1)[:, :scale] * scale)
     assert len(traces) == 2
 
 

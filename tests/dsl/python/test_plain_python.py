@@ -373,6 +373,110 @@ def matches(n):
     return out
 
 
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+@case(N, 9)
+def recursion(x, n):
+    return fibonacci(n), fibonacci(x[2])
+
+
+def quicksort(x):
+    if len(x) < 2:
+        return
+    pivot, k = x[-1], 0
+    for i in range(len(x)):
+        if x[i] <= pivot:
+            x[i], x[k] = x[k], x[i]
+            k += 1
+    quicksort(x[: k - 1])
+    quicksort(x[k:])
+
+
+@case(X)
+def recursion_on_views(x):
+    quicksort(x)
+
+
+@case(X)
+def recursion_in_a_closure(x):
+    def even(i):
+        return (0, 0) if i >= len(x) or x[i] > 1.9 else odd(i + 1)
+
+    def odd(i):
+        total, count = even(i + 1)
+        return total + scale * i, count + 1
+
+    scale = x[0]
+    return even(int(x[0] > 100))
+
+
+@case(X)
+def appends(x):
+    peaks, pairs = [], [(0, x[0])]
+    for i in range(1, len(x)):
+        if x[i] > x[i - 1] and (not peaks or peaks[-1] < i - 1):
+            peaks.append(i)
+            pairs.append((len(peaks), x[i]))
+    return peaks, np.array(peaks), pairs, sum(peaks), 7 in peaks, sorted(pairs, reverse=True)
+
+
+@case(N)
+def stack(n):
+    pending, total = [n[0]], 0
+    while pending:
+        top = pending.pop()
+        total += top
+        if top > 3:
+            pending += [top // 2, top // 3]
+    return total
+
+
+@case(N)
+def frontier(n):
+    level, seen = [int(n[0])], 0
+    while len(level) > 0:
+        following = []
+        for v in level:
+            seen += 1
+            if v > 1:
+                following.append(v // 2)
+                following.append(v // 5)
+        level = following
+    return seen
+
+
+@case(X, 150)
+def history(x, steps):
+    states = []
+    for _ in range(steps):
+        x = x * 0.9 + 0.1
+        states.append(x)
+    return np.array(states)
+
+
+@case(X)
+def comprehension(x):
+    return np.array([v * 2 for v in x if v > 0]), [i for i in range(int(x[0] * 0) + 3)]  # noqa: C416
+
+
+@case(N)
+def list_as_an_array(n):
+    counts = [0] * 4
+    for v in n:
+        counts[v % 4] += 1
+    return counts
+
+
+@case(X, 100.0)
+def may_return_none(x, limit):
+    for i in range(len(x)):
+        if x[i] > limit:
+            return i, x[i]
+    return None
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_python(name):
     function, args = CASES[name]
