@@ -80,7 +80,7 @@ def is_short() -> bool:
 @hooks.large_integer.define
 def _prefer_exact_integers() -> None:
     """Gives up a short loop in which an int may pass 64 bits, as Python's own ints can."""
-    if current().short:
+    if is_short() and len(current().has_fallback) == 1:
         raise TraceError("a Python int may pass 64 bits")
 
 

@@ -233,7 +233,9 @@ class Loop:
         restore = joins.saved([*self._names.assigned, *shared, self._more])
         for _ in range(_MOST_TRACES):
             try:
-                with attempts.attempt(is_modest, is_short and bool(self._items)):
+                with attempts.attempt(
+                    is_modest, is_short and bool(self._items) and not self._traits.nests
+                ):
                     branches.require_statements("a loop")
                     return self._emit(header)
             except UnsettledError:
