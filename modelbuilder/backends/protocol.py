@@ -61,6 +61,14 @@ class CompilationOptions:
             raise ValueError('contraction_lowering must be "auto", "dot" or "outerproduct"')
 
 
+def require_precision(precision: str) -> None:
+    """Checks the option that says what the factors of a matrix product may be rounded to."""
+    if precision not in ("float32", "bfloat16"):
+        raise BackendError(
+            f"there is no precision {precision!r}", fix='Use "float32" or "bfloat16".'
+        )
+
+
 def names() -> list[str]:
     """Every back end that is installed, whether or not it can work here."""
     return sorted({*_BUILT_IN, *importlib.metadata.entry_points(group=ENTRY_POINT_GROUP).names})

@@ -21,6 +21,8 @@ from .memory import Memory, flat_type
 from .target import RULES, Lowering, rule
 
 _SMALL = 256  # elements; an op on more is worth a launch of its own
+_REPEATABLE = (*effects.ARITHMETIC, "tensor.extract", "tensor.dim", "memref.dim", "mb.check")
+_SOME_THREADS = 64  # for an inner loop whose length differs from step to step
 _FEW_STEPS = 16  # a parallel loop with so few is run by the host, if its body can use the device
 
 
@@ -75,8 +77,28 @@ def suits_threads(op: mlir.Operation, bounds: Sequence[Any]) -> bool:
 
 @rule("scf.parallel")
 def _parallel(lowering: Lowering, op: mlir.Operation, *bounds: Index) -> Sequence[Any]:
-    lowering.device.stays_on_host = not (lowering.launcher.is_inside or suits_threads(op, bounds))
+    if not lowering.launcher.is_inside and suits_threads(op, bounds):
+        lowering.device.spread = _spread(lowering, op)
     return _in_place(lowering, op, *bounds)
+
+
+def _spread(lowering: Lowering, op: mlir.Operation) -> Index:
+    """The threads for each step: several, if all that it does but read is a parallel loop."""
+    written = effects.written_buffers(op)
+
+    def is_repeatable(step: mlir.Operation) -> bool:
+        if step.name == "memref.load":
+            return effects.root_buffer(step.operands[0]) not in written
+        name = routines.rule_name(step)
+        return name.startswith(_REPEATABLE) or name in effects.VIEWS
+
+    others = [x for x in mlir.operations(mlir.body(op))[:-1] if not is_repeatable(x)]
+    if [x.name for x in others] != [op.name]:
+        return 1
+    stop, outside = others[0].operands[len(others[0].operands) // 3], mlir.free_values(op)
+    if (source := mlir.producer(stop)) is not None and source.name == "arith.constant":
+        return max(int(mlir.attribute(source, "value")), 1)
+    return symbolic.maximum(lowering[stop], 1) if stop in outside else _SOME_THREADS
 
 
 @rule("scf.if")
@@ -89,7 +111,7 @@ def _in_place(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Sequenc
 @rule("scf.for", "scf.while")
 def _loop(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Sequence[Any]:
     """A loop over elements goes whole into one thread, since the host would wait for each."""
-    if lowering.launcher.is_inside or len(op.results) or not _is_serial(op):
+    if lowering.launcher.is_inside or not is_serial(op):
         return _in_place(lowering, op, *operands)
     lowering.enter(op)
     lowering.flush()
@@ -97,8 +119,9 @@ def _loop(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Sequence[An
         return _as_usual(lowering, op, *operands)
 
 
-def _is_serial(op: mlir.Operation) -> bool:
-    return fits_a_thread(op) and not any(map(_is_wide, _reached(op)))
+def is_serial(op: mlir.Operation) -> bool:
+    """Whether a loop has nothing in it for a second thread to do."""
+    return not len(op.results) and fits_a_thread(op) and not any(map(_is_wide, _reached(op)))
 
 
 @rule("linalg.generic")

@@ -19,7 +19,7 @@ from ...ir.trace import create
 from ...ir.walking import RuleTable
 from ..llvm.pointers import Number
 from . import groups, numbers, tiles
-from .launches import Launcher
+from .launches import Launcher, strided
 from .memory import Memory, Place, flat_type
 
 RULES = RuleTable()
@@ -42,7 +42,10 @@ class Device:
         self.launcher, self.place = launcher, Place(self.memory_of)
         self.constants: list[NDArray] = []  # the host function's last arguments
         self.shared: list[Storage] = []  # in a user's kernel: what other threads may write
-        self.stays_on_host = False  # the next parallel loop does
+        # How many threads each step of the next parallel loop gets, or None if it is to be serial.
+        # Those of one step share out the one parallel loop that is inside it.
+        self.spread: Index | None = None
+        self._lane: Index = 0  # the thread's place among them
         self._constant_buffers: dict[Any, mlir.Value] = {}
         self._host, self._constant_ops = host, lowering.array_constants(module)
 
@@ -96,12 +99,18 @@ class Device:
 
     @contextmanager
     def parallel(self, count: Index, work: Index) -> Iterator[Index]:
-        stays, self.stays_on_host = self.stays_on_host, False
-        loop = (
-            scf.loop(0, count) if stays else self.launcher.thread_each("loop", count, _LOOP_THREADS)
-        )
-        with loop as position:
-            yield position
+        spread, self.spread = self.spread, None
+        if spread is None:
+            with scf.loop(0, count) as position:
+                yield position
+        elif self.launcher.is_inside:
+            with strided(self._lane, count, spread) as position:
+                yield position
+        else:
+            with self.launcher.thread_each("loop", count * spread, _LOOP_THREADS) as thread:
+                self._lane, self.spread = thread % spread, None if spread == 1 else spread
+                yield thread // spread
+            self.spread = None
 
     def check(
         self, ok: Reg, error: str, message: str, values: Sequence[Any], where: Where | None

@@ -14,7 +14,7 @@ from ...fusion.grouping import Group
 from ...fusion.indices import nest, unravel
 from ...ir import scf, symbolic
 from ...ir.registers import Reg
-from ...ir.symbolic import Index, ceildiv, is_nonnegative, minimum, to_reg
+from ...ir.symbolic import Index, ceildiv, is_nonnegative, to_reg
 from . import groups
 from .launches import barrier
 from .memory import Memory, Place
@@ -30,6 +30,13 @@ def _square(rows: Index, columns: Index) -> tuple[int, int]:
     if is_nonnegative(63 - rows) or is_nonnegative(63 - columns):
         return 8, 1
     return 16, 4 if is_nonnegative(rows - 512) and is_nonnegative(columns - 512) else 2
+
+
+def _clamped(index: Index, size: Index, block: int) -> Index:
+    """An index that may be past the end, in a last block that is not whole, brought back inside."""
+    return (
+        index if size % block == 0 else symbolic.from_reg(to_reg(index).minimum(to_reg(size - 1)))
+    )
 
 
 def emit(device: "Device", group: Group, local: list[Storage], allocate: groups.Allocate) -> None:
@@ -58,7 +65,7 @@ def emit(device: "Device", group: Group, local: list[Storage], allocate: groups.
         a, b = (Memory.shared(dtype, span * side) for _ in range(2))
 
         def padded(factor: Node, at: Place, depth: Index) -> Reg:
-            element = at.moved({along: minimum(depth, k - 1)})(factor)
+            element = at.moved({along: _clamped(depth, k, side)})(factor)
             return element if k % side == 0 else (to_reg(k - depth) > 0).select(element, 0)
 
         def multiply(step: Index, sums: Sequence[Reg]) -> list[Reg]:
@@ -69,7 +76,7 @@ def emit(device: "Device", group: Group, local: list[Storage], allocate: groups.
 
         def absorb_slab(depth: Index, sums: Sequence[Reg]) -> list[Reg]:
             for i, (row, column) in enumerate(zip(rows, columns, strict=True)):
-                at = place.moved({down: minimum(row, m - 1), across: minimum(column, n - 1)})
+                at = place.moved({down: _clamped(row, m, span), across: _clamped(column, n, span)})
                 a[(y + side * i) * side + x] = padded(left, at, depth + x)
                 b[y * span + x + side * i] = padded(right, at, depth + y)
             barrier()

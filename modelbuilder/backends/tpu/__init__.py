@@ -1,10 +1,9 @@
 """The TPU back end: fuse, block and vectorise a module into Mosaic kernels."""
 
-from typing import get_args
-
 from ...errors import BackendError
 from ...ir import mlir
 from ...ir.signature import defined_functions
+from ..protocol import require_precision
 from . import device, program
 from .executable import Executable, Function
 from .kernels.kernel import VMEM_LIMIT
@@ -15,10 +14,7 @@ _VMEM_BYTES = 12 * 2**20
 
 
 def _programs(module: mlir.Module, precision: Precision, vmem_bytes: int) -> dict[str, Program]:
-    if precision not in get_args(Precision):
-        raise BackendError(
-            f"there is no precision {precision!r}", fix='Use "float32" or "bfloat16".'
-        )
+    require_precision(precision)
     if not isinstance(vmem_bytes, int) or not 0 < vmem_bytes <= VMEM_LIMIT:
         raise BackendError(f"vmem_bytes must be an int from 1 to {VMEM_LIMIT}, not {vmem_bytes!r}")
     return {

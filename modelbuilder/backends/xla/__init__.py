@@ -18,10 +18,17 @@ from .executable import Replayed
 from .replay import RULES
 
 
-def lower(module: mlir.Module, *, options: Any = None, schedule: Any = None) -> str:
-    return Replayed(module, RULES).stablehlo(jax.default_backend())
+def lower(
+    module: mlir.Module, *, precision: str = "float32", options: Any = None, schedule: Any = None
+) -> str:
+    return Replayed(module, RULES, precision=precision).stablehlo(jax.default_backend())
 
 
-def compile(module: mlir.Module, *, options: Any = None, schedule: Any = None) -> Replayed:
-    """`options` and `schedule` are accepted and ignored, since XLA makes those choices itself."""
-    return Replayed(module, RULES)
+def compile(
+    module: mlir.Module, *, precision: str = "float32", options: Any = None, schedule: Any = None
+) -> Replayed:
+    """`precision` is that of the factors of a matrix product.
+
+    `options` and `schedule` are accepted and ignored, since XLA makes those choices itself.
+    """
+    return Replayed(module, RULES, precision=precision)

@@ -17,6 +17,7 @@ from ...errors import (
 )
 from ...ir import mlir
 from ...ir.signature import Signature, defined_functions
+from ..protocol import require_precision
 from . import control
 from .buffers import Buffer, contents
 from .replay import NO_FAULT, CertainFailure, Fault, Replay, Rules, UnknownSizeError, to_host
@@ -44,7 +45,11 @@ def _in_jax() -> Iterator[None]:
 class Replayed:
     """Functions that XLA compiles, once for each set of shapes that they are called with."""
 
-    def __init__(self, module: mlir.Module, rules: Rules, device: Any = None) -> None:
+    def __init__(
+        self, module: mlir.Module, rules: Rules, device: Any = None, precision: str = "float32"
+    ) -> None:
+        require_precision(precision)
+        self._precision = precision
         self._module = mlir.clone(module)  # its ops do not keep it alive
         self._rules, self._device = rules, device
         functions = defined_functions(self._module)
@@ -59,7 +64,7 @@ class Replayed:
     def _replay(self, name: str, known: Known, *arrays: Any) -> tuple[list[Any], list[Any], Any]:
         """The results, the contents of the memrefs written, and the fault if there can be one."""
         function, signature = self._functions[name]
-        replay = Replay(self._rules, self._sites)
+        replay = Replay(self._rules, self._sites, self._precision)
         arguments = list(arrays)
         for number, value in known:
             arguments[number] = signature.parameters[number].dtype.type(value)

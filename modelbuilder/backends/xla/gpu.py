@@ -60,7 +60,7 @@ class Vendor:
         }
 
     def _staged(
-        self, module: mlir.Module, kernels: str, arch: str | None
+        self, module: mlir.Module, kernels: str, arch: str | None, precision: str
     ) -> tuple[Replayed, OnStream]:
         """The functions for this platform, and what launches their kernels."""
         device, maker = self._device(), self.maker
@@ -74,11 +74,11 @@ class Vendor:
                 fix = f"Code is generated for: {', '.join(maker.archs)}."
                 raise BackendError(f"there are no kernels for {device.device_kind}", fix=fix)
             kernels = "none"
-        return WithKernels(module, self._rules, device, launcher, kernels), launcher
+        return WithKernels(module, self._rules, device, launcher, kernels, precision), launcher
 
     def for_jax(self, module: mlir.Module) -> Replayed:
         """The functions, to be traced into a program that is lowered for this platform."""
-        return self._staged(module, "loops", None)[0]
+        return self._staged(module, "loops", None, "float32")[0]
 
     def lower(
         self,
@@ -87,6 +87,7 @@ class Vendor:
         stage: str = "stablehlo",
         arch: str | None = None,
         kernels: str = "loops",
+        precision: str = "float32",
         simulate: bool = False,
         options: Any = None,
         schedule: Any = None,
@@ -95,7 +96,7 @@ class Vendor:
         if stage != "stablehlo" and stage not in _SHOWN:
             fix = f"Choose from: stablehlo, {', '.join(_SHOWN)}."
             raise BackendError(f"there is no stage {stage!r}", fix=fix)
-        replayed, launcher = self._staged(module, kernels, arch)
+        replayed, launcher = self._staged(module, kernels, arch, precision)
         text = replayed.stablehlo(self.platform)
         if stage == "stablehlo":
             return text
@@ -115,17 +116,18 @@ class Vendor:
         *,
         arch: str | None = None,
         kernels: str = "loops",
+        precision: str = "float32",
         simulate: bool = False,
         options: Any = None,
         schedule: Any = None,
     ) -> Replayed:
         """`kernels` says what is generated rather than left to XLA: "loops", "all" or "none"."""
         if simulate:
-            return WithKernels(module, RULES, jax.devices("cpu")[0], simulated, kernels)
+            return WithKernels(module, RULES, jax.devices("cpu")[0], simulated, kernels, precision)
         if self._device() is None:
             fix = f"It needs {self.needs}. simulate=True runs the same kernel without one."
             raise BackendError(f"JAX has found no {self.platform} device", fix=fix)
-        return self._staged(module, kernels, arch)[0]
+        return self._staged(module, kernels, arch, precision)[0]
 
     def _ordinals(self) -> list[int]:
         return [device.local_hardware_id for device in jax.local_devices(backend=self.platform)]

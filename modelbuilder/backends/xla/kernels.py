@@ -1,6 +1,6 @@
 """Our own GPU kernels inside an XLA program.
 
-A parallel loop, a user's kernel or a whole function is lowered by `gpu/` for the shapes at hand.
+A loop, a user's kernel or a whole function is lowered by `gpu/` for the shapes at hand.
 Its host function is replayed like any other code, and each launch in it becomes a custom call.
 """
 
@@ -22,13 +22,14 @@ from ...ir.signature import Signature
 from ..gpu import launches, program
 from ..gpu.native.layout import CLAIM, STATUS_WORDS, Layout, has_dynamic_arrays
 from ..gpu.program import Known, Program
-from ..gpu.rules import suits_threads
+from ..gpu.rules import is_serial, suits_threads
 from .buffers import Buffer, contents
 from .executable import Replayed
 from .launchers import Launcher
 from .replay import NO_FAULT, RULES, Fault, Replay, Rules, is_traced, static
 
 _CHOICES = ("loops", "all", "none")
+_LOOPS = ("scf.parallel", "scf.for", "scf.while")
 _UNKNOWN_GRID = 1024, 1, 1  # for a count that is known only on the device
 
 
@@ -71,7 +72,13 @@ class WithKernels(Replayed):
     """`choice` says what to generate kernels for."""
 
     def __init__(
-        self, module: mlir.Module, rules: Rules, device: Any, launcher: Launcher, choice: str
+        self,
+        module: mlir.Module,
+        rules: Rules,
+        device: Any,
+        launcher: Launcher,
+        choice: str,
+        precision: str,
     ) -> None:
         if choice not in _CHOICES:
             fix = f"Choose from: {', '.join(_CHOICES)}."
@@ -82,9 +89,9 @@ class WithKernels(Replayed):
             "mb.unflatten": _unflatten,
         }
         own |= {"memref.alloc": _allocate} | (
-            {} if choice == "none" else {"scf.parallel": self._parallel}
+            {} if choice == "none" else dict.fromkeys(_LOOPS, self._loop)
         )
-        super().__init__(module, {**rules, **own}, device)
+        super().__init__(module, {**rules, **own}, device, precision)
         self._launcher, self._choice = launcher, choice
         self._loops: dict[mlir.Operation, tuple[mlir.Operation, list[mlir.Value]]] = {}
         self._programs: dict[Any, Program | None] = {}
@@ -102,10 +109,13 @@ class WithKernels(Replayed):
             return self._run(replay, found, arguments, grid)
         return super()._call(replay, name, arguments)
 
-    def _parallel(self, replay: Replay, op: mlir.Operation, *bounds: Any) -> Sequence[Any]:
-        if not len(op.results) and suits_threads(
-            op, [x if is_traced(x) else int(x) for x in bounds]
-        ):
+    def _loop(self, replay: Replay, op: mlir.Operation, *operands: Any) -> Sequence[Any]:
+        """A parallel loop gets many threads, and one over elements a single one."""
+        if op.name == "scf.parallel":
+            is_ours = suits_threads(op, [x if is_traced(x) else int(x) for x in operands])
+        else:
+            is_ours = is_serial(op)
+        if is_ours and not len(op.results) and not _is_in_host(replay):
             if op not in self._loops:
                 with trace.activated(None):
                     self._loops[op] = _outlined(op, self._module)
@@ -114,7 +124,7 @@ class WithKernels(Replayed):
             memories = [x.allocation for x in arguments if isinstance(x, Buffer)]
             if len({*memories}) == len(memories) and (found := self._program(function, arguments)):
                 return self._run(replay, found, arguments)
-        return RULES[op.name](replay, op, *bounds)
+        return RULES[op.name](replay, op, *operands)
 
     def _program(self, function: mlir.Operation, arguments: Sequence[Any]) -> Program | None:
         """The program for these shapes and integers, unless only XLA can do this."""
@@ -187,10 +197,13 @@ class _Blank(Buffer):
     zeros: Any
 
 
+def _is_in_host(replay: Replay) -> bool:
+    return bool(mlir.attribute(replay.callers[-1], "sym_name") == program.HOST)
+
+
 def _allocate(replay: Replay, op: mlir.Operation, *sizes: Any) -> list[Any]:
     (buffer,) = RULES[op.name](replay, op, *sizes)
-    is_host = mlir.attribute(replay.callers[-1], "sym_name") == program.HOST
-    return [_Blank(**vars(buffer), zeros=buffer.read()) if is_host else buffer]
+    return [_Blank(**vars(buffer), zeros=buffer.read()) if _is_in_host(replay) else buffer]
 
 
 def _flatten(replay: Replay, op: mlir.Operation, array: Any) -> list[Any]:

@@ -53,7 +53,8 @@ NO_FAULT = Fault(np.int32(-1), np.zeros(routines.MAX_CHECK_VALUES, np.int64))
 class Replay:
     """The state of one trace."""
 
-    def __init__(self, rules: Rules, sites: dict[mlir.Operation, int]) -> None:
+    def __init__(self, rules: Rules, sites: dict[mlir.Operation, int], precision: str) -> None:
+        self.precision = precision  # of the factors of a matrix product
         self.rules, self._sites = rules, sites
         self.values: dict[mlir.Value, Any] = {}
         self.memory: dict[object, Any] = {}  # what each allocation holds now

@@ -13,7 +13,7 @@ from ...ir import mlir, nests
 from ...ir.combiners import COMBINERS
 from ...ir.nests import Structured
 from ..interpreter.scalars import as_unsigned
-from . import arrays, control
+from . import arrays, control, products
 from .buffers import contents, updated
 from .replay import Replay, rule
 from .scalars import FUNCTIONS
@@ -142,8 +142,7 @@ def _reduce(
     is_sum = COMBINERS[name].ufunc is np.add and start.dtype != bool
     if is_sum and product is not None and product in nest.body and product.name in _PRODUCTS:
         # The whole product was traced too, but nothing uses it, so it is never computed.
-        a, b = (replay.values[factor] for factor in product.operands)
-        return start + _contract(a, b, extents, nest.reduced)
+        return start + products.contract(replay, product, nest, extents)
     return combine(name, start, jnp.broadcast_to(replay.values[term], extents), nest.reduced)
 
 
@@ -156,21 +155,3 @@ def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
     if name in ("arith.maximumf", "arith.minimumf"):  # see `scalars._keeping_nan`
         total = jnp.where(jnp.isnan(terms).any(tuple(axes)), np.nan, total)
     return FUNCTIONS[name](start, total.astype(terms.dtype).reshape(start.shape))
-
-
-def _contract(a: Any, b: Any, extents: Sequence[int], reduced: Sequence[int]) -> Any:
-    """The sum of `a * b` over the `reduced` axes, which stay as axes of size 1."""
-    a, b = (jnp.array(x, ndmin=len(extents), copy=False) for x in (a, b))
-    sizes = [max(pair) for pair in zip(a.shape, b.shape, strict=True)]
-    operands: list[Any] = []
-    for factor in (a, b):
-        shape = [extents[i] if i in reduced else n for i, n in enumerate(factor.shape)]
-        axes = [axis for axis, size in enumerate(shape) if size != 1]
-        operands += [jnp.broadcast_to(factor, shape).squeeze(), axes]
-    shape = [1 if axis in reduced else size for axis, size in enumerate(sizes)]
-    return einsum(*operands, [axis for axis, size in enumerate(shape) if size != 1]).reshape(shape)
-
-
-def einsum(*operands: Any) -> Any:
-    # By default, GPUs and TPUs multiply float32 in a lower precision.
-    return jnp.einsum(*operands, precision=lax.Precision.HIGHEST)

@@ -11,9 +11,10 @@ from ...ir import mlir, nests
 from ...ir.combiners import COMBINERS
 from . import arrays
 from .buffers import contents, updated
+from .products import einsum
 from .replay import Replay, rule
 from .scalars import FUNCTIONS
-from .structured import combine, einsum
+from .structured import combine
 
 
 @rule("vector.broadcast")

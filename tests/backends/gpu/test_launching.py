@@ -53,6 +53,18 @@ def test_a_parallel_loop_is_ours_and_the_rest_is_xlas(driver, options):
     )
 
 
+def test_a_loop_over_elements_is_one_launch(driver, options):
+    def function(x):
+        total, i = 0.0, 0
+        while total < 50:
+            total += x[i]
+            i += 1
+        return i
+
+    assert mb.kernel(function, **options)(np.ones(99)) == 50
+    assert len(driver.launches) == 1
+
+
 def test_everything_or_nothing(driver, options):
     args, c = (random(9, 30), random(30, 20), random(20)), random(20, dtype="c16")
     found = mb.kernel(lambda *xs: softmax(layer(*xs)), kernels="all", **options)(*args)

@@ -165,3 +165,55 @@ def test_routines_and_printing_run_between_kernels(backends, capsys):
     found = mb.kernel(function, **options_of(backends))(a)
     np.testing.assert_allclose(found, np.linalg.inv(a + 9 * np.eye(3))[1:] * 2)
     assert str(np.trace(a).real.round()) in capsys.readouterr().out
+
+
+def mandelbrot(out, limit):
+    height, width = out.shape
+    for i in mb.prange(height):
+        y = 2 * i / height - 1
+        for j in mb.prange(width):
+            c, z, n = complex(2.5 * j / width - 2, y), 0j, 0
+            while n < limit:
+                z = z * z + c
+                if z.real * z.real + z.imag * z.imag > 4:
+                    break
+                n += 1
+            out[i, j] = n
+
+
+def triangle(out):
+    for i in mb.prange(out.shape[0]):
+        for j in mb.prange(i):
+            out[i, j] += j
+
+
+def scaled_by_the_first(out):
+    for i in mb.prange(out.shape[0]):
+        first = out[i, 0]
+        for j in mb.prange(out.shape[1]):
+            out[i, j] += first
+
+
+@on_each
+def test_nested_parallel_loops_share_one_grid(backends):
+    out = np.ones((18, 70), "i4")
+    text = mb.kernel(mandelbrot, backend="vulkan").lower(out, 9, stage="kernels")
+    assert f"constant {out.size} : index" in text
+    agree(mandelbrot, out, 9, backends=backends)
+    agree(triangle, np.ones((70, 70), "i4"), backends=backends)
+    agree(scaled_by_the_first, out, backends=backends)
+
+
+@on_each
+def test_reductions_of_a_parallel_loop(backends):
+    def function(x):
+        total, count, top, columns = 0.0, 0, -np.inf, np.zeros(3)
+        for i in mb.prange(x.shape[0]):
+            if x[i, 0] > 0:
+                total += np.sqrt(x[i, 0])
+                count += 1
+            top = max(top, x[i, 1])
+            columns += x[i]
+        return total, count, top, columns
+
+    agree(function, random(300, 3, dtype="f8"), backends=backends)
