@@ -167,6 +167,46 @@ class Scope:
         return top | reads([node.iter]) if isinstance(node, ast.For) else top
 
 
+def unbind_counters(function: ast.FunctionDef) -> None:
+    """Deletes an inner loop's counter before that loop, wherever that changes nothing.
+
+    A counter that is read after its loop would be live round the outer one, in case the range is
+    empty, and so tie its iterations together. But a range that never changes is empty every time.
+    """
+    nodes = list(ast.walk(function))
+    bound = [*parameters(function), *_declared(nodes, ast.Nonlocal), *_declared(nodes, ast.Global)]
+    for statement in function.body:
+        bound += (inside := bindings([statement]))
+        holders = [x for x in walk([statement]) if isinstance(x, (ast.If, *LOOPS))]
+        for block in (block for holder in holders for block in (holder.body, holder.orelse)):
+            for at, loop in reversed(list(enumerate(block))):
+                match loop:
+                    case ast.For(ast.Name(name), ast.Call(ast.Name("range"), bounds, [])):
+                        is_sole = bound.count(name) == 1 and "range" not in bound
+                        is_steady = all(_is_steady(x, inside) for x in bounds)
+                        if is_sole and is_steady and name in reads(block[at + 1 :]):
+                            block[at:at] = _unbinding(name, loop)
+
+
+def _is_steady(node: ast.expr, assigned: Sequence[str]) -> bool:
+    """Whether an integer keeps its value as long as only these names are assigned."""
+    match node:
+        case ast.Name(name) | ast.Subscript(ast.Attribute(ast.Name(name), "shape"), ast.Constant()):
+            return name not in assigned
+        case ast.BinOp(left, _, right):
+            return _is_steady(left, assigned) and _is_steady(right, assigned)
+        case ast.UnaryOp(_, operand):
+            return _is_steady(operand, assigned)
+    return isinstance(node, ast.Constant)
+
+
+def _unbinding(name: str, where: ast.stmt) -> list[ast.stmt]:
+    statements = ast.parse(f"{name} = None; del {name}").body
+    for node in walk(statements):
+        ast.copy_location(node, where)
+    return statements
+
+
 def is_endless(loop: ast.stmt) -> bool:
     test = getattr(loop, "test", None)
     return isinstance(test, ast.Constant) and bool(test.value)

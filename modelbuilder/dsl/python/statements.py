@@ -104,6 +104,7 @@ class Statements(Expressions):
         self.visit_defaults(node.args)
         outside = dict(vars(self))
         _expand(node)
+        scopes.unbind_counters(node)
         scope = self._scope = Scope(node)
         self.local = (self.local | scope.own) - scope.globals
         self.self_name, self.in_message = [*scopes.parameters(node), "self"][0], False

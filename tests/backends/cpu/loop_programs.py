@@ -80,7 +80,7 @@ class _Writer:
                 f"{self.element(counters, ['out'])} = {self.value(counters)}",
                 f"total += {self.value(counters)}",
                 f"flag = {self.condition(counters)}",
-                f"v = np.minimum(abs(v - a[{self.row()}, 2:5]), 9.0)",
+                f"v[:] = np.minimum(abs(v - a[{self.row()}, 2:5]), 9.0)",
                 "out[i, 1:4] = v",
                 "z = z * 1j + x",
                 "x, y = y, x",

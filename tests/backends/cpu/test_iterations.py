@@ -26,10 +26,10 @@ def test_random_loops_do_what_python_does(seed):
     loop_programs.check(seed)
 
 
-def escape_times(c, out):
+def escape_times(c, out, limit):
     for i in range(len(c)):
-        z, step = 0j, 0
-        for step in range(60):  # noqa: B007
+        z = 0j
+        for step in range(limit):  # noqa: B007
             z = z * z + c[i]
             if z.real * z.real + z.imag * z.imag > 4:
                 break
@@ -54,10 +54,24 @@ def pulls(places, out):
 
 @pytest.mark.parametrize("size", [7, 64, 131])
 def test_iterations_in_lanes(size):
-    agree(escape_times, random(size, dtype=complex) / 2, np.zeros(size), backends=CPU, rtol=0)
+    agree(escape_times, random(size, dtype=complex) / 2, np.zeros(size), 60, backends=CPU, rtol=0)
     agree(collatz, np.zeros(size, int), backends=CPU)
     agree(pulls, random(size, 3, dtype=float), np.zeros((size, 3)), backends=CPU)
-    assert has_lanes(escape_times, np.zeros(64, complex), np.zeros(64))
+    assert has_lanes(escape_times, np.zeros(64, complex), np.zeros(64), 60)
+
+
+def test_a_counter_that_is_read_after_its_loop():
+    def stale(stops):
+        found = np.zeros(len(stops))
+        for i in range(len(stops)):
+            for k in range(stops[i]):  # noqa: B007
+                pass
+            found[i] = k
+        return found
+
+    agree(stale, np.arange(1, 41) % 3, backends=CPU)
+    with pytest.raises(UnboundLocalError):
+        mb.kernel(escape_times)(np.zeros(64, complex), np.zeros(64), 0)
 
 
 def rows(a):

@@ -69,7 +69,8 @@ def _scatter(
 
 
 def _is_below(position: Reg, size: Index) -> Reg:
-    return position.bitcast(dtypes.U64) < to_i64(size).bitcast(dtypes.U64)
+    is_below = position.bitcast(dtypes.U64) < to_i64(size).bitcast(dtypes.U64)
+    return is_below.apply("llvm.intr.expect", True)
 
 
 def _scatter_run(base: Pointer, size: Index, combine: Any, positions: Lazy, updates: Lazy) -> None:
