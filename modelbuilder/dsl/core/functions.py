@@ -160,9 +160,10 @@ def _require_returnable() -> None:
 
 
 def _mark_data_sized(values: Sequence[Any], attributes: list[dict[str, Any]]) -> None:
+    late = ("data", "argument") if trace.current().has_dynamic_sizes else ("data",)
     for value, facts in zip(values, attributes, strict=True):
         sizes = getattr(value, "_shape", ())
-        if any(symbol.role == "data" for size in sizes for symbol in symbolic.leaves(size)):
+        if any(symbol.role in late for size in sizes for symbol in symbolic.leaves(size)):
             facts["mb.data_sized"] = True
     if any(attributes):
         trace.current().function.attributes["res_attrs"] = trace.to_attribute(attributes)
