@@ -11,15 +11,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ...errors import ShapeError, TraceError, UnsupportedError
-from ...ir import dtypes, symbolic, trace
+from ...ir import dtypes, routines, symbolic, trace
 from ...ir.sparse_routines import Format
 from ..arrays import creation
 from ..core import operands
-from ..core.values import Value, describe, from_index
-from . import sparse_routines
+from ..core.values import Value, as_index, describe, from_index
+from . import sparse_entries, sparse_routines
 from .sparse_routines import Pattern
 
-_DENSE_IT = "Use @, .T, .data and scaling by a number, or convert with .toarray()."
+_DENSE_IT = "Use @, +, -, *, .T and .data, or convert with .toarray()."
 
 
 def is_scipy(x: Any) -> bool:
@@ -251,17 +251,84 @@ class Sparse:
 
     def _scaled(self, operation: Callable[[Any, Any], Any], factor: Any) -> Self:
         if isinstance(factor, Sparse) or np.ndim(factor):
-            message = f"a sparse matrix can be scaled only by a number, not by {describe(factor)}"
+            message = f"a sparse matrix can be divided only by a number, not by {describe(factor)}"
             raise UnsupportedError(message, fix=_DENSE_IT)
         return self._with(operation(self._data, factor))
 
+    def _entries(self, data: Any = None) -> sparse_entries.Entries:
+        assert self._pattern is not None
+        values, *at = sparse_entries.coordinates(
+            self._pattern, self._data if data is None else data
+        )
+        return (values, at[1], at[0]) if self._transposed else (values, at[0], at[1])
+
+    def _merged(self) -> Any:
+        assert self._pattern is not None
+        return sparse_entries.merged(self._pattern, self._data)
+
+    def _combined(self, operation: Callable[[Any, Any], Any], other: Any) -> Any:
+        """An elementwise operation with another sparse matrix, in the format that SciPy gives."""
+        other = (other if isinstance(other, Sparse) else from_scipy(other))._traced()
+        if self.format == "csc":
+            return self.T._combined(operation, other.T).T
+        message = "sparse matrices of the sizes {} and {} cannot be combined"
+        rows, columns = (
+            routines.require_equal(as_index(a), as_index(b), ShapeError, message)
+            for a, b in zip(self.shape, other.shape, strict=True)
+        )
+        made = sparse_entries.combined(
+            operation, (rows, columns), self._entries(), other._entries()
+        )
+        return CSR._of(*made, self._is_matrix)
+
+    def _added(self, operation: Callable[[Any, Any], Any], other: Any) -> Any:
+        if isinstance(other, Sparse) or is_scipy(other):
+            return self._combined(operation, other)
+        if np.ndim(other):
+            dense = np.broadcast_to(operands.as_array(other), self.shape)
+            # Only in a sum does SciPy widen repeated entries before it adds them.
+            dtype = operands.result_type(self, dense) if operation is operator.add else self.dtype
+            return operation(self.astype(dtype).toarray(), dense)
+        if isinstance(other, Value) or other != 0:
+            raise UnsupportedError("a number cannot be added to a sparse matrix", fix=_DENSE_IT)
+        return self._with(operation(self._data, 0))
+
+    @_or_scipy
+    def __add__(self, other: Any) -> Any:
+        return self._added(operator.add, other)
+
+    __radd__ = __add__
+
+    @_or_scipy
+    def __sub__(self, other: Any) -> Any:
+        return self._added(operator.sub, other)
+
+    @_or_scipy
+    def __rsub__(self, other: Any) -> Any:
+        return self._added(lambda ours, theirs: theirs - ours, other)
+
+    @_or_scipy
+    def multiply(self, other: Any) -> Any:
+        """The elementwise product with a number, a dense array or a sparse matrix."""
+        if isinstance(other, Sparse) or is_scipy(other):
+            return self._combined(operator.mul, other)
+        if not np.ndim(other):
+            return self._scaled(operator.mul, other)
+        _, rows, columns = self._entries()
+        factors = np.broadcast_to(operands.as_array(other), self.shape)[rows, columns]
+        # SciPy adds a COO matrix's repeated entries first, and in their own dtype.
+        data = self._merged() if self.format == "coo" and self.dtype.kind in "biu" else self._data
+        values = self._entries(data * factors)[0]
+        pattern = Pattern.of("coo", operands.as_shape(self.shape), values._shape[0], rows, columns)
+        return COO._of(pattern, values, self._is_matrix)
+
     @_or_scipy
     def __mul__(self, x: Any) -> Any:
-        return self @ x if self._is_matrix and np.ndim(x) else self._scaled(operator.mul, x)
+        return self @ x if self._is_matrix and np.ndim(x) else self.multiply(x)
 
     @_or_scipy
     def __rmul__(self, x: Any) -> Any:
-        return x @ self if self._is_matrix and np.ndim(x) else self._scaled(operator.mul, x)
+        return x @ self if self._is_matrix and np.ndim(x) else self.multiply(x)
 
     @_or_scipy
     def __truediv__(self, x: Any) -> Any:
@@ -291,9 +358,14 @@ class Sparse:
 
     @_or_scipy
     def astype(self, dtype: Any) -> Any:
-        if not np.can_cast(self.dtype, dtype, "same_kind"):  # repeated entries would each round
-            raise UnsupportedError(f"cannot convert {self!r} to {np.dtype(dtype)}", fix=_DENSE_IT)
-        return self._with(self._data.astype(dtype))
+        converted = self._with(self._data.astype(dtype))
+        if np.can_cast(self.dtype, dtype, "same_kind"):
+            return converted
+        return self._with(converted._merged())  # SciPy adds repeated entries in the new dtype
+
+    @_or_scipy
+    def __abs__(self) -> Any:
+        return self._with(abs(self._merged()))
 
     @_or_scipy
     def conjugate(self) -> Any:
@@ -312,19 +384,24 @@ class Sparse:
             return self.astype(dtype).sum(axis).astype(dtype)
         dtype = self._data[:0].sum().dtype
         matrix = self.T if axis is not None and operands.as_axis(axis, 2) == 0 else self
+        if axis is None and dtype != self.dtype:  # SciPy adds repeated entries in their own dtype
+            matrix = self._with(self._merged())
         sums = matrix @ creation.ones(matrix.shape[1], dtype)
         if axis is None:
             return sums.sum()
         return np.expand_dims(sums, axis) if self._is_matrix else sums
 
     @_or_scipy
+    def mean(self, axis: Any = None) -> Any:
+        """The mean of all elements, zeros included, or the dense means along an axis."""
+        height, width = self.shape
+        count = height * width if axis is None else self.shape[operands.as_axis(axis, 2)]
+        dtype = dtypes.F64 if self.dtype.kind in "biu" else self.dtype
+        return (self.astype(dtype) * (1.0 / count)).sum(axis)
+
+    @_or_scipy
     def diagonal(self, k: int = 0) -> Any:
-        data, first, second = self._arrays()
-        if self.format != "coo":  # an entry's row is the number of rows that end before it
-            ends = creation.zeros(data.shape[0] + 1, dtypes.I64)
-            np.add.at(ends, second[1:], 1)
-            second = ends[:-1].cumsum()
-        rows, columns = (first, second) if self.format != "csr" else (second, first)
+        data, rows, columns = self._entries()
         k, (height, width) = operator.index(k), operands.as_shape(self.shape)
         length = symbolic.minimum(height + min(k, 0), width - max(k, 0))
         size = from_index(symbolic.maximum(length, 0))
@@ -336,10 +413,7 @@ class Sparse:
         raise UnsupportedError(f"this needs a dense array, not {self!r}", fix=_DENSE_IT)
 
 
-for _name in (
-    "add", "radd", "sub", "rsub", "pow", "abs", "getitem", "bool",
-    "eq", "ne", "lt", "le", "gt", "ge",
-):  # fmt: skip
+for _name in ("pow", "getitem", "bool", "eq", "ne", "lt", "le", "gt", "ge"):
     setattr(Sparse, f"__{_name}__", _only_scipy(f"__{_name}__"))
 
 

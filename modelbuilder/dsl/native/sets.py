@@ -36,15 +36,15 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Any
 
 
-def _starts(ordered: Any, equal_nan: bool) -> Any:
+def starts(ordered: Any, equal_nan: bool) -> Any:
     """Whether each element, or each row, differs from the one before it."""
     later, earlier = ordered[1:], ordered[:-1]
     differs = later != earlier
     if equal_nan and ordered.dtype.kind not in "biu":
         differs &= earlier == earlier
-    starts = creation.ones(ordered.shape[0], BOOL)
-    starts[1:] = differs.any(tuple(range(1, differs.ndim)))
-    return starts
+    flags = creation.ones(ordered.shape[0], BOOL)
+    flags[1:] = differs.any(tuple(range(1, differs.ndim)))
+    return flags
 
 
 def _row_order(rows: Array) -> Any:
@@ -68,16 +68,16 @@ def _unique(
         ordered = rows[order := argsort(rows, stable=return_index)]
     else:
         ordered = sort(rows)
-    starts = _starts(ordered, equal_nan and rows.ndim == 1)
-    results = [np.moveaxis(ordered[starts], 0, axis or 0)]
+    is_first = starts(ordered, equal_nan and rows.ndim == 1)
+    results = [np.moveaxis(ordered[is_first], 0, axis or 0)]
     if return_index:
-        results.append(order[starts])
+        results.append(order[is_first])
     if return_inverse:
         inverse = creation.empty(rows.shape[0], I64)
-        inverse[order] = starts.cumsum() - 1
+        inverse[order] = is_first.cumsum() - 1
         results.append(inverse.reshape(array.shape) if axis is None else inverse)
     if return_counts:
-        results.append(np.diff(np.flatnonzero(starts), append=from_index(rows._shape[0])))
+        results.append(np.diff(np.flatnonzero(is_first), append=from_index(rows._shape[0])))
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -138,13 +138,13 @@ def _union(ar1: Any, ar2: Any) -> Any:
 @implements_unless_known(np.intersect1d)
 def _intersection(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     both = _joined(ar1, ar2, assume_unique)
-    return both[~_starts(both, equal_nan=False)]
+    return both[~starts(both, equal_nan=False)]
 
 
 @implements_unless_known(np.setxor1d)
 def _symmetric_difference(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     both = _joined(ar1, ar2, assume_unique)
-    return both[_starts(both, equal_nan=False) & _starts(both[::-1], equal_nan=False)[::-1]]
+    return both[starts(both, equal_nan=False) & starts(both[::-1], equal_nan=False)[::-1]]
 
 
 @implements_unless_known(np.setdiff1d)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from scipy import fft, fftpack
 
 import modelbuilder as mb
 from tests.helpers import BACKENDS, agree, random, refuses
@@ -61,3 +62,14 @@ def test_nan_spreads():
 )
 def test_errors(error, match, function):
     refuses(error, match, function, random(4))
+
+
+def test_scipys_spellings():
+    def spectra(x, spacing):
+        return (
+            fft.fft(x, 4, 0, "ortho", workers=2), fft.irfft(x), fft.rfftn(x, axes=0), fft.ifft2(x),
+            fft.fftshift(x), fftpack.ifft(x), fftpack.fft2(x), fft.rfftfreq((x < 9).sum(), spacing),
+            np.fft.fftfreq(x[x < 9].size, spacing), np.fft.fftfreq(4, spacing),
+        )  # fmt: skip
+
+    agree(spectra, random(3, 5), 0.1)
