@@ -291,7 +291,7 @@ class Sparse:
             return operation(self.astype(dtype).toarray(), dense)
         if isinstance(other, Value) or other != 0:
             raise UnsupportedError("a number cannot be added to a sparse matrix", fix=_DENSE_IT)
-        return self._with(operation(self._data, 0))
+        return self._with(operation(self._data, self.dtype.type(0)))
 
     @_or_scipy
     def __add__(self, other: Any) -> Any:
