@@ -1,6 +1,7 @@
-"""What the operating system decides: whether we run at all, on how many cores, and forks."""
+"""What the operating system decides: whether we run at all, on what cores, and forks."""
 
 import ctypes
+import functools
 import math
 import os
 import sys
@@ -55,6 +56,15 @@ def _text(path: Path) -> str:
     return ""
 
 
+def arm_extensions() -> list[str]:
+    """Which dot products this Arm processor has, by LLVM's names. LLVM does not find them all."""
+    if sys.platform == "darwin":
+        return ["dotprod"]
+    bits = {"dotprod": (16, 20), "bf16": (26, 14)}  # in AT_HWCAP and AT_HWCAP2
+    read = ctypes.CDLL(None).getauxval
+    return [name for name, (word, bit) in bits.items() if read(ctypes.c_ulong(word)) >> bit & 1]
+
+
 class Lock:
     """A reentrant lock that is free in a forked child, where its holder no longer exists."""
 
@@ -78,6 +88,12 @@ class Lock:
 def _free_locks() -> None:
     for lock in _locks:
         lock.after_fork()
+    if sys.version_info < (3, 12):  # where each cached property has one lock for all instances
+        modules = [module for name, module in sys.modules.items() if name.startswith(__package__)]
+        classes = {x for module in modules for x in vars(module).values() if isinstance(x, type)}
+        for member in (member for class_ in classes for member in vars(class_).values()):
+            if isinstance(member, functools.cached_property):
+                vars(member)["lock"] = threading.RLock()
 
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()

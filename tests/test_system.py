@@ -63,7 +63,9 @@ def test_a_child_compiles_though_another_thread_was_compiling_at_the_fork():
         if (child := os.fork()) == 0:
             signal.alarm(100)
             os._exit(int(shared(np.zeros((turn + 1, 1, 1))).any()))
-        print(os.waitpid(child, 0)[1])
+        print(status := os.waitpid(child, 0)[1])
+        if status:
+            break
     stop.set()
     """
     assert printed_by(script) == ["0"] * 8

@@ -33,7 +33,7 @@ def _settings(
 
 @contextmanager
 def _lowered(module: mlir.Module, *settings: Any) -> Iterator[tuple[unit.Unit, dict[str, str]]]:
-    with codegen.compiling, unit.building(unit.Unit(*settings)) as state:
+    with unit.building(unit.Unit(*settings)) as state:
         entries = entry.emit_module(module)
         functions = defined_functions(module).values()
         state.polls = not all(durations.is_within(op, _UNNOTICED) for op in functions)

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import os
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,12 +18,11 @@ from .target import Target
 from .unit import FAIL as FAIL
 from .unit import Unit
 
-# Held while a module is lowered or compiled. A fork waits for that to end, or the child would
-# inherit locks that are never released: llvmlite's own, and those of cached properties.
-compiling = threading.RLock()
-for _lock in (llvm.ffi.lib._lock, compiling):  # they are taken in the opposite order
-    _release = functools.partial(_lock.__exit__, None, None, None)
-    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
+# A fork waits for any call into LLVM to end, or the child would inherit llvmlite's lock, held.
+_lock = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__
+)
 
 _library_numbers = itertools.count()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from ...errors import DomainError
-from ...system import available_cores
+from ...system import arm_extensions, available_cores
 
 MAX_THREADS = 256
 MAX_DEPTH = 1024  # of one block of a product, so that a strip of it fits on the stack
@@ -54,10 +54,9 @@ def host() -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every Arm, where the CPU's name implies them
         features = ""
-    triple = llvm.get_process_triple()
-    if triple.startswith("arm64-apple"):  # all have it, whether or not LLVM lists it
-        features = f"{features},+dotprod".lstrip(",")
-    return Target(triple, llvm.get_host_cpu_name(), features, available_cores())
+    found = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, available_cores())
+    unlisted = [f"+{name}" for name in arm_extensions()] if found.is_arm else []
+    return dataclasses.replace(found, features=",".join([features, *unlisted]).lstrip(","))
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,6 @@ def compiled(name: str, target: Target, emit: Callable[[str], None] = emit) -> c
 
     def build() -> cache.Entry:
         with (
-            codegen.compiling,
             trace.activated(None),
             mlir.new_context(),
             ir.Location.unknown(),
