@@ -1,26 +1,19 @@
-"""The TPU back end: fuse, block and vectorise a module into Mosaic kernels."""
+"""The TPU back end: fuse, block and vectorise a module into Mosaic kernels.
 
-from ...errors import BackendError
+chips       what each generation has
+padding     gives dynamic sizes static bounds, with `indices`
+limits      refuses what is left that a TPU cannot do
+program     splits a function into `kernels/`, which compute in `registers/`
+executable  runs them in order, on a `device` or in the `simulator`
+"""
+
 from ...ir import mlir
 from ...ir.signature import defined_functions
-from ..protocol import require_precision
-from . import device, program
+from . import chips, device, program
+from .chips import Chip, Precision
 from .executable import Executable, Function
-from .kernels.kernel import VMEM_LIMIT
-from .program import Program
-from .registers.reductions import Precision
 
-_VMEM_BYTES = 12 * 2**20
-
-
-def _programs(module: mlir.Module, precision: Precision, vmem_bytes: int) -> dict[str, Program]:
-    require_precision(precision)
-    if not isinstance(vmem_bytes, int) or not 0 < vmem_bytes <= VMEM_LIMIT:
-        raise BackendError(f"vmem_bytes must be an int from 1 to {VMEM_LIMIT}, not {vmem_bytes!r}")
-    return {
-        name: program.split(function, precision, vmem_bytes)
-        for name, function in defined_functions(module).items()
-    }
+_SIMULATED = "v5e"  # the generation to plan for when none is named
 
 
 def lower(
@@ -29,11 +22,11 @@ def lower(
     topology: str | None = None,
     simulate: bool = False,
     precision: Precision = "float32",
-    vmem_bytes: int = _VMEM_BYTES,
+    vmem_bytes: int | None = None,
 ) -> str:
-    """One Mosaic module for each kernel, in the order of launch. They suit every topology."""
-    programs = _programs(module, precision, vmem_bytes).values()
-    return "\n".join(str(kernel.module) for one in programs for kernel in one.kernels)
+    """One Mosaic module for each kernel, in the order of launch."""
+    executable = _executable(module, chips.named(topology or _SIMULATED, precision, vmem_bytes))
+    return "\n".join(kernel.text() for kernel in executable.kernels)
 
 
 def compile(
@@ -42,29 +35,30 @@ def compile(
     topology: str | None = None,
     simulate: bool = False,
     precision: Precision = "float32",
-    vmem_bytes: int = _VMEM_BYTES,
+    vmem_bytes: int | None = None,
 ) -> Executable:
     """Compiles for this machine's TPU, or for `topology`; or simulates; or the last two.
 
     `precision` is that of the factors of a matrix product, and `vmem_bytes` is what the blocks of
     one kernel should fit in.
     """
-    executable = _executable(module, simulate, precision, vmem_bytes)
+    attached = None if simulate or topology is not None else device.attached()
+    name = attached.device_kind if attached else topology or _SIMULATED
+    executable = _executable(module, chips.named(name, precision, vmem_bytes), simulate)
     if topology is not None:
         executable.compile_for(device.described(topology), is_ahead=True)
-    elif not simulate:
-        executable.compile_for(device.attached(), is_ahead=False)
+    elif attached:
+        executable.compile_for(attached, is_ahead=False)
     return executable
 
 
 def for_jax(module: mlir.Module) -> Executable:
-    """For a program that JAX will compile itself, so no device is looked for."""
-    return _executable(module, False, "float32", _VMEM_BYTES)
+    """For a program that JAX will compile itself, so no device is needed."""
+    return _executable(module, chips.named(device.kind_if_attached(), "float32", None))
 
 
-def _executable(
-    module: mlir.Module, simulate: bool, precision: Precision, vmem_bytes: int
-) -> Executable:
+def _executable(module: mlir.Module, chip: Chip, simulate: bool = False) -> Executable:
     module = mlir.clone(module)
-    programs = _programs(module, precision, vmem_bytes)
+    with module.context:
+        programs = {name: program.split(x, chip) for name, x in defined_functions(module).items()}
     return Executable(module, {name: Function(one, simulate) for name, one in programs.items()})

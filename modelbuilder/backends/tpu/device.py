@@ -1,5 +1,6 @@
 """Hands Mosaic modules to JAX: to run on a TPU, or to compile for one that is not here."""
 
+import contextlib
 import functools
 import glob
 import importlib.util
@@ -9,9 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...errors import BackendError, UnsupportedError, Where
-from ...ir import mlir
 from ...ir.dtypes import DType
-from .kernels.kernel import VMEM_LIMIT, Kernel
+from .kernels.kernel import Kernel
 
 Shapes = Sequence[tuple[Sequence[int], DType]]
 
@@ -34,6 +34,12 @@ _OFFLINE = {
 def _require_libtpu() -> None:
     if not (importlib.util.find_spec("jax") and importlib.util.find_spec("libtpu")):
         raise BackendError("the TPU compiler, libtpu, is not installed", fix=_INSTALL)
+
+
+def kind_if_attached() -> str | None:
+    with contextlib.suppress(BackendError):
+        return str(attached().device_kind)
+    return None
 
 
 def attached() -> Any:
@@ -71,7 +77,7 @@ def structs(shapes: Shapes, sharding: Any = None) -> list[Any]:
     return [struct(*shape, sharding=sharding) for shape in shapes]
 
 
-def custom_call(name: str, module: mlir.Module, outputs: Shapes) -> Callable[..., Any]:
+def custom_call(kernel: Kernel, outputs: Shapes) -> Callable[..., Any]:
     """A function of JAX arrays that is one `tpu_custom_call`."""
     import jax
     from jax.experimental import mosaic
@@ -82,14 +88,15 @@ def custom_call(name: str, module: mlir.Module, outputs: Shapes) -> Callable[...
     context = jax_mlir.make_ir_context()
     tpu.register_dialect(context)
     # Two builds of MLIR meet here, and the generic form is what changes least between them.
-    text = module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
+    text = kernel.text(print_generic_op_form=True, enable_debug_info=True)
     launch: Any = mosaic.as_tpu_kernel(
         ir.Module.parse(text, context),
         structs(outputs),
-        kernel_name=name,
-        vmem_limit_bytes=VMEM_LIMIT,
+        kernel_name=kernel.name,
+        vmem_limit_bytes=kernel.vmem_limit,
+        input_output_aliases=tuple(kernel.aliases),
     )
-    return jax.named_call(launch.__wrapped__, name=name)  # the name that errors and profiles show
+    return jax.named_call(launch.__wrapped__, name=kernel.name)  # which errors and profiles show
 
 
 def compile(

@@ -22,12 +22,20 @@ Launch = Callable[[Kernel, list[Any]], Sequence[Any]]
 
 
 def _shapes(arrays: Iterable[HbmArray]) -> Shapes:
-    """The shape and dtype of each part. An empty array has one element, which nothing reads."""
-    return [
-        (tuple(max(size, 1) for size in blocks.stored_shape(x.shape)), dtype)
-        for x in arrays
-        for dtype in blocks.stored_as(x.dtype)
-    ]
+    """The shape and dtype of each part."""
+    return [(x.stored_shape, dtype) for x in arrays for dtype in blocks.stored_as(x.dtype)]
+
+
+def _as_taken(part: Any, array: HbmArray) -> Any:
+    """A part as a kernel takes it: flat for scalar memory, or padded to whole tiles for DMA."""
+    if part.shape == array.stored_shape or array.space == "smem":
+        return part.reshape(array.stored_shape)
+    margins = [(0, n - size) for n, size in zip(array.stored_shape, part.shape, strict=True)]
+    return part.__array_namespace__().pad(part, margins)
+
+
+def _unpadded(part: Any, array: HbmArray) -> Any:
+    return part[tuple(map(slice, array._replace(space="vmem").stored_shape))]
 
 
 def _to_parts(x: Any, array: HbmArray) -> list[Any]:
@@ -57,6 +65,7 @@ class Function:
     """One function of a module, ready to be called."""
 
     def __init__(self, program: Program, is_simulated: bool) -> None:
+        self.kernels = program.kernels
         self._program, self._is_simulated, self._is_ahead = program, is_simulated, False
         self._checked = [kernel for kernel in program.kernels if STATUS in kernel.outputs]
         self._returned = [*program.outputs, *[STATUS] * len(self._checked)]
@@ -69,7 +78,7 @@ class Function:
     @functools.cached_property
     def _on_tpu(self) -> Callable[..., list[Any]]:
         calls = {
-            kernel.name: device.custom_call(kernel.name, kernel.module, _shapes(kernel.outputs))
+            kernel.name: device.custom_call(kernel, _shapes(kernel.outputs))
             for kernel in self._program.kernels
             if kernel.outputs
         }
@@ -91,14 +100,15 @@ class Function:
                     for x in step.inputs
                     if x.key in step.literals
                 }
-                results = launch(step, [part for x in step.inputs for part in memory[x.key]])
-                memory |= {x.key: held for x, held in _grouped(step.outputs, results)}
+                taken = [_as_taken(part, x) for x in step.inputs for part in memory[x.key]]
+                for x, held in _grouped(step.outputs, launch(step, taken)):
+                    memory[x.key] = [_unpadded(part, x) for part in held]
                 statuses += memory.pop(STATUS.key, [])
         return [*(part for x in program.outputs for part in memory[x.key]), *statuses]
 
     def _simulated(self, *parts: Any) -> list[NDArray]:
         def launch(kernel: Kernel, inputs: list[NDArray]) -> list[NDArray]:
-            return simulate(kernel.module, inputs, _shapes(kernel.outputs))
+            return simulate(kernel.module, inputs, _shapes(kernel.outputs), kernel.aliases)
 
         return self._run(launch, *map(np.asarray, parts))
 
@@ -198,6 +208,7 @@ def _converted(array: HbmArray, given: dict[mlir.Value, Any]) -> Any:
 class Executable:
     def __init__(self, module: mlir.Module, functions: dict[str, Function]) -> None:
         self._module, self._functions = module, functions  # its ops do not keep a module alive
+        self.kernels = [kernel for function in functions.values() for kernel in function.kernels]
 
     def compile_for(self, chip: Any, is_ahead: bool) -> None:
         for function in self._functions.values():

@@ -1,28 +1,33 @@
 """Splits a function into kernels.
 
 Array ops on large arrays are fused into kernels with a grid. Each run of other ops becomes a
-kernel with none. Between kernels, arrays are in the TPU's main memory, where reshaping is free.
+kernel with none, unless its arrays are too large for that. Between kernels, arrays are in the TPU's
+main memory, where reshaping is free.
 """
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...errors import UnsupportedError
 from ...ir import dtypes, effects, mlir, routines
 from ...ir.mlir import ir
 from ...ir.signature import Signature
-from . import limits
-from .kernels import gridded, resident, terms
-from .kernels.blocking import Fuser
-from .kernels.host import Host, is_splat
+from . import limits, padding
+from .chips import Chip, TooLargeError
+from .kernels import gridded, lookup, placing, resident, streamed, terms
+from .kernels.blocking import Blocking, Fuser
+from .kernels.host import Host
 from .kernels.kernel import HbmArray, Kernel
+from .kernels.lookup import Lookup
 from .kernels.terms import Nest, shape_of
 from .registers import blocks
-from .registers.reductions import Precision
 
 _SMALL = 16  # an op is small if this many of its largest value fit in the budget
+_FEW_BYTES = 2**16
 
 
 class Move(NamedTuple):
@@ -30,6 +35,9 @@ class Move(NamedTuple):
 
     source: HbmArray
     target: HbmArray
+
+
+Step = Move | Callable[[str], Kernel]  # a kernel is lowered once its name is known
 
 
 @dataclass(frozen=True)
@@ -67,8 +75,10 @@ def _through_views(values: Sequence[mlir.Value]) -> list[mlir.Value]:
 class _Splitter:
     """Works from the last op to the first, so that it knows which values later kernels need."""
 
-    def __init__(self, function: mlir.Operation, precision: Precision, budget: int) -> None:
-        self._function, self._precision, self._budget = function, precision, budget
+    def __init__(self, function: mlir.Operation, chip: Chip, streams: bool) -> None:
+        """With `streams`, an op that needs no grid but has a large array gets its own kernel."""
+        self._function, self._chip, self._budget = function, chip, chip.budget
+        self._streams = streams
         self._signature, self._host = Signature.of(function), Host(function)
         self._arguments = list(mlir.body(function).arguments)
         *ops, self._end = mlir.operations(mlir.body(function))
@@ -81,23 +91,22 @@ class _Splitter:
             routines.rule_name(op) == "mb.check" for op in mlir.walk(function.parent)
         )
         self._nests: dict[mlir.Value, Nest] = {}
-        self._large: set[mlir.Value] = set()
+        self._lookups: dict[mlir.Operation, Lookup] = {}
+        self._large: set[mlir.Value] = set()  # nests that need a grid
+        self._epilogues: set[mlir.Value] = set()  # small nests that may join one of those
+        self._downstream: set[mlir.Value] = set()  # of a grid
         for op in self._ops:
             self._note_nest(op)
-        self._fuser = Fuser(self._nests, self._users, self._is_inline, budget)
+        self._fuser = Fuser(self._nests, self._users, self._host.is_inline, chip)
         self._held_bytes = functools.cache(self._bytes_unless_inline)
         self._needed: dict[mlir.Value, None] = {}
-        self._steps: list[Move | Callable[[str], Kernel]] = []
+        self._steps: list[Step] = []
         self._run: list[mlir.Operation] = []  # of the kernel with no grid that is being gathered
         self._run_inputs: dict[mlir.Value, None] = {}
         self._run_outputs: dict[mlir.Value, None] = {}
 
-    def _is_inline(self, value: mlir.Value) -> bool:
-        constant = self._host.constant(value)
-        return constant is not None and is_splat(constant)
-
     def _bytes_unless_inline(self, value: mlir.Value) -> int:
-        return _bytes(value) if shape_of(value) and not self._is_inline(value) else 0
+        return _bytes(value) if shape_of(value) and not self._host.is_inline(value) else 0
 
     def _live(self, ops: Sequence[mlir.Operation]) -> list[mlir.Operation]:
         for op in reversed([*ops, self._end]):
@@ -111,14 +120,22 @@ class _Splitter:
         return [op for op in ops if op in self._reads]
 
     def _note_nest(self, op: mlir.Operation) -> None:
-        """What follows a large op joins it too, so that an epilogue is fused whatever its size."""
         reads = self._reads[op]
-        if len(op.results) != 1 or any(map(_is_memref, reads)) or not (nest := terms.nest_of(op)):
+        if any(x in self._large or x in self._downstream for x in reads):
+            self._downstream.update(op.results)
+        if len(op.results) != 1 or any(map(_is_memref, reads)):
+            return
+        if (nest := terms.nest_of(op, self._chip)) is None:
+            return
+        if found := lookup.find(nest, self._host, self._chip):
+            self._lookups[op] = found
             return
         self._nests[op.result] = nest
         largest = max(nest.scratch_bytes(nest.extents), *map(_bytes, [op.result, *reads]))
-        if largest * _SMALL > self._budget or any(x in self._large and shape_of(x) for x in reads):
+        if largest * _SMALL > self._budget:
             self._large.add(op.result)
+        elif any(shape_of(x) and (x in self._large or x in self._epilogues) for x in reads):
+            self._epilogues.add(op.result)
 
     def split(self) -> Program:
         pairs = zip(self._arguments, self._signature.parameters, strict=True)
@@ -137,7 +154,7 @@ class _Splitter:
             x for step in steps for x in (step.inputs if isinstance(step, Kernel) else step[:1])
         ]
         inputs = {
-            x: None
+            x._replace(space="vmem"): None
             for x in (*wanted, *map(HbmArray.of, outputs))
             if isinstance(x.key, ir.Value) and (x.key in self._arguments or self._host.has(x.key))
         }
@@ -152,18 +169,23 @@ class _Splitter:
 
     def _place(self, op: mlir.Operation) -> None:
         is_wanted = any(x in self._needed or x in self._run_inputs for x in op.results)
-        if not is_wanted and len(op.results) == 1 and op.result in self._nests:
+        move = self._as_move(op)
+        if not is_wanted and len(op.results) == 1 and (move or op.result in self._nests):
             return  # it has been fused into all its users
-        if move := self._as_move(op):
-            self._close_run()
-            self._steps.append(Move(*map(HbmArray.of, move)))
-            self._needed[move[0]] = None
-        elif len(op.results) == 1 and op.result in self._large:
-            self._close_run()
-            plan = self._fuser.plan(op.result)
-            self._steps.append(lambda name: gridded.lower(name, plan, self._host, self._precision))
+        if move:
+            self._add_step(op, Move(*map(HbmArray.of, move)), [move[0]])
+        elif plan := self._blocked(op):
             reads = (x for nest in plan.nests.values() for x in self._reads[nest.op])
-            self._needed |= dict.fromkeys(x for x in reads if x not in plan.nests)
+            lower = functools.partial(gridded.lower, plan=plan, host=self._host, chip=self._chip)
+            self._add_step(op, lower, [x for x in reads if x not in plan.nests])
+        elif found := self._lookups.get(op):
+            self._add_step(op, Move(found.rows, HbmArray.of(op.result)), [])
+            lower = functools.partial(found.lower, host=self._host, chip=self._chip)
+            self._add_step(op, lower, [found.table.key, found.ids.key])
+        elif any(map(self._is_streamed, self._reads[op])):
+            start_of = functools.partial(self._start_of, op)
+            stream = streamed.Plan(op, self._reads[op], start_of, self._host, self._chip)
+            self._add_step(op, functools.partial(stream.lower, checks=self._checks), stream.inputs)
         else:
             values = {*self._run_inputs, *self._run_outputs, *self._reads[op], *op.results}
             held = sum(map(self._held_bytes, values))
@@ -171,17 +193,53 @@ class _Splitter:
                 self._close_run()
             self._add_to_run(op)
 
+    def _blocked(self, op: mlir.Operation) -> Blocking | None:
+        """The kernel with a grid that ends in `op`, if that or something fused with it is large."""
+        if not any(x in self._large or x in self._epilogues for x in op.results):
+            return None
+        plan = self._fuser.plan(op.result)
+        return None if self._large.isdisjoint(plan.nests) else plan
+
+    def _add_step(self, op: mlir.Operation, step: Step, reads: Sequence[mlir.Value]) -> None:
+        """A run that does not depend on `op` goes on growing, and will come before it."""
+        has_buffers = any(map(_is_memref, [*self._reads[op], *op.results]))
+        if has_buffers or effects.runs_code(op) or any(x in self._run_inputs for x in op.results):
+            self._close_run()
+        self._steps.append(step)
+        self._needed |= dict.fromkeys(reads)
+
+    def _is_streamed(self, value: mlir.Value) -> bool:
+        return self._streams and placing.is_large(shape_of(value), value, self._budget)
+
+    def _start_of(self, op: mlir.Operation, value: mlir.Value) -> mlir.Value:
+        """The tensor that a buffer was made from, if only `op` can have written it since."""
+        source, others = mlir.producer(value), self._users[value] - {op}
+        is_new = source is not None and routines.rule_name(source) == "bufferization.to_buffer"
+        is_alone = all(x.name == "bufferization.to_tensor" for x in others)
+        return source.operands[0] if source and is_new and is_alone else value
+
     def _is_local_buffer(self, value: mlir.Value) -> bool:
         return _is_memref(value) and value not in self._arguments
 
     def _as_move(self, op: mlir.Operation) -> tuple[mlir.Value, mlir.Value] | None:
         if op.name in terms.RESHAPES and op.result not in self._nests:
-            return op.operands[0], op.result
+            # Rather than part two runs of small ops, a few rows are rearranged in registers.
+            source, is_between = op.operands[0], op.result in self._downstream
+            is_few = all(_bytes(x) <= _FEW_BYTES for x in (source, op.result))
+            is_in_run = is_between and is_few and op.result in self._run_inputs
+            return None if is_in_run else (source, op.result)
         # The builder's functions take memrefs, and array ops on those are blocked all the same.
-        if op.name == "bufferization.to_tensor" and op.operands[0] in self._arguments:
+        name = routines.rule_name(op)
+        if name == "bufferization.to_buffer" and self._is_streamed(op.result):
             return op.operands[0], op.result
-        is_overwrite = op.name == "bufferization.materialize_in_destination" and not len(op.results)
-        return tuple(op.operands) if is_overwrite and op.operands[1] in self._arguments else None
+        if name == "bufferization.to_tensor" and self._is_in_hbm(op.operands[0]):
+            return op.operands[0], op.result
+        is_overwrite = name == "bufferization.materialize_in_destination" and not len(op.results)
+        return tuple(op.operands) if is_overwrite and self._is_in_hbm(op.operands[1]) else None
+
+    def _is_in_hbm(self, buffer: mlir.Value) -> bool:
+        is_whole = effects.root_buffer(buffer) == buffer
+        return buffer in self._arguments or (is_whole and self._is_streamed(buffer))
 
     def _add_to_run(self, op: mlir.Operation) -> None:
         self._run.append(op)
@@ -195,11 +253,20 @@ class _Splitter:
     def _close_run(self) -> None:
         if self._run:
             parts = self._run[::-1], list(self._run_inputs), list(self._run_outputs)
-            options = self._host, self._precision, self._checks
+            options = self._host, self._chip, self._checks
             self._steps.append(lambda name: resident.lower(name, *parts, *options))
             self._needed |= self._run_inputs
             self._run, self._run_inputs, self._run_outputs = [], {}, {}
 
 
-def split(function: mlir.Operation, precision: Precision, budget: int) -> Program:
-    return _Splitter(function, precision, budget).split()
+def split(function: mlir.Operation, chip: Chip) -> Program:
+    """Keeps the arrays of loops whole in VMEM where they fit with ease, and else streams them."""
+    padding.make_static(function)
+    try:
+        whole = _Splitter(function, chip, streams=False).split()
+    except TooLargeError:
+        return _Splitter(function, chip, streams=True).split()
+    if any(kernel.vmem > chip.comfortable for kernel in whole.kernels):
+        with contextlib.suppress(UnsupportedError):
+            return _Splitter(function, chip, streams=True).split()
+    return whole

@@ -201,9 +201,9 @@ def as_shape(shape: Any) -> Shape:
 def require_addressable(sizes: Shape) -> None:
     """Makes sure that sizes taken from the data cannot overflow when they are multiplied."""
     if any(symbol.role == "data" for size in sizes for symbol in symbolic.leaves(size)):
-        count = Reg.of(1, dtypes.F64)
+        count = Reg.of(1, dtypes.F32)
         for size in sizes:
-            count *= symbolic.to_reg(size).cast(dtypes.F64).maximum(1)
+            count *= symbolic.to_reg(size).cast(dtypes.F32).maximum(1)
         routines.check(count < 2.0**58, AllocationError, "an array is too big for 64-bit addresses")
 
 

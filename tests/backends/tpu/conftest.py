@@ -4,6 +4,8 @@ import importlib.util
 
 import pytest
 
+from modelbuilder.backends.tpu import device
+from modelbuilder.backends.tpu.executable import Function, _shapes
 from tests.helpers import agree
 
 TINY = 2**17  # a budget that leaves a few tiles in each block, so that small arrays need a grid
@@ -35,3 +37,21 @@ def on_tpu(options):
         return agree(function, *args, twin=twin, backends={"tpu": chosen}, rtol=rtol, atol=atol)
 
     return check
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The kernels of the last program that was planned.
+
+    jaxlib parses, verifies and serialises each program for the TPU platform, which needs no libtpu.
+    """
+    jax, kernels, init = pytest.importorskip("jax"), [], Function.__init__
+
+    def verified(self, program, is_simulated):
+        init(self, program, is_simulated)
+        inputs = device.structs(_shapes(program.inputs))
+        jax.jit(self._on_tpu).trace(*inputs).lower(lowering_platforms=("tpu",))
+        kernels[:] = [kernel for kernel in program.kernels if kernel.outputs]
+
+    monkeypatch.setattr(Function, "__init__", verified)
+    return kernels

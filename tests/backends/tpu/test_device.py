@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -11,7 +12,15 @@ import modelbuilder as mb
 from examples.cholesky import cholesky
 from modelbuilder.backends.tpu import device
 from modelbuilder.backends.tpu.registers import elementary
-from tests.backends.tpu.models import dense, layer_norm, network, network_arguments, softmax
+from tests.backends.tpu.models import (
+    blocked_attention,
+    decoder,
+    dense,
+    layer_norm,
+    network,
+    network_arguments,
+    softmax,
+)
 from tests.helpers import random, refuses
 
 FULL_SIZE = {
@@ -25,12 +34,57 @@ FULL_SIZE = {
 }
 
 
-@pytest.mark.parametrize("chip", ["v5e", "v6e"])
+TOPOLOGIES = ["v4:2x2x1", "v5e:2x2", "v5p:2x2x1", "v6e:2x2", "tpu7x:2x2x1"]
+
+
+def with_specs(function, *shapes, dtype=np.float32):
+    """Each shape is that of a float array, or if it is a list, of integers."""
+    specs = [mb.spec(tuple(x), np.int32 if isinstance(x, list) else dtype) for x in shapes]
+    return lambda: (mb.kernel(function), *specs)
+
+
+def store(cache, new, at):
+    cache[:, at[0]] = new
+
+
+def attend(q, k, v):
+    return mb.nn.attention(q, k, v, 8, causal=True)
+
+
+REAL_SIZE = {
+    "blocked attention": with_specs(blocked_attention, *[(8, 4096, 64)] * 3),
+    "attention": with_specs(attend, *[(8192, 1024)] * 3, dtype=ml_dtypes.bfloat16),
+    "table": with_specs(lambda table, ids: table[ids], (49152, 576), [512]),
+    "cumsum": with_specs(lambda x: np.cumsum(x), [66000]),
+    "cache read": with_specs(lambda x, at: x[:, : at[0] + 1].sum(1), (8, 32768, 128), [1]),
+    "cache write": with_specs(store, (8, 32768, 128), (8, 128), [1]),
+    "int8": with_specs(lambda x: np.matmul(x, x, dtype=np.int32), (1024, 1024), dtype=np.int8),
+    "prompt": lambda: decoder(mb.spec, 2, 512, 512),
+    "decode": lambda: decoder(mb.spec, 2, 1, 2048),
+}
+
+
+@pytest.mark.parametrize("chip", ["v4:2x2x1", "v5e:2x2"])
+@pytest.mark.parametrize("name", REAL_SIZE)
+def test_real_sizes_fit_and_jaxlib_verifies_them(launched, name, chip):
+    kernel, *specs = REAL_SIZE[name]()
+    kernel.lower(*specs, backend="tpu", topology=chip)
+    assert launched
+
+
+@pytest.mark.parametrize("chip", TOPOLOGIES)
+@pytest.mark.parametrize("name", REAL_SIZE)
+def test_the_compiler_accepts_real_sizes(topology, name, chip):
+    kernel, *specs = REAL_SIZE[name]()
+    assert kernel.compile(*specs, backend="tpu", topology=chip)
+
+
+@pytest.mark.parametrize("chip", TOPOLOGIES)
 @pytest.mark.parametrize("name", FULL_SIZE)
 def test_the_compiler_accepts(topology, name, chip):
     function, shapes = FULL_SIZE[name]
     arguments = [np.zeros(shape, np.float32) for shape in shapes]
-    run = mb.kernel(function).compile(*arguments, backend="tpu", topology=f"{chip}:2x2")
+    run = mb.kernel(function).compile(*arguments, backend="tpu", topology=chip)
     with pytest.raises(mb.BackendError, match="no TPU to run it on"):
         run(*arguments)
 
@@ -49,7 +103,7 @@ def test_a_refusal_is_raised_at_the_line_of_the_op(topology, monkeypatch):
 
 
 def test_the_compiler_refuses_unaligned_blocks(topology, monkeypatch):
-    monkeypatch.setattr("modelbuilder.backends.tpu.kernels.blocking.SUBLANES", 3)
+    monkeypatch.setattr("modelbuilder.backends.tpu.registers.blocks.SUBLANES", 3)
     backends = {"tpu": {"topology": topology, "vmem_bytes": 1}}
     refuses(mb.UnsupportedError, "refused", lambda x: -x, random(30, 128), backends=backends)
 

@@ -1,5 +1,7 @@
 """What a TPU cannot do is refused at the user's line, with no compiler needed."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -21,9 +23,8 @@ def unaligned_vector(x):
         mb.vector.store(mb.vector.load(x, (0, j), (8, 128)), x, (0, 0))
 
 
-def triangle(x):
-    for i in mb.range(x.shape[0]):
-        x[i, :i] = 0
+def unbounded(x):
+    return np.arange(x.astype(np.int64).sum()).sum()
 
 
 def ordered_reduction(x):
@@ -43,7 +44,7 @@ def ordered_reduction(x):
         ("cannot print", lambda x: mb.print(x)),
         ("dynamic column", column),
         ("dynamic column", unaligned_vector),
-        ("static", triangle),
+        ("static", unbounded),
         ("any reduction", ordered_reduction),
     ],
 )
@@ -64,7 +65,7 @@ def test_arguments_that_a_tpu_cannot_take():
 def test_a_loop_over_more_than_vmem_holds():
     def kernel(x, y):
         for i in mb.range(8):
-            x[i] = 0
+            x += x[i]
         return y + 1
 
     with pytest.raises(mb.UnsupportedError, match=r"\d+ MiB of a TPU's VMEM") as caught:
@@ -79,3 +80,22 @@ def test_a_loop_over_more_than_vmem_holds():
 def test_bad_options(option):
     with pytest.raises(mb.BackendError, match=next(iter(option))):
         mb.kernel(lambda x: -x).lower(random(3), backend="tpu", **option)
+
+
+def test_limits_follow_the_generation():
+    def steps(x):
+        for _ in mb.range(8):
+            x += x[0]
+
+    def text(function, spec, topology):
+        return mb.kernel(function).lower(spec, backend="tpu", topology=topology)
+
+    large, codes = mb.spec((2560, 1024), np.float32), mb.spec((256, 256), np.int8)
+    assert text(steps, large, "v5p:2x2x1")
+    with pytest.raises(mb.UnsupportedError, match="a kernel has 16 MiB"):
+        text(steps, large, "v4:2x2x1")
+    names = ["v4:2x2x1", "v5e:2x2", "v5p:2x2x1", "v6e:2x2", "tpu7x:2x2x1"]
+    used = ["tpu.matmul" in text(lambda x: x @ x, codes, name) for name in names]
+    assert used == [False, True, True, True, False]
+    gathers = text(lambda x: (x[::2], x[x[0] % 5]), codes, "v4:2x2x1")
+    assert set(re.findall(r"tpu.dynamic_gather.*array<i32: (\d)>", gathers)) == {"1"}  # only lanes

@@ -168,3 +168,29 @@ def test_a_failed_check_raises_and_leaves_the_arguments(options):
         backends={"tpu": options},
     )
     assert not x.any()
+
+
+def clipped_steps(x, limit):
+    steps, total = 0, np.float32(0)
+    while x.max() > limit:
+        x, steps = x / 2, steps + 1
+    for i in range(len(x)):
+        if x[i, 0] < 0:
+            continue
+        total += x[i].sum()
+        if total > 1000:
+            break
+    return x, steps, total
+
+
+def relaxed(x, limit):
+    for _ in range(70):
+        x[1:] = (x[1:] + x[:-1]) / 2
+    for j in range(len(x)):
+        x[j:, j] *= 2
+    return x
+
+
+@pytest.mark.parametrize("function", [clipped_steps, relaxed])
+def test_plain_python(on_tpu, function):
+    on_tpu(function, random(12, 130), np.float32(0.3))

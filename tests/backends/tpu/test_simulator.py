@@ -68,3 +68,50 @@ def test_an_operand_of_the_wrong_dtype_raises():
 def test_an_unchecked_kernel_is_caught_at_its_line():
     backends = {"tpu": {"simulate": True, "bounds_check": False}}
     refuses(mb.BoundsError, "index 9", lambda x, i: x[i] + 1, random(8, 128), 9, backends=backends)
+
+
+FAR, NEAR, DONE = 'memref<16x128xf32, "any">', 'memref<8x128xf32, "vmem">', 'memref<i32, "sem">'
+PART = 'memref<8x128xf32, "any">'
+STEPS = {
+    "start": f'"tpu.enqueue_dma"(%part, %near, %done) : ({PART}, {NEAR}, {DONE}) -> ()',
+    "wait": f'"tpu.wait_dma2"(%done, %part, %near) : ({DONE}, {PART}, {NEAR}) -> ()',
+    "read": f"""%x = vector.load %near[%zero, %zero] : {NEAR}, {BLOCK}
+                vector.store %x, %out[%zero, %zero] : {REF}, {BLOCK}""",
+    "reach": f"%y = vector.load %far[%zero, %zero] : {FAR}, {BLOCK}",
+}
+
+
+def copied(x, steps, row=8):
+    body = "\n".join(STEPS[step] for step in steps.split())
+    text = f"""
+    func.func @main(%far: {FAR}, %out: {REF}, %near: {NEAR}, %done: {DONE}) {{
+      %zero = arith.constant 0 : index
+      %row = arith.constant {row} : i32
+      %column = arith.constant 0 : i32
+      %part = "tpu.memref_slice"(%far, %row, %column) : ({FAR}, i32, i32) -> {PART}
+      {body}
+      return
+    }}"""
+    module = mlir.ir.Module.parse(text, mlir.new_context())
+    return simulate(module, [x], [((8, 128), np.dtype(np.float32))])[0]
+
+
+def test_a_dma_arrives_when_it_is_waited_for():
+    np.testing.assert_array_equal(copied(x := random(16, 128), "start wait read"), x[8:])
+
+
+@pytest.mark.parametrize(
+    ("match", "steps", "row"),
+    [
+        ("does not wait", "start read wait", 8),
+        ("does not wait", "start start", 8),
+        ("nothing waits", "start", 8),
+        ("has not started", "wait", 8),
+        ("only DMA", "reach", 8),
+        ("whole tiles", "start wait", 3),
+        ("out of bounds", "start wait", 16),
+    ],
+)
+def test_a_misused_dma_raises(match, steps, row):
+    with pytest.raises(mb.ModelBuilderError, match=match):
+        copied(random(16, 128), steps, row)

@@ -1,10 +1,15 @@
 """Mosaic kernels, with a grid and with none.
 
 terms     a fused loop nest, as terms over its loops
-blocking  chooses its blocks and windows
+softmax   finds the sums that a running maximum can serve
+blocking  chooses a nest's blocks and windows
+placing   chooses a loop's grid and windows
 host      the program between kernels
-kernel    a Mosaic function, with its `buffers`
+kernel    one launch, which the `builder` makes
+buffers   views of VMEM, and with `remote` of main memory
 gridded   a nest, one block for each step of the grid
-resident  loops over arrays that stay in VMEM, with the rules in `array_rules`,
+lookup    rows of a large table
+resident  ops on arrays that stay in VMEM, with the rules in `array_rules`,
           `control_rules` and `vector_rules`
+streamed  the same, for one op on arrays that do not fit there
 """

@@ -23,13 +23,13 @@ def _run_nest(resident: Resident, nest: Nest) -> list[Vregs]:
     def read(access: Access) -> Vregs:
         return terms.picked(resident[access.tensor], access, access.lines, nest.extents)
 
-    block = Block(nest.extents, [None] * len(nest.extents), read, resident.host, resident.precision)
+    block = Block(nest.extents, [None] * len(nest.extents), read, resident.host, resident.chip)
     return [nest.by_axis(x, i) for i, x in enumerate(nest.step(block))]
 
 
 @rule("linalg.*", "mb.scan")
 def _nest(resident: Resident, op: mlir.Operation) -> list[Vregs]:
-    nest = terms.nest_of(op)
+    nest = terms.nest_of(op, resident.chip)
     if nest is None:
         raise UnsupportedError(f"{op.name} is not supported on a TPU", where=mlir.where(op))
     results = _run_nest(resident, nest)
@@ -127,14 +127,14 @@ def _reinterpret(resident: Resident, op: mlir.Operation) -> list[Any]:
 
 @rule("tensor.extract_slice")
 def _extract_slice(resident: Resident, op: mlir.Operation) -> list[Vregs]:
-    if nest := terms.nest_of(op):
+    if nest := terms.nest_of(op, resident.chip):
         return _run_nest(resident, nest)
     return [resident.load(_sliced(resident, op, resident.memory(op.operands[0]), 0, op.result))]
 
 
 @rule("tensor.insert_slice")
 def _insert_slice(resident: Resident, op: mlir.Operation) -> list[Any]:
-    if nest := terms.nest_of(op):
+    if nest := terms.nest_of(op, resident.chip):
         return _run_nest(resident, nest)
     source, result = op.operands[0], resident.copy_of(op.operands[1])
     resident.store(_sliced(resident, op, result, 1, source), resident[source])
@@ -159,10 +159,11 @@ def _load(resident: Resident, op: mlir.Operation) -> list[Vregs]:
 @rule("tensor.insert", "memref.store")
 def _store(resident: Resident, op: mlir.Operation) -> list[Any]:
     element, array, at = resident[op.operands[0]], op.operands[1], resident.operands(op, 2)
-    if len(op.results):
+    if len(op.results) and array not in resident.donated:
         return [gathers.replaced(resident[array], shape_of(array), at, element)]
-    resident.store(_element(resident, resident.memory(array), shape_of(array), at), element)
-    return []
+    target = resident.donated.get(array) or resident.memory(array)
+    resident.store(_element(resident, target, shape_of(array), at), element)
+    return [target] * len(op.results)
 
 
 @rule("mb.scatter")

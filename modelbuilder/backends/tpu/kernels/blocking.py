@@ -2,21 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ....ir import dtypes, mlir
 from ....ir.mlir import ir
+from ..chips import Chip
 from ..registers import blocks
-from ..registers.blocks import LANES, SUBLANES, round_up
+from ..registers.blocks import SUBLANES, round_up
 from ..registers.gathers import Line
-from .kernel import VMEM_LIMIT, Span, too_large
-from .terms import Access, Nest, shape_of
+from . import softmax
+from .kernel import Span
+from .softmax import Softmax
+from .terms import Access, Nest, shape_of, widened
 
 Dims = tuple[int | None, ...]  # for each axis or loop, the dimension of the grid that splits it
 
 _MOST_FUSED = 64
-_TEMPORARIES = 4  # a guess at the blocks that the compiler spills; VMEM_LIMIT leaves room to err
+_TRIFLING = 8192  # terms
+_TEMPORARIES = 4  # a guess at the blocks that the compiler spills; the limit leaves room to err
 
 
 @dataclass(frozen=True)
@@ -35,40 +39,60 @@ def _follows(line: Line | None, size: int, extents: Sequence[int]) -> bool:
     return line == Line(line.loop) and extents[line.loop] == size
 
 
+def _is_trifling(nest: Nest) -> bool:
+    """Whether a reduction is so small that every step of a grid may repeat it."""
+    return bool(nest.reduced) and math.prod(nest.extents) <= _TRIFLING
+
+
 def _tile(tensor: mlir.Value) -> list[int]:
-    """What a window's size must be a multiple of, on each axis."""
-    rank, packing = len(shape_of(tensor)), 2 if dtypes.dtype_of(tensor.type) == dtypes.BF16 else 1
-    return [*[1] * rank, SUBLANES * packing, LANES][2:] if rank else []
+    return blocks.tile(len(shape_of(tensor)), dtypes.dtype_of(tensor.type))
 
 
 class Blocking:
-    """Fused nests, and a grid: the axes of their result, then the loops of one reduction."""
+    """Fused nests, and a grid: the axes of their result, then the loops that are accumulated.
+
+    Those are the loops of the only reduction, or the one that a softmax and its sums share. With
+    `carries`, the only running total may be split too.
+    """
 
     def __init__(
         self,
         root: mlir.Value,
         nests: Mapping[mlir.Value, Nest],
         is_inline: Callable[[mlir.Value], bool],
+        softmax: Softmax | None = None,
+        carries: bool = False,
     ) -> None:
-        self.root, self.nests, self._is_inline = root, nests, is_inline
+        self.root, self.nests, self._is_inline, self.softmax = root, nests, is_inline, softmax
         self.rank = len(shape_of(root))
         self.extents = list(shape_of(root))
         self.blocks = [1] * self.rank
-        self.accumulated: Nest | None = None
+        self.accumulated: list[Nest] = []
+        self.carried: tuple[Nest, int] | None = None  # a running total, and its dimension
         # A reduction would be repeated at each step of a dimension that it does not depend on.
         uses = [(nest, dims) for nest, dims in self._uses() if nest.reduced or nest.unsplit]
+        uses = [(nest, dims) for nest, dims in uses if not _is_trifling(nest)] or uses
         self.pinned = {
             dim
             for nest, dims in uses
             for dim in range(self.rank)
             if self.extents[dim] > 1 and (dim not in dims or dims.index(dim) in nest.unsplit)
         }
-        if len(uses) == 1 and not self.pinned:
-            self.accumulated = uses[0][0]
-            self.extents += [self.accumulated.extents[loop] for loop in self.accumulated.reduced]
-        self.can_shrink = not uses or self.accumulated is not None
+        if softmax:
+            self.accumulated = [softmax.peak, *(nest for nest, _ in softmax.sums)]
+        elif len(uses) == 1 and not self.pinned:
+            self.accumulated = [uses[0][0]]
+        elif len(uses) == 1 and carries:
+            ((nest, dims),) = uses
+            for dim in (dims[loop] for loop in nest.unsplit if dims[loop] is not None):
+                self.carried = nest, dim
+                self.pinned.remove(dim)
+        for nest in self.accumulated[:1]:
+            self.extents += [nest.extents[loop] for loop in nest.reduced]
+        self.can_shrink = not uses or bool(self.accumulated or self.carried)
         self.blocks = [1] * len(self.extents)
         self._units = self._alignments()
+        self.is_sound = all(len(self.uses_of(nest)) == 1 for nest in self.accumulated)
         self.blocks = list(self.extents)
 
     @property
@@ -81,7 +105,7 @@ class Blocking:
     def loop_dims(self, nest: Nest, dims: Dims) -> Dims:
         """How the grid splits a nest's loops, given how it splits its result."""
         found = dict(zip(nest.results[0], dims, strict=True))
-        if nest is self.accumulated:
+        if nest in self.accumulated:
             found |= {loop: self._if_split(self.rank + i) for i, loop in enumerate(nest.reduced)}
         return tuple(map(found.get, range(len(nest.extents))))
 
@@ -107,8 +131,8 @@ class Blocking:
                     wanted.setdefault(access.tensor, {})[self.axis_dims(access, dims)] = None
         return uses
 
-    def accumulated_use(self) -> tuple[Nest, Dims]:
-        return next(use for use in self._uses() if use[0] is self.accumulated)
+    def uses_of(self, nest: Nest) -> list[Dims]:
+        return [dims for other, dims in self._uses() if other is nest]
 
     def _inputs(self) -> Iterator[tuple[Nest, Dims, Access]]:
         for nest, dims in self._uses():
@@ -125,6 +149,12 @@ class Blocking:
             for line, dim, unit in axes:
                 if line and dim is not None:
                     units[dim] = math.lcm(units[dim], unit * line.divisor)
+        if self.softmax:  # its scores are in no window, but should fill their registers too
+            weights = self.softmax.weights
+            for dims in self.uses_of(self.nests[weights]):
+                for dim, unit in zip(dims, _tile(weights), strict=True):
+                    if dim is not None:
+                        units[dim] = math.lcm(units[dim], unit)
         return units
 
     def readings(self, nest: Nest, dims: Dims, access: Access) -> list[Reading]:
@@ -197,32 +227,56 @@ class Fuser:
         nests: Mapping[mlir.Value, Nest],
         users: Mapping[mlir.Value, set[mlir.Operation]],
         is_inline: Callable[[mlir.Value], bool],
-        budget: int,
+        chip: Chip,
     ) -> None:
         """`nests` are in program order. `is_inline` tells the constants that need no window."""
-        self._nests, self._users, self._is_inline, self._budget = nests, users, is_inline, budget
+        self._nests, self._users, self._is_inline, self._chip = nests, users, is_inline, chip
         self._order = {value: number for number, value in enumerate(nests)}
+        self._weights = softmax.weights_in(nests)
 
     def plan(self, root: mlir.Value) -> Blocking:
         """The largest group that fits: with all its reductions, one, none, or `root` alone."""
+        budget, limit = self._chip.budget, self._chip.vmem_limit
+        group = self._group(root, _MOST_FUSED, _MOST_FUSED, self._weights) if self._weights else {}
+        if found := softmax.find(group):
+            plan = Blocking(root, group, self._is_inline, found)
+            if plan.is_sound and plan.shrink(budget) <= limit:
+                return plan
         for reductions, most in ((_MOST_FUSED,) * 2, (1, _MOST_FUSED), (0, _MOST_FUSED), (0, 1)):
             plan = Blocking(root, self._group(root, reductions, most), self._is_inline)
-            needed = plan.shrink(self._budget)
-            if needed <= self._budget or (needed <= VMEM_LIMIT and (plan.can_shrink or most == 1)):
+            if (needed := plan.shrink(budget)) > budget and not plan.can_shrink:
+                plan = Blocking(root, plan.nests, self._is_inline, carries=True)
+                needed = plan.shrink(budget)
+            if needed <= budget or (needed <= limit and (plan.can_shrink or most == 1)):
                 return plan
-        raise too_large(needed, mlir.where(self._nests[root].op))
+        raise self._chip.too_large(needed, mlir.where(self._nests[root].op))
 
-    def _group(self, root: mlir.Value, reductions: int, most: int) -> dict[mlir.Value, Nest]:
+    def _is_worth_repeating(self, factor: mlir.Value, product: Nest) -> bool:
+        """A factor is read many times over, unless the product has few rows."""
+        rows = sorted(shape_of(product.op.result))[-2:-1] or [1]
+        is_few = rows[0] <= SUBLANES and not self._nests[factor].reduced
+        is_slice = self._nests[factor].op.name == "tensor.extract_slice"
+        return is_few or is_slice or widened(factor) is not None
+
+    def _group(
+        self, root: mlir.Value, reductions: int, most: int, weights: Collection[mlir.Value] = ()
+    ) -> dict[mlir.Value, Nest]:
+        """`weights` are factors that may join their products."""
         group: dict[mlir.Value, Nest] = {}
         ops: set[mlir.Operation] = set()
         waiting, apart = {root}, set()
+
+        def is_narrow(value: mlir.Value) -> bool:  # so that its products see that it is
+            source = widened(value)
+            return source is not None and dtypes.dtype_of(source.type) == dtypes.I8
+
         while waiting and len(group) < most:
             waiting.remove(value := max(waiting, key=self._order.__getitem__))
             nest = self._nests[value]
-            is_reduction = bool(nest.reduced or nest.unsplit)
+            is_reduction = bool(nest.reduced or nest.unsplit) and not _is_trifling(nest)
             # What reads no tensor, such as np.arange, is cheaper to repeat than to store.
             reads = any(isinstance(x.tensor.type, ir.ShapedType) for x in nest.accesses)
-            is_shared = reads and not self._users[value] <= ops
+            is_shared = reads and not self._users[value] <= ops and not is_narrow(value)
             if group and (value in apart or is_shared or is_reduction > reductions):
                 continue
             group[value], reductions = nest, max(reductions - is_reduction, 0)
@@ -231,8 +285,9 @@ class Fuser:
                 waiting.add(access.tensor)
                 axes = zip(access.lines, shape_of(access.tensor), strict=True)
                 is_aligned = all(_follows(line, size, nest.extents) for line, size in axes)
-                # A factor is read many times over, so only a mere slice is worth repeating.
-                is_slice = self._nests[access.tensor].op.name == "tensor.extract_slice"
-                if not is_aligned or (access in nest.factors and not is_slice):
+                is_factor = access in nest.factors and access.tensor not in weights
+                if not is_aligned or (
+                    is_factor and not self._is_worth_repeating(access.tensor, nest)
+                ):
                     apart.add(access.tensor)
         return group

@@ -6,7 +6,7 @@ dynamic column only if it is a multiple of 128. Other accesses are made of those
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....errors import UnsupportedError
 from ....ir import dtypes, mlir
@@ -58,10 +58,12 @@ class Buffer:
             starts[axis] = shift if start is None else add(start, shift)
             counts[axis], steps[axis] = size, steps[axis] * stride if size > 1 else 1
         remaining = tuple(self.kept[axis] for axis in kept)
-        return Buffer(tuple(starts), tuple(counts), tuple(steps), remaining, self.refs, self.dtype)
+        return replace(
+            self, offsets=tuple(starts), sizes=tuple(counts), strides=tuple(steps), kept=remaining
+        )
 
     @property
-    def _spans(self) -> list[int]:
+    def spans(self) -> list[int]:
         return [
             (size - 1) * stride + 1 for size, stride in zip(self.sizes, self.strides, strict=True)
         ]
@@ -74,7 +76,7 @@ class Buffer:
         return x.relabelled({axis: i for i, axis in enumerate(self.kept)})
 
     def store(self, x: Vregs) -> None:
-        x, spans = x.relabelled(self.kept), self._spans
+        x, spans = x.relabelled(self.kept), self.spans
         if max(self.strides) > 1:
             hit = number(1, dtypes.BOOL)
             for axis, (size, stride) in enumerate(zip(self.sizes, self.strides, strict=True)):
@@ -99,7 +101,7 @@ class Buffer:
         )
 
     def _load_spans(self) -> Vregs:
-        spans, accesses = self._spans, list(self._accesses())
+        spans, accesses = self.spans, list(self._accesses())
         column, (_, shape, within) = len(spans) - 1, accesses[0]
         rows = [self._read(at, shape) for at, _, _ in accesses]
         x = blocks.concatenated(rows, [shape] * len(rows), column - 1)
@@ -108,7 +110,7 @@ class Buffer:
     def _accesses(self) -> Iterator[tuple[list[mlir.Value], list[int], Vregs]]:
         """The position and shape of each access, and the column in it where the view begins."""
         *leading, row, column = (number(0) if x is None else x for x in self.offsets)
-        *outer, height, width = self._spans
+        *outer, height, width = self.spans
         size = self.refs[0].type.shape[-1]
         if not _is_aligned(column, LANES) and math.prod(self.sizes) > 1:
             raise UnalignedError(
@@ -132,14 +134,19 @@ def _is_aligned(position: Vregs, unit: int) -> bool:
     return position.known is not None or position.multiple % unit == 0
 
 
+def word(position: Vregs, unit: int) -> mlir.Value:
+    """A position in a scalar register, with the promise that `unit` divides it."""
+    value = blocks.scalar(position).value
+    if unit == 1 or position.known is not None:
+        return value
+    multiple = ir.IntegerAttr.get(dtypes.element_type(I32), unit)
+    return emit("tpu.assume_multiple", [value], value.type, multiple=multiple)
+
+
 def _index(position: Vregs, unit: int) -> mlir.Value:
     if position.known is not None:
         return kernel.index(position.known)
-    word = blocks.scalar(position).value
-    if unit > 1:
-        multiple = ir.IntegerAttr.get(dtypes.element_type(I32), unit)
-        word = emit("tpu.assume_multiple", [word], word.type, multiple=multiple)
-    return emit("arith.index_cast", [word], ir.IndexType.get())
+    return emit("arith.index_cast", [word(position, unit)], ir.IndexType.get())
 
 
 def clamped(position: Vregs, last: int) -> Vregs:

@@ -34,6 +34,10 @@ class Host:
         self._trial = Folder({x: np.zeros((), dtypes.dtype_of(x.type)) for x in self.scalars})
         self.constant, self.has = functools.cache(self._constant), functools.cache(self._has)
 
+    def is_inline(self, value: mlir.Value) -> bool:
+        """Whether `value` is a constant whose lanes are all equal, which needs no input."""
+        return (constant := self.constant(value)) is not None and is_splat(constant)
+
     def _has(self, value: mlir.Value) -> bool:
         if self.constant(value) is not None:
             return True

@@ -2,24 +2,25 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ....errors import UnsupportedError
-from ....ir import dtypes, effects, mlir, scf
+from ....ir import dtypes, effects, mlir
 from ....ir.dtypes import DType
 from ....ir.mlir import ir
 from ....ir.walking import RuleTable, rule_for
-from ..registers import arithmetic, blocks
+from ..chips import Chip
+from ..registers import blocks
 from ..registers.arithmetic import compare, number
 from ..registers.blocks import Vregs
-from ..registers.reductions import Precision
 from . import buffers, gridded, kernel
 from .buffers import Buffer
+from .builder import Builder
 from .host import Host
-from .kernel import STATUS, Builder, Failure, HbmArray, Kernel
+from .kernel import STATUS, Failure, HbmArray, Kernel
 from .terms import shape_of
 
 RULES = RuleTable()  # (resident, op) -> results
@@ -43,9 +44,10 @@ class Resident:
     tensor that is an input stays in its buffer until it is used, since only part may be read.
     """
 
-    def __init__(self, builder: Builder, host: Host, precision: Precision, checks: bool) -> None:
-        self.builder, self.host, self.precision = builder, host, precision
+    def __init__(self, builder: Builder, host: Host, chip: Chip, checks: bool) -> None:
+        self.builder, self.host, self.chip = builder, host, chip
         self.values: dict[mlir.Value, Any] = {}
+        self.donated: dict[mlir.Value, Buffer] = {}  # tensors that may be updated where they are
         self._checks = checks  # whether the program goes on with positions that failed a check
         self._status: Buffer | None = None
 
@@ -97,6 +99,8 @@ class Resident:
         return buffer
 
     def copy_of(self, value: mlir.Value) -> Buffer:
+        if value in self.donated:
+            return self.donated[value]
         return self.allocate(shape_of(value), dtypes.dtype_of(value.type), self[value])
 
     def memory(self, value: mlir.Value) -> Buffer | Reshaped:
@@ -116,9 +120,7 @@ class Resident:
         starts = [x if isinstance(x, Vregs) else number(x) for x in offsets]
         spans = zip(starts, sizes, strides, shape, strict=True)
         starts = [self.safe(at, size - 1 - (n - 1) * step) for at, n, step, size in spans]
-        view = functools.partial(
-            Buffer.view, offsets=starts, sizes=sizes, strides=strides, kept=kept
-        )
+        view = operator.methodcaller("view", starts, sizes, strides, kept)
         if isinstance(whole, Buffer):
             return view(whole)
         return Reshaped(whole.source, whole.shape, whole.start, (*whole.views, view))
@@ -157,11 +159,7 @@ class Resident:
         )
         return copy, functools.reduce(lambda part, step: step(part), view.views, copy)
 
-    @contextmanager
-    def when(self, condition: Vregs) -> Iterator[None]:
-        is_certain = condition.known == 1
-        with nullcontext() if is_certain else scf.when(arithmetic.mask(blocks.scalar(condition))):
-            yield
+    when = staticmethod(kernel.when)
 
     def is_healthy(self) -> Vregs:
         """Whether no check has failed yet."""
@@ -184,8 +182,9 @@ class Resident:
 
     def _status_of(self, slot: int) -> Buffer:
         if self._status is None:
+            self.builder.ordered = len(self.builder.steps)
             self._status = Buffer.whole(self.builder.output(STATUS), 1, STATUS.dtype)
-            with self.builder.at_entry():
+            with self.builder.at_entry(), self.when(self.builder.is_first()):
                 self._status.store(number(0))
         return self._status.view([number(slot)], [1], [1], [])
 
@@ -196,7 +195,7 @@ def lower(
     inputs: Sequence[mlir.Value],
     outputs: Sequence[mlir.Value],
     host: Host,
-    precision: Precision,
+    chip: Chip,
     checks: bool,
 ) -> Kernel:
     """A kernel that runs `ops`. A memref among the inputs or outputs stands for its contents."""
@@ -204,8 +203,8 @@ def lower(
     largest = max(
         ops, key=lambda op: max(map(math.prod, map(shape_of, mlir.free_values(op))), default=0)
     )
-    builder = Builder(name, largest, [], 0)
-    resident = Resident(builder, host, precision, checks)
+    builder = Builder(name, largest, chip)
+    resident = Resident(builder, host, chip, checks)
     with ops[-1].location, builder.body():
         for value in inputs:
             if isinstance(value.type, ir.MemRefType):

@@ -1,21 +1,25 @@
 """Array ops in one form: a nest of loops that reads tensors along lines, a block at a time."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from ....errors import UnsupportedError
 from ....ir import combiners, dtypes, mlir, nests, routines
 from ....ir.mlir import ir
 from ....ir.signature import full_shape
+from ..chips import Chip
 from ..registers import arithmetic, blocks, gathers, reductions
 from ..registers.arithmetic import both, compare, compute, select
 from ..registers.blocks import Layout, Vregs
 from ..registers.gathers import SOURCE, Line
-from ..registers.reductions import Precision
 from .host import Host
 
 RESHAPES = ("tensor.reshape", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast")
+# Lists the reduced loops of a linalg op that end early. Its last inputs are their lengths.
+LENGTHS = "mb.lengths"
+_TIMES = {"arith.addf": "arith.mulf", "arith.addi": "arith.muli"}
+_WIDENINGS = ("arith.extf", "arith.extsi")
 
 
 class Access(NamedTuple):
@@ -38,7 +42,7 @@ class Block:
     origins: Sequence[Vregs | None]  # None where the block is the whole loop
     read: Callable[[Access], Vregs]  # labelled as the access says
     host: Host
-    precision: Precision
+    chip: Chip
 
     def position(self, loop: int, layout: Layout = ()) -> Vregs:
         """The loop's counter, laid out to meet a value with this layout."""
@@ -63,8 +67,10 @@ class Nest:
     step: Step
     reduced: Sequence[int] = ()
     start: Access | None = None  # what a reduction starts from
-    unsplit: Sequence[int] = ()  # loops that a block must cover
+    unsplit: Sequence[int] = ()  # the loop of a running total
     factors: Sequence[Access] = ()  # of a product that the matrix unit computes
+    combiner: str = ""  # the op of a reduction or a running total
+    lengths: Mapping[int, mlir.Value] = field(default_factory=dict)  # of loops that end early
 
     def by_axis(self, x: Vregs, result: int = 0) -> Vregs:
         return x.relabelled(
@@ -84,11 +90,11 @@ def shape_of(value: mlir.Value) -> tuple[int, ...]:
     return full_shape(value.type)
 
 
-def nest_of(op: mlir.Operation) -> Nest | None:
+def nest_of(op: mlir.Operation, chip: Chip) -> Nest | None:
     """`op` as a nest, unless it is not an array op or its positions are dynamic."""
     name = routines.rule_name(op)
     if name.startswith("linalg.") and len(op.regions):
-        return _Body(op).nest()
+        return _Body(op, chip).nest()
     if name == "tensor.extract_slice" and len(op.operands) == 1:
         return _slice(op)
     if name == "tensor.insert_slice" and len(op.operands) == 2:
@@ -100,6 +106,19 @@ def nest_of(op: mlir.Operation) -> Nest | None:
     if name in RESHAPES:
         return _with_unit_axes(op)
     return _scan(op) if name == "mb.scan" else None
+
+
+def body_of(op: mlir.Operation) -> list[mlir.Operation]:
+    """What a `linalg.generic` computes, without its constants and its terminator."""
+    ops = mlir.operations(mlir.body(op))[:-1] if op.name == "linalg.generic" else []
+    return [inner for inner in ops if inner.name != "arith.constant"]
+
+
+def widened(tensor: mlir.Value) -> mlir.Value | None:
+    """The narrower tensor that `tensor` is an exact copy of, if there is one."""
+    if (op := mlir.producer(tensor)) is None or len(op.operands) != 2:
+        return None
+    return op.operands[0] if [x.name in _WIDENINGS for x in body_of(op)] == [True] else None
 
 
 def _constants(indices: Sequence[mlir.Value]) -> list[int] | None:
@@ -156,9 +175,12 @@ def _scan(op: mlir.Operation) -> Nest:
     combiner = combiners.for_ufunc(mlir.attribute(op, "combine"), dtypes.dtype_of(op.result.type))
 
     def step(block: Block, so_far: Vregs | None = None) -> list[Vregs]:
-        return [reductions.scan(combiner.op, block.read(access), axis, shape[axis])]
+        totals = reductions.scan(combiner.op, block.read(access), axis, block.sizes[axis])
+        return [totals if so_far is None else compute(combiner.op, so_far, totals)]
 
-    return Nest(op, shape, [access], [range(len(shape))], step, unsplit=[axis])
+    return Nest(
+        op, shape, [access], [range(len(shape))], step, unsplit=[axis], combiner=combiner.op
+    )
 
 
 def _affine(index: mlir.Value) -> dict[int | None, int] | None:
@@ -199,8 +221,8 @@ def _access(tensor: mlir.Value, sums: Sequence[dict[int | None, int] | None]) ->
 class _Body:
     """A linalg op, whose body is run once on whole blocks."""
 
-    def __init__(self, op: mlir.Operation) -> None:
-        self.op, self.loops = op, nests.Structured(op)
+    def __init__(self, op: mlir.Operation, chip: Chip) -> None:
+        self.op, self.loops, self.chip = op, nests.Structured(op), chip
         loops = self.loops
         self.combiner = loops.combiner() if loops.reduced else None
         is_plain = all(
@@ -233,29 +255,43 @@ class _Body:
                 tensor, *indices = inner.operands
                 self.reads[inner.result] = _access(tensor, list(map(_affine, indices)))
         self.factors = self._factors()
+        matrices = [self.reads[x] for x in self.factors if x in self.reads]
+        self.matrices = matrices if self._is_matrix_product(matrices) else []
+        if not self.matrices and self.combiner and self.combiner[0] == "arith.addi":
+            self.factors = []
+        short = mlir.attribute(op, LENGTHS, [])
+        given = list(op.operands)[loops.input_count - len(short) : loops.input_count]
+        self.lengths = dict(zip(short, given, strict=True))
 
     def _factors(self) -> list[mlir.Value]:
-        """The two values whose product is summed, before any widening from bfloat16."""
-        if not self.combiner or self.combiner[0] != "arith.addf":
+        """The two values whose product is summed, before any widening."""
+        if not self.combiner or self.combiner[0] not in _TIMES:
             return []
         product = mlir.producer(self.combiner[1])
-        if product is None or product.name != "arith.mulf" or product not in self.loops.body:
+        if not product or product.parent != self.op or product.name != _TIMES[self.combiner[0]]:
             return []
-        widened = {op.result: op.operands[0] for op in self.loops.body if op.name == "arith.extf"}
-        return [widened.get(x, x) for x in product.operands]
+        narrow = {op.result: op.operands[0] for op in self.loops.body if op.name in _WIDENINGS}
+        return [narrow.get(x, x) for x in product.operands]
 
-    def nest(self) -> Nest:
-        loops = self.loops
-        matrices = [self.reads[x] for x in self.factors if x in self.reads]
+    def _is_matrix_product(self, matrices: Sequence[Access]) -> bool:
+        """Whether the matrix unit computes it, so that the terms are never all held at once."""
         spans = [
             {i for i in x.labels if i is not None and (i >= SOURCE or self.extents[i] > 1)}
             for x in matrices
         ]
-        is_matmul = (
-            len(spans) == 2
-            and max(spans[0] | spans[1], default=0) < SOURCE
-            and all(a - b - {*loops.reduced} for a, b in (spans, spans[::-1]))
-        )
+        if len(spans) != 2 or max(spans[0] | spans[1], default=0) >= SOURCE:
+            return False
+        types = {dtypes.dtype_of((widened(x.tensor) or x.tensor).type) for x in matrices}
+        if any(map(dtypes.is_integer, types)) and not (
+            self.chip.multiplies_int8 and types == {dtypes.I8}
+        ):
+            return False
+        own = sorted(sorted(a - b - {*self.loops.reduced}) for a, b in (spans, spans[::-1]))
+        inner = self.extents[self.loops.reduced[-1]]
+        return all(own) or (any(own) and reductions.is_wide(self.extents[own[1][-1]], inner))
+
+    def nest(self) -> Nest:
+        loops = self.loops
         return Nest(
             self.op,
             self.extents,
@@ -264,7 +300,9 @@ class _Body:
             self._step,
             loops.reduced,
             start=self.reads[loops.block.arguments[loops.input_count]] if self.combiner else None,
-            factors=matrices if is_matmul else (),
+            factors=self.matrices,
+            combiner=self.combiner[0] if self.combiner else "",
+            lengths=self.lengths,
         )
 
     def _step(self, block: Block, so_far: Vregs | None = None) -> list[Vregs]:
@@ -284,14 +322,17 @@ class _Body:
         def masked(x: Vregs) -> Vregs:
             """What lies past the end of a loop may be anything, so it must not count."""
             for loop, size in reduced.items():
-                if self.extents[loop] % size:
-                    inside = compare("slt", block.position(loop, x.layout), self.extents[loop])
+                if loop in self.lengths or self.extents[loop] % size:
+                    end = value_of(self.lengths[loop]) if loop in self.lengths else None
+                    inside = compare(
+                        "slt", block.position(loop, x.layout), end or self.extents[loop]
+                    )
                     x = select(inside, x, reductions.identity(name, x.dtype))
             return x
 
         if self.factors:
             a, b = (masked(value_of(factor)) for factor in self.factors)
-            return [reductions.contract(a, b, start, reduced, block.precision)]
+            return [reductions.contract(a, b, start, reduced, block.chip)]
         return [compute(name, start, reductions.reduce(name, masked(value_of(term)), reduced))]
 
     def _evaluate(

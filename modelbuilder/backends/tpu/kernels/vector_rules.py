@@ -87,7 +87,7 @@ def _contract(resident: Resident, op: mlir.Operation, loops: Sequence[Sequence[i
     a, b, start = (x.relabelled(of) for x, of in zip(resident.operands(op), loops, strict=True))
     inner = zip(loops[0], shape_of(op.operands[0]), strict=True)
     reduced = {loop: size for loop, size in inner if loop not in loops[2]}
-    total = reductions.contract(a, b, start, reduced, resident.precision)
+    total = reductions.contract(a, b, start, reduced, resident.chip)
     return total.relabelled({loop: axis for axis, loop in enumerate(loops[2])})
 
 

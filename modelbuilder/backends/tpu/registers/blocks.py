@@ -83,11 +83,21 @@ def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
+def tile_height(dtype: DType, rows: int = SUBLANES) -> int:
+    """The rows of one tile of an array in memory. A single row of words is not padded."""
+    return 2 * SUBLANES if dtype == BF16 else 1 if rows == 1 else SUBLANES
+
+
+def tile(rank: int, dtype: DType) -> list[int]:
+    """What a window's size must be a multiple of, on each axis."""
+    return [*[1] * rank, tile_height(dtype), LANES][2:] if rank else []
+
+
 def footprint(shape: Sequence[int], dtype: DType) -> int:
     """The bytes of VMEM that an array takes, in whole tiles."""
     *leading, rows, columns = stored_shape(shape)
     width = sum(part.itemsize for part in stored_as(dtype))
-    rows = round_up(rows, SUBLANES * (2 if dtype == BF16 else 1))
+    rows = round_up(rows, tile_height(dtype))
     return math.prod(leading) * rows * round_up(columns, LANES) * width
 
 

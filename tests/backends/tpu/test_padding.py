@@ -1,0 +1,48 @@
+"""Sizes that are known only at run time, up to a static bound."""
+
+import numpy as np
+import pytest
+
+import modelbuilder as mb
+from tests.helpers import random
+
+PARTS = {
+    "sums": lambda x, n: (x[: n + 1].sum(0), x[:, : n + 1].max(1)),
+    "product": lambda x, n: x[:n].T @ x[:n],
+    "tail": lambda x, n: (x[n:].sum(0), (x[n::3] * 2).sum(), x[2:n, n:].sum()),
+    "scan": lambda x, n: np.cumsum(x[: n + 1], 0)[-1],
+    "positions": lambda x, n: (x[: n + 1] * np.arange(n + 1, dtype="f4")[:, None]).argmax(0),
+    "flipped": lambda x, n: (x[:n][::-1] * x[:n]).sum(0),
+    "heads": lambda x, n: x[: n + 1].reshape(-1, 2, 20).mean(0),
+    "write": lambda x, n: x.__setitem__(slice(n), x[:n] * 2),
+    "write tail": lambda x, n: x.__setitem__((slice(3), slice(n, None, 2)), 7),
+}
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_what_lies_past_the_end_does_not_count(on_tpu, launched, name):
+    for n in (0, 13, 49):
+        on_tpu(lambda x, at: PARTS[name](x, at[0]), random(50, 40), np.array([n]), blocked=n == 13)
+
+
+def triangle(x):
+    for i in mb.range(len(x)):
+        x[i, :i] = x[i, i:].sum()
+
+
+def test_slices_that_change_size_in_a_loop(on_tpu, launched):
+    on_tpu(triangle, random(8, 140))
+
+
+def decode(q, keys, values, at):
+    scores = np.einsum("hd,htd->ht", q, keys[:, : at[0] + 1])
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    return np.einsum("ht,htd->hd", weights, values[:, : at[0] + 1]) / weights.sum(1)[:, None]
+
+
+@pytest.mark.parametrize("position", [0, 127, 128, 499])
+def test_the_blocks_after_a_position_are_skipped(on_tpu, launched, position):
+    keys, values = random(2, 2, 500, 64)
+    keys[:, position + 1 :] = values[:, position + 1 :] = np.nan
+    on_tpu(decode, random(2, 64), keys, values, np.array([position]), vmem_bytes=2**20)
+    assert "scalar_prefetch = 2" in launched[-1].text()
