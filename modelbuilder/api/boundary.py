@@ -159,7 +159,7 @@ def to_separate(signature: Signature, arrays: Sequence[NDArray]) -> set[int]:
     copies, parameters = set(), signature.parameters
     for i, written in enumerate(parameters):
         for j, other in enumerate(parameters if written.written else ()):
-            if i != j and overlap(arrays[i], arrays[j]):
+            if i != j and other.is_used and overlap(arrays[i], arrays[j]):
                 if other.kind != "scalar" and (other.written or not signature.reads_first):
                     message = f"{written.name} is written, and it overlaps {other.name}"
                     raise ShapeError(message, fix="Pass a copy of one of them.")

@@ -6,11 +6,13 @@ from pathlib import Path
 from types import MethodType
 from typing import Any
 
+from ..dsl.core.functions import Spec
+from ..dsl.flow.attempts import UNROLL_LIMITS
 from ..errors import TraceError
 from ..ir import trace
 from . import boundary, trees
 from .interop import array_likes, frameworks
-from .program import with_constant_attributes
+from .program import can_specialise, with_constant_attributes
 from .variant import Variant
 
 _SHORTCUTS = 8  # layouts that are tried natively
@@ -26,15 +28,15 @@ class Compiled:
 
     def __init__(
         self,
-        variant_for: Callable[[trees.Call, tuple[Hashable, ...]], Variant],
+        variant_for: Callable[..., Variant],
         example: trees.Call,
         kinds: tuple[Hashable, ...],
         owners: Sequence[Any],
     ) -> None:
+        """`variant_for` takes a call and its kinds, and then the keywords of `trace_function`."""
         self._variant_for, self._variant = variant_for, variant_for(example, kinds)
         self._for_array_likes = {self._variant.program.kinds: self._variant}
-        has_attributes = any(place.is_attribute for place in trees.places(example.structure))
-        self._example = example if has_attributes else None
+        self._example = _without_data(example, kinds)
         self._owners, self._native = owners, list[Variant]()
         self._entry: Callable[..., Any] = self._call
         self._promote(self._variant)
@@ -92,9 +94,11 @@ class Compiled:
         self._variant.require_cpu("exported")
         self._variant.require_no_generators("exported")
         variant, example = self._variant, self._example
-        if example:  # C has no objects, so what they hold is compiled in
-            kinds = with_constant_attributes(example, variant.program.kinds)
-            variant = self._variant_for(example, kinds)
+        # C has no objects, so what they hold is compiled in. So is a number that decides anything.
+        kinds = with_constant_attributes(example, variant.program.kinds)
+        may_decide = variant.program.has_guessed and any(map(can_specialise, example.leaves))
+        if may_decide or kinds != variant.program.kinds:
+            variant = self._variant_for(example, kinds, least_limit=UNROLL_LIMITS[1] * may_decide)
         program = variant.program
         if program.has_hidden_results:
             message = f"'{program.name}' rebinds parts of its arguments, which C cannot do"
@@ -111,6 +115,15 @@ class Compiled:
         paths[0].write_text(header, encoding="utf-8")
         paths[1].write_bytes(code)
         return paths
+
+
+def _without_data(call: trees.Call, kinds: Sequence[Hashable]) -> trees.Call:
+    """`call` with specs for its arrays, so that it keeps none alive, unless it has objects."""
+    if any(place.is_attribute for place in trees.places(call.structure)):
+        return call
+    pairs = zip(call.leaves, kinds, strict=True)
+    leaves = [kind if type(kind) is Spec else leaf for leaf, kind in pairs]
+    return trees.Call(call.structure, [None] * len(call.arguments), leaves, call.rebuilt(leaves)[2])
 
 
 def bound(function: Callable[..., Any], owners: Sequence[Any]) -> Callable[..., Any]:

@@ -125,7 +125,7 @@ class Kernel:
         self._entry, self.__call__ = entry, compiled.bound(entry, self._owners)
 
     def _traced(
-        self, call: trees.Call, kinds: Kinds, given: dict[str, Any]
+        self, call: trees.Call, kinds: Kinds, given: dict[str, Any], **how: Any
     ) -> tuple[Program, str, dict[str, Any]]:
         """The program, the back end, and the options that are left for it."""
         # The decorator's options are meant for the decorator's back end.
@@ -138,7 +138,7 @@ class Kernel:
         options = inherited | given
         backend, bounds_check = options.pop("backend"), options.pop("bounds_check", True)
         protocol.find(backend)
-        traced = functools.partial(trace_function, self._unbound, call, kinds, bounds_check)
+        traced = functools.partial(trace_function, self._unbound, call, kinds, bounds_check, **how)
         is_staged = frameworks.among(call.leaves) is not None
         return unrolling.suited_to(backend, options, traced, is_staged), backend, options
 
@@ -158,8 +158,8 @@ class Kernel:
         """
         call = self._example(args, options)
 
-        def variant_for(call: trees.Call, kinds: Kinds) -> Variant:
-            return Variant(*self._traced(call, kinds, options))
+        def variant_for(call: trees.Call, kinds: Kinds, **how: Any) -> Variant:
+            return Variant(*self._traced(call, kinds, options, **how))
 
         return Compiled(variant_for, call, _described(call)[1], self._owners)
 

@@ -225,7 +225,7 @@ def _trace(
     builder = ModelBuilder()
     op = builder.make_function(name, args=[kinds[leaf] for leaf in passed]).operation
     parameters = dict(zip(passed, mlir.body(op).arguments, strict=True))
-    needable = [leaf for leaf in passed if _can_specialise(leaves[leaf])]
+    needable = [leaf for leaf in passed if can_specialise(leaves[leaf])]
     folder = Folder({parameters[leaf]: leaves[leaf] for leaf in needable})
     state = trace.Trace(op, builder.symbol_table, bounds_check, folder, folder.origin, unroll_limit)
     state.has_dynamic_sizes = dynamic_sizes and not unroll_limit
@@ -276,6 +276,6 @@ def _trace(
     )
 
 
-def _can_specialise(leaf: Any) -> bool:
+def can_specialise(leaf: Any) -> bool:
     """Python numbers and NumPy integers stay run-time values unless the trace asks for them."""
     return isinstance(leaf, int | np.integer) or type(leaf) in (float, complex)

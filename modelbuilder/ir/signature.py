@@ -12,7 +12,7 @@ They may carry these attributes, for what MLIR's types lack:
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -50,6 +50,7 @@ class Parameter:
     tied: int | None = None
     is_data_sized: bool = False
     strides: tuple[int | str, ...] = ()  # in elements; none if it is row-major
+    is_used: bool = True  # its elements are, and not only its type
 
     def __str__(self) -> str:
         sizes = tuple("?" if str(size).startswith("?") else size for size in self.shape)
@@ -90,7 +91,10 @@ class Signature:
         tied, buffers = {result.tied for result in results}, effects.written_buffers(function)
         described = enumerate(zip(block.arguments, attributes_of(function, "arg"), strict=True))
         parameters = tuple(
-            _parameter(f"argument {i}", value.type, attributes, i in tied or value in buffers)
+            replace(
+                _parameter(f"argument {i}", value.type, attributes, i in tied or value in buffers),
+                is_used=any(True for _ in value.uses),
+            )
             for i, (value, attributes) in described
         )
         reads_first = mlir.attribute(function, "mb.reads_first", False)

@@ -384,6 +384,18 @@ def test_a_failure_rebinds_nothing():
     assert p == {"w": X, "t": 0}
 
 
+def test_an_attribute_that_is_not_used_may_overlap_a_written_one(slow_calls):
+    def step(net):
+        net.w -= 1
+        net.bias += net.w[0]
+
+    kernel, net = mb.kernel(step), Plain(w=X.copy(), bias=np.zeros(1))
+    net.first = net.w[:1]
+    for _ in range(3):
+        kernel(net)
+    assert (net.first.tolist(), net.bias.tolist(), len(slow_calls)) == ([-2], [-3], 1)
+
+
 def test_threads_share_an_object():
     net, kernel = Plain(w=X), mb.kernel(lambda net, x: net.w * x.sum())
     with concurrent.futures.ThreadPoolExecutor(4) as pool:

@@ -147,3 +147,15 @@ def test_refusals(tmp_path):
     with pytest.raises(mb.BackendError, match="cannot be exported"):
         mb.kernel(network, backend="interpreter").compile(random(1, 64)).export(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_number_that_decides_the_control_flow_is_compiled_in(tmp_path):
+    def power(x, n, scale, flip):
+        y = x
+        for _ in range(n):
+            y = y * x
+        return -y * scale if flip > 0 else y * scale
+
+    compiled = mb.kernel(power).compile(np.ones(4), 3, 2.0, 1)
+    header, _ = compiled.export(tmp_path)
+    assert "int power(const double *x, double scale, double *result);" in header.read_text()

@@ -38,7 +38,7 @@ Object = IntEnum(
     [
         "KIND", "TYPE",
         "HAS_RULES", "KNOWN", "TEST", "SAME", "APART", "OPENER", "PARTS", "COUNT",  # see `Expected`
-        "SLOT", "DESCR", "RANK", "DIMS", "STRIDES", "FLAGS", "ITEMSIZE",  # for a parameter
+        "SLOT", "DESCR", "RANK", "DIMS", "STRIDES", "FLAGS", "ITEMSIZE", "IS_USED",  # for a parameter
     ],
     start=0,
 )  # fmt: skip
@@ -117,6 +117,7 @@ def _objects(plan: Plan, signature: Signature, request: Shortcut, is_checked: bo
         else:
             record[Object.FLAGS] |= _CONTIGUOUS
         record[Object.ITEMSIZE] = parameter.dtype.itemsize
+        record[Object.IS_USED] = parameter.is_used
     return plan.words(records)
 
 

@@ -189,6 +189,8 @@ class _Call:
         self.table[slot], self.ends[slot] = array[_DATA], array[_DATA] + size[0]
         with self.if_ok(record[Object.STRIDES].ne(0)):
             self.unpack_strides(array, record, slot)
+        with scf.when(record[Object.IS_USED].eq(0)):  # then it may overlap anything
+            self.ends[slot] = 0
 
     def unpack_strides(self, array: Pointer, record: Pointer, slot: Reg) -> None:
         itemsize = record[Object.ITEMSIZE]

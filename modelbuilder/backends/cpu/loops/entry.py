@@ -77,7 +77,7 @@ def emit_function(module: mlir.Module, function: mlir.Operation, symbol: str) ->
                 known[i].poly
                 if i in known
                 else x
-                if isinstance(a.type, ir.ShapedType)
+                if isinstance(a.type, ir.ShapedType) or not signature.parameters[i].is_used
                 else element(lowering, x, (), a.type)
                 for i, (x, a) in enumerate(zip(inputs, block.arguments, strict=True))
             ]
