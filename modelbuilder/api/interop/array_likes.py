@@ -107,7 +107,6 @@ class Labelled(Tensor, dispatch.Overriding):
     """A traced array that stands for something like its `_example`."""
 
     __hash__ = Tensor.__hash__
-    _example: Any
 
     def _viewed(self, *args: Any, **kwargs: Any) -> Array:
         return _plain(self)._viewed(*args, **kwargs)

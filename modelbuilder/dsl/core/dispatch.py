@@ -20,6 +20,8 @@ _METHODS: dict[tuple[str, str], Callable[..., Any]] = {}  # by module and class
 class Overriding:
     """A traced value that has its own say in every call that it is an argument of."""
 
+    _example: Any  # of what it stands for
+
     def _override(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 

@@ -18,7 +18,7 @@ from ...ir.dtypes import I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ...ir.symbolic import Index, Poly
-from ..core import operands, ownership
+from ..core import dispatch, operands, ownership
 from ..core.cells import Cell
 from ..core.growable import Growable
 from ..core.values import (
@@ -312,6 +312,8 @@ class Planner:
             return self._optional(values, moves)
         if all(map(is_number, sources)):
             return self._number(sources)
+        if dispatch.overrider(sources) is not None:  # a carrier would make a plain array of it
+            raise _mismatch(sources)
         if all(isinstance(source, Array | np.ndarray) for source in sources):
             return self._window(values) or self._copy(sources)
         if isinstance(first, tuple | list) and all(

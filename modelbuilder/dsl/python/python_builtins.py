@@ -14,7 +14,7 @@ from ...ir import routines, symbolic, trace
 from ...ir.dtypes import F64, I64, U64
 from ...ir.registers import Reg
 from ..arrays import creation
-from ..core import operands, ownership
+from ..core import dispatch, operands, ownership
 from ..core.values import Array, Scalar, as_index, describe, from_index
 from ..flow import attempts, branches, numbers, sequences
 from ..flow.lists import TracedList
@@ -32,6 +32,8 @@ def model(value: Any) -> type:
         return operands.python_type(value) if value._weak else value.dtype.type
     if isinstance(value, sequences.Range | TracedList):
         return list if isinstance(value, TracedList) else range
+    if isinstance(value, dispatch.Overriding):
+        return type(value._example)
     is_captured = isinstance(value, np.ndarray) and type(value).__name__ == "Captured"
     return np.ndarray if isinstance(value, Array) or is_captured else type(value)
 

@@ -150,9 +150,8 @@ def _is(left: Any, right: Any) -> Any:
 
 
 def _contains(container: Any, value: Any) -> Any:
-    if isinstance(container, Array) or (
-        isinstance(container, np.ndarray) and isinstance(value, Value)
-    ):
+    is_array = isinstance(container, Array) and not isinstance(container, dispatch.Overriding)
+    if is_array or (isinstance(container, np.ndarray) and isinstance(value, Value)):
         return truth(np.any(container == value))
     if isinstance(container, TracedList):
         return callee(python_loops.contains)(container, value)

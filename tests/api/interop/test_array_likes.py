@@ -33,6 +33,12 @@ class Saturating(np.ndarray):
         return np.minimum(np.asarray(self, int) + other, 255).astype(np.uint8)
 
 
+def halved(s):
+    for _ in range(30):
+        s = s / 2
+    return s
+
+
 def overwrite(s):
     t = s * 2
     t[t > 4] = 0
@@ -52,6 +58,8 @@ def overwrite(s):
         (lambda f: f - f.mean(axis=0), [FRAME]),
         (lambda s: s[s > 2].sum(), [DATED]),
         (overwrite, [SERIES]),
+        (halved, [SERIES]),
+        (lambda s: s.values if isinstance(s, pd.Series) and hasattr(s, "iloc") else -s, [SERIES]),
         (lambda x: (x * x).std(), [X.view(Tagged)]),
         (lambda x: (x + x).sum() + x.std(ddof=1), [X.view(Sample)]),
         (lambda x: np.sqrt(x) + x[0], [array.array("d", X)]),
@@ -75,6 +83,8 @@ def test_uses_that_agree(function, args):
         (lambda s, t: s + t, [SERIES, SERIES[::-1]]),
         (lambda s: s.rolling(2).mean(), [SERIES]),
         (lambda s: 1 // s, [pd.Series([1, 2, 3])]),
+        (lambda s: 4.0 in s, [SERIES]),
+        (lambda s: halved(s).std(), [SERIES]),
         (lambda f: f[0], [FRAME]),
         (lambda f: f - f.mean(), [FRAME]),
         (lambda f: [row for row in f], [FRAME]),  # noqa: C416

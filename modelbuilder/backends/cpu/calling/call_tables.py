@@ -38,7 +38,7 @@ Object = IntEnum(
     [
         "KIND", "TYPE",
         "HAS_RULES", "KNOWN", "TEST", "SAME", "APART", "OPENER", "PARTS", "COUNT",  # see `Expected`
-        "SLOT", "DESCR", "RANK", "DIMS", "STRIDES", "FLAGS", "ITEMSIZE", "IS_USED",  # for a parameter
+        "SLOT", "DESCR", "RANK", "DIMS", "STRIDES", "FLAGS", "ITEMSIZE", "IS_USED",  # a parameter's
     ],
     start=0,
 )  # fmt: skip
