@@ -38,8 +38,9 @@ def machine(target: Target, level: int) -> Any:
 
 def _finish_branches(module: mlir.Module) -> None:
     """Says what structured loops cannot, once they have become branches."""
-    for op in mlir.walk(module.operation):
-        callee = mlir.attribute(op, "callee", "") if op.name == "llvm.call" else ""
+    # The calls are picked out first, since even the name of an erased op is freed memory.
+    for op in [op for op in mlir.walk(module.operation) if op.name == "llvm.call"]:
+        callee = mlir.attribute(op, "callee", "")
         if callee == FAIL:
             op.block.operations[-1].erase()
             with ir.InsertionPoint(op.block):
