@@ -1,5 +1,6 @@
 """Training steps: a forward pass, its gradient, and an update that returns the new state."""
 
+import ctypes
 import importlib.util
 import itertools
 from functools import partial
@@ -125,10 +126,11 @@ def _contenders(step, args):
             torch.compile(function, fullgraph=True) if is_compiled else function, *tensors
         )
 
+    kernel = mb.kernel(lambda *args: step(_ours(), *args))
     makers = {"JAX": lambda: with_jax(partial(step, _jax()), *args)}
     if importlib.util.find_spec("torch"):
         makers |= {"PyTorch": partial(in_torch, False), "torch.compile": partial(in_torch, True)}
-    return lambda: partial(mb.kernel(lambda *args: step(_ours(), *args)), *args), makers
+    return lambda: partial(kernel.compile(*args), *args), makers
 
 
 def _race(step, args, ours=None, **details):
@@ -157,10 +159,12 @@ def transformer_step() -> Race:
 
 
 def _peak(name: str | None) -> int:
-    """The most memory that a step adds, once the compiler's own has gone back to the system."""
+    """The most memory that a step adds. Ours has not run before, so it holds no spare blocks."""
     kernel, makers = _contenders(_adam, _block())
-    (call := makers[name]() if name else kernel())()
-    memory.release()
+    call = makers[name]() if name else kernel()
+    if name:
+        call()
+    ctypes.CDLL(None).malloc_trim(0)  # or a step could reuse what the compiler has freed
     peak = memory.watch_peak()
     call()
     return peak()

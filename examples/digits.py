@@ -1,18 +1,20 @@
-"""Trains a network on handwritten digits with scikit-learn, and compiles its forward pass."""
+"""Trains a network on handwritten digits. Each step, gradient and update too, is one kernel."""
 
+import itertools
+import sys
 import time
 import timeit
 
 import jax
 import numpy as np
 from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
-from sklearn.neural_network import MLPClassifier
 
 import modelbuilder as mb
 
+WIDTHS, BATCH, HELD_OUT, EPOCHS, RATE = (64, 256, 256, 10), 120, 357, 100, 0.3
 
-def forward(images, layers, xp=np):
+
+def forward(layers, images, xp=np):
     """The scores of the ten digits. This is plain NumPy, which `mb.kernel` compiles as it is."""
     *hidden, (weights, bias) = layers
     for hidden_weights, hidden_bias in hidden:
@@ -20,37 +22,73 @@ def forward(images, layers, xp=np):
     return images @ weights + bias
 
 
+def loss(layers, images, labels, xp=np):
+    scores = forward(layers, images, xp)
+    scores = scores - scores.max(axis=1, keepdims=True)
+    right = xp.where(labels[:, None] == xp.arange(10), scores, 0).sum(axis=1)
+    return xp.mean(xp.log(xp.exp(scores).sum(axis=1)) - right)
+
+
+@mb.kernel
+def step(layers, images, labels):
+    value, gradients = mb.value_and_grad(loss)(layers, images, labels)
+    for layer, slopes in zip(layers, gradients, strict=True):
+        for array, slope in zip(layer, slopes, strict=True):
+            array -= RATE * slope
+    return value
+
+
+@jax.jit(donate_argnums=0)
+def jax_step(layers, images, labels):
+    value, gradients = jax.value_and_grad(loss)(layers, images, labels, jax.numpy)
+    return value, jax.tree.map(lambda array, slope: array - RATE * slope, layers, gradients)
+
+
+def show_progress(epoch, value):
+    """Redraws one line on a terminal, and elsewhere prints only the last."""
+    bar = "#" * (30 * epoch // EPOCHS)
+    if sys.stdout.isatty() or epoch == EPOCHS:
+        line = f"[{bar:<30}] epoch {epoch:3}/{EPOCHS}  loss {value:.4f}"
+        print(line, end="\n" if epoch == EPOCHS else "\r", flush=True)
+
+
 def microseconds(call):
     time.sleep(0.3)  # the last library's workers spin for a while, and would take the cores
     return min(timeit.repeat(call, number=20, repeat=20)) / 20 * 1e6
 
 
-def main():
-    images, labels = load_digits(return_X_y=True)
-    images = (images / 16).astype(np.float32)
-    train, test, train_labels, test_labels = train_test_split(images, labels, random_state=0)
-    print(f"Training a 64-256-256-10 network on {len(train)} digits...")
-    model = MLPClassifier((256, 256), activation="tanh", random_state=0).fit(train, train_labels)
-    layers = list(zip(model.coefs_, model.intercepts_, strict=True))
+def compare_with_jax(layers, *batch):
+    state, jax_batch = jax.tree.map(jax.numpy.array, (layers, batch))
 
-    # One compilation serves every batch size.
-    compiled = mb.kernel(forward).compile(mb.spec((None, 64), np.float32), layers)
-    predicted = compiled(test, layers).argmax(axis=1)
-    agreement = np.mean(predicted == model.predict(test))
-    print(f"Held-out accuracy:           {np.mean(predicted == test_labels):.1%}")
-    print(f"Agreement with scikit-learn: {agreement:.1%} of {len(test)} digits")
-    np.testing.assert_allclose(compiled(test, layers), forward(test, layers), atol=1e-4)
+    def in_jax():
+        nonlocal state
+        value, state = jax_step(state, *jax_batch)
+        return value.block_until_ready()
 
-    jitted = jax.jit(lambda images, layers: forward(images, layers, jax.numpy))
-    jax_test, jax_layers = jax.device_put((test, layers))
-    calls = {
-        "modelbuilder": lambda: compiled(test, layers),
-        "NumPy": lambda: forward(test, layers),
-        "JAX": lambda: jitted(jax_test, jax_layers).block_until_ready(),
-    }
-    print(f"Time for {len(test)} digits:")
-    for name, call in calls.items():
+    np.testing.assert_allclose(step(layers, *batch), in_jax(), 1e-3)
+    np.testing.assert_allclose(layers[0][0], state[0][0], atol=1e-5)
+    print(f"Time for a step on {BATCH} digits:")
+    for name, call in {"modelbuilder": lambda: step(layers, *batch), "JAX": in_jax}.items():
         print(f"  {name:<13}{microseconds(call):7.0f} µs")
+
+
+def main():
+    random = np.random.default_rng(0)
+    images, labels = load_digits(return_X_y=True)
+    images, labels = (images / 16).astype(np.float32), labels.astype(np.int32)
+    test, train = np.split(random.permutation(len(images)), [HELD_OUT])
+    layers = [
+        (random.normal(0, rows**-0.5, (rows, columns)).astype("f"), np.zeros(columns, "f"))
+        for rows, columns in itertools.pairwise(WIDTHS)
+    ]
+
+    print(f"Training a {'-'.join(map(str, WIDTHS))} network on {len(train)} digits")
+    for epoch in range(1, EPOCHS + 1):
+        batches = random.permutation(train).reshape(-1, BATCH)
+        show_progress(epoch, np.mean([step(layers, images[x], labels[x]) for x in batches]))
+    predicted = mb.kernel(forward)(layers, images[test]).argmax(axis=1)
+    print(f"Held-out accuracy: {np.mean(predicted == labels[test]):.1%}")
+    compare_with_jax(layers, images[train[:BATCH]], labels[train[:BATCH]])
 
 
 if __name__ == "__main__":

@@ -166,7 +166,7 @@ def _call_with_rule(function: Kernel, rule: Kernel, where: Where, *arguments: An
     structure = trees.flatten(arguments, given)
     # New values, so that what the function takes from its closure can be told from these.
     given = [marks.distinct(x) if marks.is_inexact(x) else x for x in given]
-    inputs = {i: Held.of(x) for i, x in enumerate(given) if isinstance(x, Scalar | Array)}
+    inputs = {i: Held.of(x) for i, x in enumerate(given) if isinstance(x, Value)}
     writes = {i: x._cell.writes for i, x in enumerate(given) if isinstance(x, Array)}
     args, kwargs = trees.unflatten(structure, iter(given))
     results = _Floats(result := function(*args, **kwargs))

@@ -18,7 +18,7 @@ from ..ir import scf, structured, symbolic, trace
 from ..ir.symbolic import Index
 from .operands import arange
 
-_QUERIES = 128  # in a run
+_QUERIES = 256  # in a run
 _FEW_SCORES = 2**16  # all of which may be in memory at once
 _MANY_HEADS = 4  # enough to share among threads
 

@@ -8,4 +8,5 @@ torch_operator a kernel as an operator that PyTorch can differentiate and record
 jax_arrays     JAX's arrays and tracers
 jax_primitive  a kernel as a primitive that JAX can compile and map
 jax_gradients  its derivatives
+jax_shared     the gradient of an argument that `jax.vmap` shares
 """

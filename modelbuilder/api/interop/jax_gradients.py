@@ -6,6 +6,7 @@ function. `jax.jvp` runs it, as the transpose of the backward function. Since ea
 kernel again, so is every higher derivative.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from jax.interpreters import ad, batching
 from jax.interpreters import mlir as jax_mlir
 
 from ...ir import dtypes
+from . import jax_shared
 from .jax_primitive import Call, Staged, kernel_p
 from .splitting import split
 
@@ -117,32 +119,75 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
 
 
 class Linear(NamedTuple):
-    """The map from tangents to tangents. Its operands are what `backward` knows, then those."""
+    """The map from tangents to tangents, or its transpose. What `backward` knows comes first."""
 
     backward: Call
     moving: tuple[int, ...]
-    types: tuple[Any, ...]  # of its results
+    types: tuple[Any, ...]  # of the results' tangents
+    is_transposed: bool = False
 
     def __repr__(self) -> str:
-        return f"derivative({self.backward!r})"
+        return f"{'pullback' if self.is_transposed else 'pushforward'}({self.backward!r})"
+
+    def parted(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        count = len(self.types if self.is_transposed else self.moving)
+        return operands[:-count], operands[-count:]
+
+    @property
+    def shares(self) -> bool:
+        """Whether a gradient is a sum over an axis of `jax.vmap`."""
+        return any(_axes_without(self.backward, number) for number in self.moving)
+
+    def pushforward(self, known: Sequence[Any]) -> tuple[Call, list[Any]]:
+        """The transpose of the backward call, and its operands but for the tangents."""
+        point = [*known, *(ad.instantiate_zeros(ad.Zero(x)) for x in self.types)]  # type: ignore[no-untyped-call]
+        seeds = tuple(range(len(known), len(point)))
+        call = _derivative(self.backward, point, seeds, keeps=False).backward
+        maps = tuple((*x, *(x[number] for number in self.moving)) for x in self.backward.maps)
+        return call._replace(maps=maps), point
 
     def __call__(self, *operands: Any) -> list[Any]:
-        known, tangents = operands[: -len(self.moving)], operands[-len(self.moving) :]
-        unknown = list(map(ad.UndefinedPrimal, self.types))
-        batch, spread = self.types[0].shape[: len(self.backward.maps)], []
+        known, given = self.parted(operands)
+        if self.is_transposed:
+            return _pulled_back(self.backward, self.moving, known, given)
         with jax.enable_x64(True):
-            for number, x in zip(self.moving, tangents, strict=True):
-                x = jnp.expand_dims(x, _axes_without(self.backward, number))
-                spread.append(jnp.broadcast_to(x, (*batch, *x.shape[len(batch) :])))
-        return _transpose(spread, *known, *unknown, call=self.backward)[len(known) :]
+            call, point = self.pushforward(known)
+        return call.bind(*point, *given)
+
+    def lowered(self, *operands: Any) -> list[Any]:
+        known, given = self.parted(operands)
+        if self.is_transposed and jax_shared.suits(self.backward):
+            tangents = [jnp.zeros_like(known[number]) for number in self.moving]
+            return jax_shared.transposed(*self.pushforward(known), tangents, given)
+        return self(*operands)
+
+
+def _abstract_linear(*operands: Any, linear: Linear) -> Sequence[Any]:
+    if linear.is_transposed:
+        return [operands[number].to_tangent_aval() for number in linear.moving]
+    return linear.types
 
 
 def _transpose_linear(cotangents: Sequence[Any], *operands: Any, linear: Linear) -> list[Any]:
-    known, tangents = operands[: -len(linear.moving)], operands[-len(linear.moving) :]
-    pairs = zip(
-        tangents, _pulled_back(linear.backward, linear.moving, known, cotangents), strict=True
+    (known, given), other = (
+        linear.parted(operands),
+        linear._replace(is_transposed=not linear.is_transposed),
     )
+    with jax.enable_x64(True):
+        # Unless there is a sum to do better, the backward kernel needs nothing around it.
+        apply = functools.partial(linear_p.bind, linear=other) if linear.shares else other
+        pairs = zip(given, apply(*known, *map(ad.instantiate_zeros, cotangents)), strict=True)
     return [*[None] * len(known), *(y if ad.is_undefined_primal(x) else None for x, y in pairs)]
+
+
+def _eager_linear(*operands: Any, linear: Linear) -> Any:
+    with jax.disable_jit(False), jax.enable_x64(True):
+        return _compiled_linear(linear, *operands)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _compiled_linear(linear: Linear, *operands: Any) -> Any:
+    return linear_p.bind(*operands, linear=linear)
 
 
 def _batch_linear(operands: Sequence[Any], axes: Sequence[Any], *, linear: Linear) -> Any:
@@ -163,13 +208,13 @@ def _jvp_linear(primals: Sequence[Any], tangents: Sequence[Any], *, linear: Line
 
 def _lower_linear(context: Any, *operands: Any, linear: Linear) -> Any:
     with jax.enable_x64(True):
-        return jax_mlir.lower_fun(linear, multiple_results=True)(context, *operands)
+        return jax_mlir.lower_fun(linear.lowered, multiple_results=True)(context, *operands)
 
 
 linear_p: Any = jax.extend.core.Primitive("modelbuilder_derivative")
 linear_p.multiple_results = True
-linear_p.def_impl(lambda *operands, linear: linear(*operands))
-linear_p.def_abstract_eval(lambda *_, linear: linear.types)
+linear_p.def_impl(_eager_linear)
+linear_p.def_abstract_eval(_abstract_linear)
 jax_mlir.register_lowering(linear_p, _lower_linear)
 batching.primitive_batchers[linear_p] = _batch_linear
 ad.primitive_jvps[linear_p], ad.primitive_transposes[linear_p] = _jvp_linear, _transpose_linear

@@ -42,10 +42,10 @@ class Staged:
         self.backend, self.options = backend, options
         self.derivatives: dict[Hashable, Any] = {}
         # A failed factorization leaves NaN in that matrix's results, which is what JAX does.
-        self._module = _without(
+        self.module = _without(
             traced.module, lambda op: mlir.attribute(op, "error") == "LinAlgError"
         )
-        ops = list(mlir.walk(self._module.operation))
+        ops = list(mlir.walk(self.module.operation))
         self.has_effects = any(map(_has_effect, ops))
         self._has_dynamic_shapes = any(
             mlir.DYNAMIC in getattr(result.type, "shape", ()) for op in ops for result in op.results
@@ -59,25 +59,25 @@ class Staged:
     @functools.cached_property
     def executable(self) -> Any:
         with _lock:
-            return protocol.compile(self.backend, self._module, self.options)
+            return protocol.compile(self.backend, self.module, self.options)
 
     @functools.cached_property
     def replayed(self) -> Any:
         """For a platform that has no back end of ours."""
-        silent = _without(self._module, lambda op: routines.rule_name(op) == "mb.print")
+        silent = _without(self.module, lambda op: routines.rule_name(op) == "mb.print")
         return protocol.compile("xla", silent, {})
 
     def for_platform(self, platform: str) -> protocol.HasJaxCall:
         backend = protocol.find(platform)
         assert isinstance(backend, protocol.HasForJax)
-        with trace.activated(None), self._module.context, ir.Location.unknown():
-            return backend.for_jax(self._module)
+        with trace.activated(None), self.module.context, ir.Location.unknown():
+            return backend.for_jax(self.module)
 
     @functools.cached_property
     def target(self) -> str:
         """The name under which XLA knows the native code."""
         # The C functions that it was given are told apart by their addresses, which repr shows.
-        identity = repr((cpu.fingerprint(self._module), self.options)).encode()
+        identity = repr((cpu.fingerprint(self.module), self.options)).encode()
         name = self.signature.name.encode("ascii", "ignore").decode()
         target = f"modelbuilder_{name}_{hashlib.sha256(identity).hexdigest()[:32]}"
         with _lock:

@@ -20,7 +20,6 @@ from ...dsl.core import functions
 from ...dsl.core.marks import Held, Mark
 from ...dsl.derivatives import pruning, sweep
 from ...dsl.derivatives.activity import is_inexact
-from ...errors import UnsupportedError
 from ...ir import dtypes, mlir, nests, routines, structured, symbolic, trace
 from ...ir.dtypes import DType
 from ...ir.mlir import ir
@@ -187,8 +186,6 @@ def split(
 
 def _seed(block: mlir.Block, result: mlir.Value, shape: Sequence[int]) -> Any:
     """A new argument, for the gradient of `result`."""
-    if isinstance(result.type, ir.VectorType):
-        raise UnsupportedError("a result that is a vector has no gradient")
     is_array, dtype = isinstance(result.type, ir.ShapedType), dtypes.dtype_of(result.type)
     type_ = structured.tensor_type(tuple(shape), dtype) if is_array else result.type
     return functions.wrap(block.add_argument(type_, ir.Location.current), {}, {})

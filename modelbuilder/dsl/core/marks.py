@@ -29,7 +29,7 @@ RULES = RuleTable()
 
 
 class Held(NamedTuple):
-    """A scalar or an array as it was at a call, with what MLIR's type does not say."""
+    """A traced value as it was at a call, with what MLIR's type does not say."""
 
     value: mlir.Value
     dtype: DType
@@ -49,7 +49,7 @@ class Mark(NamedTuple):
 
 
 def is_inexact(x: Any) -> bool:
-    return isinstance(x, Scalar | Array) and dtypes.kind(x.dtype) in "fc"
+    return isinstance(x, Value) and dtypes.kind(x.dtype) in "fc"
 
 
 def distinct(x: Any) -> Any:
@@ -57,6 +57,8 @@ def distinct(x: Any) -> Any:
     if isinstance(x, Array):
         copy = structured.tabulate(x._shape, x.dtype, [x._operand()], lambda element: element)
         return Tensor._of(copy, x._shape, x.dtype)._laid_out_like(x)
+    if isinstance(x, Vector):
+        return Vector(x._reg * 1)
     reg = x._reg
     return Scalar(Reg.complex(reg.real, reg.imag) if reg.kind == "c" else reg * 1, x._weak)
 
@@ -66,7 +68,7 @@ def call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     if name not in RULES or not trace.is_tracing():
         return function(*arguments)
     fixed = [operands.as_operand(x) if operands.has_traced(x) else x for x in arguments]
-    if not any(map(is_inexact, fixed)) or any(isinstance(x, Vector) for x in fixed):
+    if not any(map(is_inexact, fixed)):
         return function(*arguments)
     traced = {i: Held.of(x) for i, x in enumerate(fixed) if isinstance(x, Value)}
     fixed = [None if i in traced else _frozen(x) for i, x in enumerate(fixed)]

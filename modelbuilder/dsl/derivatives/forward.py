@@ -18,8 +18,9 @@ from ...ir.registers import Reg
 from ...ir.symbolic import Index, Shape
 from ...ir.trace import create, new_block
 from ..core.cells import Cell
-from ..core.values import Array, Scalar, Tensor
+from ..core.values import Array, Scalar, Tensor, Vector
 from ..core.views import View
+from ..intrinsics import vector
 from . import pruning
 from .activity import is_buffer
 from .sizes import Sizes
@@ -49,6 +50,16 @@ def cloned(op: mlir.Operation, values: Mapping[mlir.Value, mlir.Value]) -> mlir.
             if operand in values:
                 user.operands[number] = values[operand]
     return copy
+
+
+def as_tensor(value: mlir.Value) -> mlir.Value:
+    """A tensor, or a vector's lanes as one."""
+    if not isinstance(value.type, ir.VectorType):
+        return value
+    lanes = Vector(Reg(value))
+    array = Tensor._of(structured.empty(lanes._shape, lanes.dtype), lanes._shape, lanes.dtype)
+    vector.store(lanes, array, (0,) * lanes.ndim)
+    return array.value
 
 
 def _writable(tensor: mlir.Value) -> mlir.Value:
@@ -127,7 +138,7 @@ class Forward:
 
     def _taped(self, value: mlir.Value) -> mlir.Value:
         op, dtype = value.owner.operation, dtypes.dtype_of(value.type)
-        if is_buffer(value) or isinstance(value.type, ir.VectorType):
+        if is_buffer(value):
             message = f"a gradient cannot keep the result of {routines.rule_name(op)} in a loop"
             raise UnsupportedError(message, where=mlir.where(op))
         scopes = list(self._scopes.values())[: list(self._scopes).index(op.parent) + 1]
@@ -151,10 +162,14 @@ class Forward:
         with point.after(op) if is_static else point.at_block_terminator(op.block):
             target = entry(tape, [self._trip(scope.op) for scope in loops], shape)
             is_array = isinstance(value.type, ir.ShapedType)
-            target[...] = Tensor._of(value, shape, dtype) if is_array else Scalar(Reg(value))
+            target[...] = (
+                Tensor._of(as_tensor(value), shape, dtype) if is_array else Scalar(Reg(value))
+            )
         with ir.InsertionPoint.after(outermost):
             finished = structured.snapshot(tape)
         found: Array = entry(finished, [scope.trip for scope in loops], self.shape(value))
+        if isinstance(value.type, ir.VectorType):
+            return vector.load(found, (0,) * len(shape), shape).value
         if is_array:
             return found._tensor()
         element = found._cell.load(found._view)

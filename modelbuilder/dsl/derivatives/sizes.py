@@ -4,6 +4,7 @@ import operator
 
 from ...ir import mlir, nests, routines, symbolic
 from ...ir.mlir import DYNAMIC, ir
+from ...ir.signature import full_shape
 from ...ir.symbolic import Index, Shape, Symbol
 from ...ir.trace import emit
 
@@ -43,7 +44,7 @@ class Sizes:
         return symbolic.ceildiv(symbolic.relu(stop - start), step)
 
     def shape(self, value: mlir.Value) -> Shape:
-        static = tuple(getattr(value.type, "shape", ()))
+        static = full_shape(value.type)
         if DYNAMIC not in static:
             return static
         if value not in self._shapes:

@@ -24,7 +24,7 @@ from ..core import operands
 from ..core.marks import Held, Mark, distinct
 from ..core.values import Array, Scalar, Tensor, from_index
 from . import activity
-from .forward import Forward
+from .forward import Forward, as_tensor
 
 # (sweep, op, *gradients of its results), of which None stands for zeros
 RULES = RuleTable()
@@ -51,10 +51,10 @@ class Sweep:
         self._sums: dict[mlir.Value, Any] = {}
 
     def primal(self, value: mlir.Value, dtype: DType | None = None) -> Any:
-        """What `value` was in the forward pass. A float constant is a NumPy scalar."""
+        """What `value` was in the forward pass. A vector is an array, and a constant NumPy's."""
         dtype, op = dtype or dtypes.dtype_of(value.type), mlir.producer(value)
-        if isinstance(value.type, ir.RankedTensorType):
-            return Tensor._of(self.forward.value(value), self.shape(value), dtype)
+        if isinstance(value.type, ir.ShapedType):
+            return Tensor._of(as_tensor(self.forward.value(value)), self.shape(value), dtype)
         if op is not None and op.name == "arith.constant" and dtype.kind == "f":
             return nests.constant_of(op)[()]
         return Scalar(Reg(self.forward.value(value), dtype))
@@ -89,10 +89,8 @@ class Sweep:
             if mark := next((self.marks[x] for x in results if x in self.marks), None):
                 self._apply(mark)
             elif any(x in self._sums for x in activity.targets(op)):
-                name = routines.rule_name(op)
-                is_vector = any(isinstance(x.type, ir.VectorType) for x in (*op.operands, *results))
-                if name not in RULES or is_vector:
-                    raise refusal(op, "mb.vector" if is_vector else "")
+                if (name := routines.rule_name(op)) not in RULES:
+                    raise refusal(op)
                 RULES[name](self, op, *map(self.take, results))
 
     def _apply(self, mark: Mark) -> None:
@@ -163,7 +161,7 @@ class Recording:
         found = backward(mlir.operations(self._block)[self._start :], self._sources, seeds)
         return [
             Tensor._of(gradient._tensor(), x._shape, x.dtype)
-            if isinstance(x, Array)
+            if isinstance(x, Array) or x.ndim
             else Scalar(gradient[()]._reg, x._weak)
             for x, gradient in zip(self.inputs, found, strict=True)
         ]

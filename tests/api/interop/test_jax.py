@@ -199,6 +199,14 @@ def test_nested_vmap_and_its_gradient():
     close(jax.vmap(jax.vmap(cubes), 1)(args[1]), args[1].transpose(1, 0, 2) ** 3)
 
 
+def test_no_example_has_its_own_gradient_of_shared_weights():
+    kernel = mb.kernel(lambda x, w: np.where(x @ w > 0, np.sqrt(x @ w), 0).sum())
+    args = random(11, 13), random(13, 17)
+    gradient = jax.jit(jax.grad(lambda *args: jax.vmap(kernel, (0, None))(*args).sum(), (0, 1)))
+    close(gradient(*args), mb.grad(kernel, (0, 1))(*args), 1e-4)
+    assert "11,13,17" not in gradient.lower(*args).compile().as_text()
+
+
 STEPS = [
     lambda xp, x, w: xp.tanh(x @ w),
     lambda xp, x, w: xp.maximum(x, 0) + w[0],

@@ -78,6 +78,17 @@ def shortest(x, y):
     return mb.generic(lambda a, b: b + a * a, [(paths, "ii")], [(mb.zeros(3), "i")])
 
 
+def vectors(x, y):
+    out, total = mb.zeros((3, 3)), mb.var(mb.vector.broadcast(y[0, 0], 4))
+    for i in mb.range(3):
+        row = mb.vector.load(x, (i, 2), 4, padding=y[1, 1])
+        total.value = mb.vector.fma(total.value, mb.nn.sigmoid(row), row[i])
+        mb.vector.store(total.value, out, (i, 1))
+    tile = mb.vector.load(y.T, (1, 0), (2, 3))
+    products = tile @ tile.T[:, 1:]
+    return out, total.value.max(), products.reshape(-1).prod(), tile.sum(0)[1]
+
+
 ARRAYS = {
     "sums": lambda x, y: (x.sum(), (x * y).mean(0), x.var(1), y.std(), np.average(x, 0, abs(y))),
     "extremes": lambda x, y: (x.max(0), y.min(), np.ptp(x, 1), x.max(1, initial=y[0, 0] + 1)),
@@ -107,6 +118,7 @@ ARRAYS = {
     ),
     "assignment": assigned,
     "generic": shortest,
+    "vectors": vectors,
     "layers": lambda x, y: (
         mb.nn.softmax(x, 0), mb.nn.softmax(x, mask=y > 0), mb.nn.gelu(x), mb.nn.silu(x),
         mb.nn.relu(x), mb.nn.layer_norm(x, y[0], y[1]), mb.nn.rms_norm(x, y[0]), mb.nn.rope(x, 2),

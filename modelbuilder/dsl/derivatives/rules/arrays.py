@@ -26,11 +26,11 @@ def _box(sweep: Sweep, op: mlir.Operation, array: Array, dynamic: Sequence[mlir.
     return array._viewed(view)
 
 
-def _place(sweep: Sweep, value: mlir.Value, indices: Sequence[mlir.Value] = ()) -> Any:
+def place_of(sweep: Sweep, value: mlir.Value, indices: Sequence[mlir.Value] = ()) -> Any:
     """The gradient of an array, of a view of a buffer or of one element, to change in place."""
     op = mlir.producer(value)
     if op is not None and op.name == "memref.subview":
-        array = _box(sweep, op, _place(sweep, op.operands[0]), list(op.operands)[1:])
+        array = _box(sweep, op, place_of(sweep, op.operands[0]), list(op.operands)[1:])
     elif op is not None and op.name == "memref.reinterpret_cast":
         (offset,), sizes, _ = nests.box_of(op, list(op.operands)[1:])
         view = View.whole(tuple(map(sweep.forward.index, sizes)), sweep.forward.index(offset))
@@ -42,14 +42,14 @@ def _place(sweep: Sweep, value: mlir.Value, indices: Sequence[mlir.Value] = ()) 
     return array
 
 
-def _cleared(place: Array) -> Any:
+def cleared(place: Array) -> Any:
     """What `place` holds. It is left with zeros, since its old contents were overwritten."""
     gradient = place.copy() if place.ndim else place[()]
     place[...] = 0
     return gradient
 
 
-def _accumulate(place: Array, gradient: Any) -> None:
+def accumulate(place: Array, gradient: Any) -> None:
     place[...] = operands.scalar_if_no_axes(place) + gradient
 
 
@@ -58,19 +58,19 @@ def _read(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
     if isinstance(sweep, Body):
         sweep.add_at(op, gradient)
     else:
-        _accumulate(_place(sweep, op.operands[0], list(op.operands)[1:]), gradient)
+        accumulate(place_of(sweep, op.operands[0], list(op.operands)[1:]), gradient)
 
 
 @rule("memref.store", "bufferization.materialize_in_destination")
 def _write(sweep: Sweep, op: mlir.Operation) -> None:
     source, target, *indices = op.operands
-    sweep.add(source, _cleared(_place(sweep, target, indices)))
+    sweep.add(source, cleared(place_of(sweep, target, indices)))
 
 
 @rule("tensor.extract_slice")
 def _slice(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
     source, *dynamic = op.operands
-    _accumulate(_box(sweep, op, sweep.total(source), dynamic), gradient)
+    accumulate(_box(sweep, op, sweep.total(source), dynamic), gradient)
 
 
 @rule("tensor.insert", "tensor.insert_slice")
@@ -81,11 +81,11 @@ def _insert(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
         place = _box(sweep, op, rest, dynamic)
     for index in dynamic if op.name == "tensor.insert" else ():
         place = place._viewed(place._view.indexed(0, sweep.forward.index(index)))
-    sweep.add(source, _cleared(place) if target in sweep.active else place)
+    sweep.add(source, cleared(place) if target in sweep.active else place)
     sweep.add(target, rest)
 
 
-@rule("bufferization.to_buffer", "tensor.cast")
+@rule("bufferization.to_buffer", "tensor.cast", "vector.broadcast")
 def _same(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
     sweep.add(op.operands[0], gradient)
 
@@ -95,7 +95,7 @@ def _allocate(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
     """Nothing came before."""
 
 
-@rule("tensor.reshape")
+@rule("tensor.reshape", "vector.shape_cast")
 def _reshape(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
     shape, dtype = sweep.shape(op.operands[0]), dtypes.dtype_of(op.result.type)
     tensor = structured.reshape(operands.as_array(gradient)._tensor(), shape, dtype)

@@ -140,7 +140,8 @@ def _structured(sweep: Sweep, op: mlir.Operation, *gradients: Any) -> None:
         _reduction(body, *spread)
     else:
         for value, gradient in zip(nest.yielded, spread, strict=True):
-            body.add(value, gradient)
+            if len(spread) > 1 or not _contracted(body, value, gradient):
+                body.add(value, gradient)
     body.run(nest.body)
     for operand, argument, dims in zip(op.operands, nest.block.arguments, nest.dims, strict=True):
         if (gradient := body.take(argument)) is not None:
@@ -187,12 +188,14 @@ def _contracted(body: Body, term: mlir.Value, gradient: Any) -> bool:
         return False
     if any(not body.loops.get(x) for x in op.operands) or len(body.loops[term]) != len(every):
         return False
+    if not body.nest.reduced and any(len(body.loops[x]) == len(every) for x in op.operands):
+        return False  # it is pointwise, and no outer product
     kept = body.moving(body.nest.dims[-1])
     for factor, other in zip(op.operands, list(op.operands)[::-1], strict=True):
         if factor not in body.active:
             continue
         if {*kept, *body.loops[other]} <= {*body.loops[factor]}:  # nothing is summed
-            body.add(factor, times(gradient, body.primal(other)))
+            body.add(factor, gradient * body.primal(other))
             continue
         loops = [x for x in body.loops[factor] if x in (*kept, *body.loops[other])]
         pairs = [(gradient, kept), (body.primal(other), body.loops[other])]

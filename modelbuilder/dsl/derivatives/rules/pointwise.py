@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 
 from ....ir import dtypes, mlir, routines, scalar_ops
+from ....ir.mlir import ir
 from ....ir.registers import Reg
 from ...arrays import elementwise
 from ...core import marks, operands
 from ...core.values import Value
 from ..sweep import RULES, Sweep
+
+GUARDED_PRODUCT = "mb.times"  # marks the choice in `times`, which is linear all the same
 
 Partials = tuple[Callable[..., Any] | None, ...]
 
@@ -32,7 +35,10 @@ def times(gradient: Any, slope: Any, *, either: bool = False) -> Any:
 
     def element(g: Reg, x: Reg) -> Reg:
         is_zero = scalar_ops.equal(g, g.like(0))
-        return (is_zero | scalar_ops.equal(x, x.like(0)) if either else is_zero).select(0, g * x)
+        is_zero = is_zero | scalar_ops.equal(x, x.like(0)) if either else is_zero
+        result = is_zero.select(0, g * x)
+        result.value.owner.attributes[GUARDED_PRODUCT] = ir.UnitAttr.get()
+        return result
 
     def product(*factors: Any) -> Any:
         return elementwise.pointwise(element, factors, [dtypes.widened(dtype)] * 2, dtype)
