@@ -14,9 +14,19 @@ from ..dsl.derivatives.sweep import Recording
 from ..errors import ShapeError, TraceError, Where, user_line
 from ..ir import dtypes, trace
 from . import trees
+from .interop import frameworks
 from .kernel import Kernel, kernel
 
 Function = Callable[..., Any]
+
+
+def _as_kernel(function: Function) -> Kernel:
+    return function if isinstance(function, Kernel) else kernel(function)
+
+
+def _around(inner: Kernel, wrapper: Function) -> Kernel:
+    """`wrapper` as a kernel with the name, the parameters and the back end of `inner`."""
+    return kernel(functools.update_wrapper(wrapper, inner, updated=()), **inner._options)
 
 
 def _traced(leaf: Any) -> Any:
@@ -70,7 +80,7 @@ def _loss_of(result: Any, has_aux: bool) -> Any:
 def _differentiated(
     function: Function, argnums: int | Sequence[int], has_aux: bool, with_value: bool
 ) -> Kernel:
-    inner = function if isinstance(function, Kernel) else kernel(function)
+    inner = _as_kernel(function)
     is_one = not isinstance(argnums, Sequence)
     try:
         numbers = [operator.index(x) for x in np.atleast_1d(argnums)]
@@ -89,8 +99,7 @@ def _differentiated(
             return (tuple(result) if has_aux else result), gradients
         return (gradients, result[1]) if has_aux else gradients
 
-    functools.update_wrapper(differentiate, function, updated=())
-    return kernel(differentiate, **inner._options)
+    return _around(inner, differentiate)
 
 
 def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Kernel:
@@ -130,11 +139,17 @@ def stop_gradient(x: Any) -> Any:
     >>> mb.grad(lambda x: x * mb.stop_gradient(x))(3.0)
     3.0
     """
-    return _sealed(x, Mark(None, [], [])) if trace.is_tracing() else x
+    if trace.is_tracing():
+        return _sealed(x, Mark(None, [], []))
+    trees.flatten(x, leaves := list[Any]())
+    return _stopped(x) if frameworks.among(leaves) else x
 
 
-def with_backward(backward: Function) -> Callable[[Function], Function]:
-    """Gives a function the rule `backward(gradient, result, *args, **kwargs)`.
+_stopped = kernel(stop_gradient)  # for a library that has gradients of its own
+
+
+def with_backward(backward: Function) -> Callable[[Function], Kernel]:
+    """Makes a function a kernel with the rule `backward(gradient, result, *args, **kwargs)`.
 
     `gradient` is that of the result. The rule returns a tuple, with the gradient of each positional
     argument, or None for zeros.
@@ -147,16 +162,11 @@ def with_backward(backward: Function) -> Callable[[Function], Function]:
     """
     rule, where = kernel(backward), user_line()
 
-    def decorate(function: Function) -> Function:
-        inner = kernel(function)
-
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if not trace.is_tracing():
-                return function(*args, **kwargs)
-            return _call_with_rule(inner, rule, where, args, kwargs)
-
-        return call
+    def decorate(function: Function) -> Kernel:
+        inner = _as_kernel(function)
+        return _around(
+            inner, lambda *args, **kwargs: _call_with_rule(inner, rule, where, args, kwargs)
+        )
 
     return decorate
 

@@ -9,7 +9,7 @@ from typing import Any
 from ..backends import protocol
 from ..dsl.flow.attempts import UNROLL_LIMITS
 from ..errors import ModelBuilderError, UnsupportedError
-from ..ir import mlir
+from ..ir import mlir, routines
 from .program import Program
 
 _TAKE_ANY_LOOP = ("cpu", "interpreter")
@@ -20,10 +20,10 @@ def suited_to(
 ) -> Program:
     """The program with the most real loops that works. JAX may differentiate one that is staged."""
     program = traced(dynamic_sizes=backend in _TAKE_ANY_LOOP and not is_staged)
-    if program.has_guessed and is_staged and _has_while(program):
+    if program.has_guessed and is_staged and _may_lack_derivative(program):
         with suppress(ModelBuilderError):
             unrolled = traced(least_limit=UNROLL_LIMITS[1])
-            program = program if _has_while(unrolled) else unrolled
+            program = program if _may_lack_derivative(unrolled) else unrolled
     if (
         program.has_guessed
         and backend not in _TAKE_ANY_LOOP
@@ -34,8 +34,9 @@ def suited_to(
     return program
 
 
-def _has_while(program: Program) -> bool:
-    return any(op.name == "scf.while" for op in mlir.walk(program.module.operation))
+def _may_lack_derivative(program: Program) -> bool:
+    names = map(routines.rule_name, mlir.walk(program.module.operation))
+    return any(name in ("scf.while", "mb.growable", "func.call") for name in names)
 
 
 def _is_refused(program: Program, backend: str, options: dict[str, Any]) -> bool:

@@ -180,8 +180,9 @@ def split(
         pruning.require_repeatable(needs.ops)
         outputs = [*results, *(x for x in needs.given if x not in results)]
         forward = _forward(joint, count, end, outputs)
-        backward = _backward(joint, count, gradients, needs)
-    return Split(forward, backward, [outputs.index(x) for x in needs.given])
+        residuals = [outputs.index(x) for x in needs.given]
+        kept = [forward.signature.results[number].dtype for number in residuals]
+        return Split(forward, _backward(joint, count, gradients, needs, kept), residuals)
 
 
 def _seed(block: mlir.Block, result: mlir.Value, shape: Sequence[int]) -> Any:
@@ -234,7 +235,11 @@ def _forward(joint: Traced, count: int, end: mlir.Operation, outputs: Sequence[A
 
 
 def _backward(
-    joint: Traced, count: int, gradients: Sequence[mlir.Value], needs: pruning.Needs
+    joint: Traced,
+    count: int,
+    gradients: Sequence[mlir.Value],
+    needs: pruning.Needs,
+    kept: Sequence[DType],
 ) -> Traced:
     block, facts = mlir.body(joint.function), attributes_of(joint.function, "arg")
     seeds = list(block.arguments)[count:]
@@ -249,6 +254,9 @@ def _backward(
         op.erase()
     for _ in seeds:
         block.erase_argument(count)
-    facts += map(_facts, values.values())
+    facts += [
+        *({"mb.dtype": x.name} for x in kept),
+        *map(_facts, list(values.values())[len(kept) :]),
+    ]
     joint.function.attributes["arg_attrs"] = trace.to_attribute(facts)
     return _finished(replace(joint, marks=marks), results, list(map(_facts, results)))

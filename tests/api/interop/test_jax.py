@@ -324,6 +324,20 @@ def test_our_own_rules_hold_under_jax():
     kernel = mb.kernel(lambda x: (scaled_gradient(x, 3) * mb.stop_gradient(x)).sum())
     close(jax.grad(kernel)(x := random(3)), 3 * x)
     close(jax.jvp(kernel, (x,), (x,))[1], 3 * x @ x)
+    close(jax.grad(lambda x: (scaled_gradient(x, 3) * mb.stop_gradient(x)).sum())(x), 3 * x)
+
+
+def test_python_that_could_be_unrolled_keeps_its_derivative():
+    def states(xp, x):
+        found, count = [x], 0
+        for _ in range(20):
+            found.append(xp.sin(found[-1]))
+        while count < 20:
+            x, count = xp.cos(x), count + 1
+        return xp.stack(found).sum() + x.sum()
+
+    x = random(3)
+    close(jax.grad(mb.kernel(lambda x: states(np, x)))(x), jax.grad(lambda x: states(jnp, x))(x))
 
 
 def test_a_while_loop_on_the_data_is_refused_at_its_line():
