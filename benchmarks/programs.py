@@ -218,7 +218,9 @@ def k_means(points, first, rounds):
     return centres
 
 
-def race(program: Any, *args: Any, target: float = 0.9, **details: Any) -> Race:
+def race(
+    program: Any, *args: Any, target: float = 0.9, parallel: bool = True, **details: Any
+) -> Race:
     """Against the better of serial and parallel Numba, with all of fastmath and no checks."""
 
     def by_numba(parallel: bool) -> Callable[[], Any]:
@@ -227,7 +229,7 @@ def race(program: Any, *args: Any, target: float = 0.9, **details: Any) -> Race:
         jit = numba.njit(parallel=parallel, fastmath=True, error_model="numpy")
         return partial(jit(twin), *map(_own, args))
 
-    peers = {"Numba": by_numba(False), "parallel Numba": by_numba(True)}
+    peers = {"Numba": by_numba(False)} | ({"parallel Numba": by_numba(True)} if parallel else {})
     return Race(partial(mb.kernel(program), *args), peers, target, group=GROUP, **details)
 
 
@@ -265,7 +267,10 @@ BENCHMARKS = {
     "program: Mandelbrot 400x400": lambda: _fractal(mandelbrot, 200, target=3.0),
     "program: Julia set, complex 400x400": lambda: _fractal(julia, -0.8 + 0.156j, 200),
     "program: heat, swapping 256x256": lambda: race(heat_swapping, _normal(256, 256), 100),
-    "program: heat, in place 10000": lambda: race(heat_in_place, _normal(10_000), 200),
+    # Parallel Numba gets this one wrong: it stores into `u` while it still reads the neighbours.
+    "program: heat, in place 10000": lambda: race(
+        heat_in_place, _normal(10_000), 200, parallel=False
+    ),
     "program: edit distance 600x700": lambda: race(
         edit_distance, _integers(5, 600), _integers(5, 700)
     ),

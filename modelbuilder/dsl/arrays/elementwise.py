@@ -147,6 +147,9 @@ def _power_rule(dtype: DType, base: Any, exponent: Any) -> Callable[..., Reg]:
     if is_static:
         if exponent in range(5) or dtypes.is_integer(dtype):
             return lambda x, _: scalar_ops.constant_power(x, int(exponent.real))
+        if dtype in (dtypes.F32, dtypes.F64) and exponent in (5, 6, -2, -3, -4, -5):  # 5 roundings
+            count, finish = abs(int(exponent)), "reciprocal" if exponent < 0 else "positive"
+            return lambda x, _: scalar_ops.RULES[finish](scalar_ops.constant_power(x, count))
         if exponent in (0.5, -1):
             return lambda x, _: scalar_ops.RULES["sqrt" if exponent == 0.5 else "reciprocal"](x)
     return _uniform_power if dtypes.kind(dtype) == "f" and is_uniform else scalar_ops.power

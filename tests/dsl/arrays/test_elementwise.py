@@ -157,3 +157,10 @@ def test_float_to_integer_casts_out_of_range_are_the_same_everywhere():
 )
 def test_errors(error, match, function, x):
     assert refuses(error, match, function, x).where.line == function.__code__.co_firstlineno
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_small_whole_powers(dtype):
+    x = np.array([*random(50), 0.0, -0.0, np.inf, -np.inf, np.nan, 1e30, -1e-30], dtype)
+    with np.errstate(all="ignore"):
+        agree(lambda x: [x**n for n in range(-6, 8)], x, rtol=5 * np.finfo(dtype).eps, atol=0)
