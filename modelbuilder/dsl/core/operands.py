@@ -14,7 +14,7 @@ from ...errors import (
     TraceError,
     UnsupportedError,
 )
-from ...ir import dtypes, routines, structured, symbolic
+from ...ir import dtypes, routines, structured, symbolic, trace
 from ...ir.dtypes import DType
 from ...ir.registers import Reg
 from ...ir.structured import Operand
@@ -141,10 +141,22 @@ def stretches(size: Index) -> bool:
 def _stretch(size: Index, wanted: Index, message: str) -> Index:
     """Makes sure that an axis of `size` broadcasts to `wanted`, and returns the size to go by."""
     if not stretches(size):
+        _prefer_fixed(size, wanted)
         return routines.require_equal(size, wanted, ShapeError, message)
     if size != 1:  # it may be empty, if what it stretches to is too
         routines.require([size - symbolic.minimum(wanted, 1)], ShapeError, message, size, wanted)
     return wanted
+
+
+def _prefer_fixed(a: Index, b: Index) -> None:
+    """Specialises on number arguments whose sizes must agree, since one of those may be a 1."""
+    state = trace.current()
+    if state.has_dynamic_sizes and symbolic.leaves(a) != symbolic.leaves(b):
+        values = [symbolic.to_value(size) for size in (a, b)]
+        if "data" not in map(state.origin, values) and len({*map(state.evaluate, values)}) > 1:
+            raise ShapeError(
+                "sizes that number arguments give differ"
+            )  # which a static trace judges
 
 
 def broadcast_sizes(a: Index, b: Index, problem: Callable[[], str]) -> Index:

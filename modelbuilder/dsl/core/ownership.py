@@ -7,6 +7,8 @@ object would happen the wrong number of times.
 import functools
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...errors import TraceError
 from ...ir import trace
 
@@ -41,7 +43,8 @@ def is_newer(value: Any, serial: int) -> bool:
 def require_own(value: Any, what: str = "") -> None:
     """Refuses a change to `value` unless it belongs to the current region."""
     if in_region() and home_of(value) is not trace.current().region:
-        raise changed(what or f"a {type(value).__name__} from outside")
+        kind = "a NumPy array" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+        raise changed(what or f"{kind} from outside")
 
 
 def changed(what: str) -> TraceError:

@@ -37,6 +37,7 @@ from ..core.views import View
 from . import lists
 from .lists import TracedList
 from .numbers import common_type, is_number
+from .sequences import Range
 
 UNBOUND: Any = type("Unbound", (), {})()
 
@@ -82,6 +83,8 @@ def hold(value: Any, since: int) -> Held:
         return Held(value)
     if isinstance(value, TracedList):
         return Held(value, [Held(column.copy()) for column in value.columns()])
+    if isinstance(value, range | Range):
+        return Held(value, [Held(bound) for bound in (value.start, value.stop, value.step)])
     if isinstance(value, tuple) or (type(value) is list and ownership.is_newer(value, since)):
         return Held(value, [hold(item, since) for item in value])
     return Held(value)
@@ -235,7 +238,7 @@ class Listed(Leaf):
 
 @dataclass
 class Group(Carrier):
-    """A tuple, or a list that only these paths have."""
+    """A tuple, a range, or a list that only these paths have."""
 
     class_: type
     parts: list[Carrier]
@@ -321,6 +324,8 @@ class Planner:
             for held in values
         ):
             return Group(type(first), self._columns(values, moves))
+        if all(isinstance(source, range | Range) for source in sources):
+            return Group(Range, self._columns(values))
         if all(type(source) in (list, TracedList) for source in sources):
             return self._listed(sources)
         raise _mismatch(sources)
@@ -437,6 +442,8 @@ def identity(value: Any) -> Hashable:
 def _is_visible(value: Any) -> bool:
     if isinstance(value, Value | TracedList):
         return (value._region if isinstance(value, Value) else value.home).open
+    if isinstance(value, Range):
+        value = value.start, value.stop, value.step
     return all(map(_is_visible, value)) if isinstance(value, tuple | list) else True
 
 

@@ -94,7 +94,7 @@ def edge_here(variables: Sequence[Variable], since: int) -> Edge:
 
 
 def refusal(variable: Variable, mismatch: MismatchError) -> MismatchError:
-    fix = "Give it one number of axes on every path, or make the condition a constant."
+    fix = "Give it the same kind of value on every path, or make the condition a constant."
     return MismatchError(f"{variable.name} is {mismatch.args[0]}", fix=fix)
 
 

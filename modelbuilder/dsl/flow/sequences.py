@@ -79,11 +79,17 @@ class Range:
     """A `range` with a traced bound. For anything but a loop, it needs the bounds' values."""
 
     def __init__(self, *bounds: Any) -> None:
-        self.counted, self._bounds = of_range("range", *bounds), bounds
+        self.counted = of_range("range", *bounds)
+        bounds = tuple(from_index(as_index(bound)) for bound in bounds)
+        self.start, self.stop, self.step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+
+    @classmethod
+    def _make(cls, bounds: Sequence[Any]) -> Any:
+        return range_(*bounds)
 
     @functools.cached_property
     def _known(self) -> range:
-        return range(*map(operator.index, self._bounds))
+        return range(self.start, self.stop, self.step)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._known, name)

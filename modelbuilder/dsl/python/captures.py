@@ -1,11 +1,12 @@
 """The arrays that a kernel finds in globals and closures. They are constants."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ...errors import TraceError
-from ...ir import trace
+from ...ir import dtypes, trace
 from ..algebra import sparse
 from ..arrays import creation
 from ..core import operands
@@ -20,6 +21,17 @@ class Captured(np.ndarray[Any, Any]):
         parts = [[k.start, k.stop, k.step] if isinstance(k, slice) else k for k in items]
         is_traced = operands.has_traced(parts)
         return creation.captured(self)[key] if is_traced else super().__getitem__(key)
+
+    def copy(self, order: Any = "C") -> Any:
+        """A copy is made to be written, and perhaps with traced values."""
+        if (
+            not trace.is_tracing()
+            or trace.current().unroll_limit == math.inf
+            or self.dtype not in dtypes.ALL
+        ):
+            return super().copy(order)
+        trace.current().has_guessed = True
+        return creation.asarray(self.view(np.ndarray)).copy(order)
 
     def dot(self, *args: Any, **kwargs: Any) -> Any:
         return np.dot(self, *args, **kwargs)

@@ -4,9 +4,10 @@ import ast
 import copy
 import inspect
 import itertools
+import re
 import warnings
 import weakref
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType, TracebackType
 from typing import NamedTuple
 
 from . import scopes, source
@@ -16,6 +17,7 @@ from .statements import SITES, Statements, define
 
 # A function that looks at its own frame would see the rewriting.
 _INTROSPECTION = {"locals", "eval", "exec"}
+_HOOKS = ("modelbuilder.dsl.python", "modelbuilder.dsl.flow")
 
 
 class _Rewritten(NamedTuple):
@@ -91,3 +93,21 @@ def _mangle(node: ast.AST, qualified_name: str) -> None:
             text = getattr(part, field, "")
             if text.startswith("__") and not text.endswith("__"):
                 setattr(part, field, f"_{classes[-1].lstrip('_')}{text}")
+
+
+def as_written(traceback: TracebackType | None) -> TracebackType | None:
+    """The traceback without the hooks, and with one frame for each call instead of each block."""
+    kept: list[TracebackType] = []
+    while traceback:
+        frame = traceback.tb_frame
+        if re.search(rf"\.{RUNTIME}\d+$", frame.f_code.co_qualname) and kept:
+            kept.pop()
+        is_hook = frame.f_globals.get(
+            "__package__"
+        ) in _HOOKS and not frame.f_code.co_qualname.startswith(RUNTIME)
+        if not is_hook or not traceback.tb_next:
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(kept):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback

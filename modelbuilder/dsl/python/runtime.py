@@ -21,7 +21,7 @@ from ..flow.branches import choose, negation
 from ..flow.carriers import UNBOUND, Lost, Maybe
 from ..flow.lists import TracedList
 from ..flow.raising import in_message, raised
-from . import calls, captures, python_builtins, python_loops
+from . import calls, captures, python_builtins, python_loops, rewriting
 from .blocks import frame_for as Frame  # noqa: N812
 from .python_builtins import pattern
 
@@ -49,6 +49,7 @@ def run(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if ownership.in_region():
             raise
     except Exception as error:
+        error.with_traceback(rewriting.as_written(error.__traceback__))
         cause = error.__cause__ or error.__context__
         if type(error) is ValueError and isinstance(cause, TraceError):
             raise cause from None  # NumPy has hidden it behind an error of its own

@@ -361,6 +361,16 @@ def reductions(a):
 
 
 @case(N)
+def chosen_range(n):
+    total = 0
+    for v in n:
+        span = range(v % 5) if v % 2 else range(9, 2, -2)
+        for i in span:
+            total += i
+    return total
+
+
+@case(N)
 def matches(n):
     out = np.zeros(len(n))
     for i in range(len(n)):
