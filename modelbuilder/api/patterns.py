@@ -3,8 +3,10 @@
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from ..backends import generators
 from ..backends.shortcut import Expected, Shortcut
 from . import containers, trees
 from .constants import Static
@@ -24,6 +26,37 @@ def request(program: Program, otherwise: Callable[..., Any]) -> Shortcut | None:
     passed = [pattern.leaves[leaf] for leaf in program.passed]
     inputs, keywords = [*pattern.leaves, *pattern.nodes], root.form.keys or ()
     return Shortcut(pattern.objects, arguments, keywords, passed, inputs, program.recipe, otherwise)
+
+
+def with_generators(
+    program: Program, plain: Shortcut, native: Callable[[Shortcut], Callable[..., Any]]
+) -> Callable[..., Any]:
+    """A shortcut that locks the generators in Python, and passes their handles as arguments."""
+    count, missed = len(plain.arguments) - len(plain.keywords), object()
+    positional, keywords = list(plain.arguments[:count]), plain.arguments[count:]
+    leaves = [x for x in program.generators if isinstance(x, int)]
+    if any(plain.inputs[leaf] not in positional for leaf in leaves):
+        return plain.otherwise
+    places = {leaf: positional.index(plain.inputs[leaf]) for leaf in leaves}
+    handles = range(len(plain.objects), len(plain.objects) + len(program.generators))
+    request = replace(
+        plain,
+        objects=[*plain.objects, *(Expected() for _ in handles)],
+        arguments=[*positional, *handles, *keywords],
+        passed=[*plain.passed, *handles],
+        otherwise=lambda *args, **kwargs: missed,
+    )
+    run, fixed = native(request), program.fixed
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == count and all(fixed[x].matches(args[i]) for x, i in places.items()):
+            sources = [args[places[x]] if isinstance(x, int) else x for x in program.generators]
+            answer = generators.holding(sources, lambda more: run(*args, *more, **kwargs))
+            if answer is not missed:
+                return answer
+        return plain.otherwise(*args, **kwargs)
+
+    return call
 
 
 class _Pattern:

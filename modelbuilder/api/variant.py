@@ -47,9 +47,12 @@ class Variant:
         arguments = self.arguments(leaves)
         given = boundary.check(self.signature, arguments)[0]
         variant = self._for_arrays(given)
-        run = functools.partial(variant.executable.run, self.program.name)
-        if sources := [leaves[x] if isinstance(x, int) else x for x in self.program.generators]:
-            run = functools.partial(generators.call, run, sources)
+        bare = functools.partial(variant.executable.run, self.program.name)
+        sources = [leaves[x] if isinstance(x, int) else x for x in self.program.generators]
+
+        def run(arrays: list[NDArray]) -> Any:
+            return generators.holding(sources, lambda more: bare([*arrays, *map(np.array, more)]))
+
         return boundary.call_checked(variant.signature, run, arguments, given)
 
     def for_strides(self, leaves: Sequence[Any]) -> "Variant":
@@ -92,10 +95,10 @@ class Variant:
         for x in self.signature.parameters:  # only the boundary can tell if one overlaps itself
             if x.written and x.strides and any(isinstance(n, str) for n in (*x.shape, *x.strides)):
                 return otherwise
-        if self.program.generators:  # their locks are taken in Python
+        request = patterns.request(self.program, otherwise)
+        if not (request and isinstance(executable, protocol.HasShortcut)):
             return otherwise
-        if isinstance(executable, protocol.HasShortcut) and (
-            request := patterns.request(self.program, otherwise)
-        ):
-            return executable.shortcut(self.program.name, request)
-        return otherwise
+        native = functools.partial(executable.shortcut, self.program.name)
+        if self.program.generators:
+            return patterns.with_generators(self.program, request, native)
+        return native(request)

@@ -7,7 +7,6 @@ A handle is the address of a `bitgen_t`: a state, and the functions that advance
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -44,14 +43,17 @@ def _legacy_offset() -> int:
     raise BackendError(f"cannot find the state of np.random in NumPy {np.__version__}", fix=fix)
 
 
-def call(run: Callable[[list[Any]], Any], generators: Sequence[Any], arguments: list[Any]) -> Any:
-    """Runs a function whose last arguments are handles. It holds their locks, as NumPy does."""
-    locks = {id(x._bit_generator.lock): x._bit_generator.lock for x in generators}
-    handles = list(map(handle_of, generators))
-    with ExitStack() as stack:
-        for _, lock in sorted(locks.items()):
-            stack.enter_context(lock)
-        for handle, generator in zip(handles, generators, strict=True):
-            IN_USE[handle] = generator
-            stack.callback(IN_USE.pop, handle, None)
-        return run([*arguments, *(np.array(handle, np.int64) for handle in handles)])
+def holding(generators: Sequence[Any], run: Callable[[list[np.int64]], Any]) -> Any:
+    """Calls `run` with the handles. It holds the generators' locks meanwhile, as NumPy does."""
+    handles, held = list(map(handle_of, generators)), []
+    try:
+        for lock in sorted({x._bit_generator.lock for x in generators}, key=id):
+            lock.acquire()
+            held.append(lock)
+        IN_USE.update(zip(handles, generators, strict=True))
+        return run(list(map(np.int64, handles)))
+    finally:
+        for handle in handles:
+            IN_USE.pop(handle, None)
+        for lock in held:
+            lock.release()

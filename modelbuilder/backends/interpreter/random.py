@@ -20,7 +20,7 @@ def _new(machine: Machine, op: mlir.Operation, *entropy: Any) -> list[Any]:
     given = {key: ast.literal_eval(x) for key, x in mlir.attribute(op, "state", {}).items()}
     if mlir.attribute(op, "legacy"):
         legacy = np.random.RandomState()
-        legacy.set_state(("MT19937", *map(given.get, ("key", "pos", "has_gauss", "gauss"))))
+        legacy.set_state(given | {"bit_generator": "MT19937", "state": given})
         return [legacy]
     generator = np.random.default_rng([int(x) % 2**64 for x in entropy] or None)
     if given:

@@ -134,9 +134,8 @@ def _lu_solve(lu_and_piv: Any, b: Any, trans: int = 0) -> Any:
         x = np.empty_like(solved)
         np.put_along_axis(x, order, solved, -2)
     else:
-        x = _substituted(
-            packed, np.take_along_axis(*np.broadcast_arrays(columns, order), -2), *steps
-        )
+        columns, order = np.broadcast_arrays(columns, order)
+        x = _substituted(packed, np.take_along_axis(columns, order, -2), *steps)
     return x[..., 0].copy() if b.ndim == 1 else x
 
 

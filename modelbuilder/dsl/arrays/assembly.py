@@ -11,7 +11,7 @@ from ...ir.dtypes import BOOL, I64
 from ..core import dispatch, operands
 from ..core.operands import as_array, as_axis
 from ..core.values import as_size, describe, from_index
-from . import creation
+from . import creation, shapes
 from .fallback import implements_unless_known
 
 
@@ -86,7 +86,7 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N8
 
 @implements_unless_known(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
-    phases = np.moveaxis(as_array(p), axis, -1)
+    phases = shapes.moveaxis(as_array(p), axis, -1)
     steps, dtype = np.diff(phases), operands.result_type(phases, period)
     is_whole = dtype.kind in "iu"
     half = period // 2 if is_whole else period / 2

@@ -89,7 +89,7 @@ def _spread(value: Value, part: Array, mask: Array, first: int) -> Value | None:
         return origin.source
     if value.ndim <= after or value._shape[-after - 1] == 1:
         new = [None] * (mask.ndim - 1)
-        return value[(..., *new, *[slice(None)] * after)] if value.ndim > after else value
+        return as_array(value)[(..., *new, *[slice(None)] * after)] if value.ndim > after else value
     count = value._shape[0]
     if first or value.ndim != after + 1 or not isinstance(count, int) or not count:
         return None

@@ -84,7 +84,7 @@ def _along_last(a: Any, axis: Any, bitorder: str) -> tuple[Any, int, Any]:
     """`a` with the chosen axis last, where that axis was, and the shift of each bit of a byte."""
     if bitorder not in ("big", "little"):
         raise DomainError(f"bitorder must be 'big' or 'little', not {bitorder!r}")
-    array = as_array(a) if axis is not None and np.ndim(a) else as_array(a).reshape(-1)
+    array: Any = as_array(a) if axis is not None and np.ndim(a) else as_array(a).reshape(-1)
     axis = as_axis(axis or 0, array.ndim)
     return (
         np.moveaxis(array, axis, -1),

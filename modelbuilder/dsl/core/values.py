@@ -146,7 +146,8 @@ class Value:
     argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
     reshape, transpose = _sequence_method(np.reshape), _sequence_method(np.transpose)
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))  # noqa: N815
-    real, imag, flat = map(_assignable, (_method(np.real), _method(np.imag), hooks.flat))
+    real, imag = _assignable(_method(np.real)), _assignable(_method(np.imag))
+    flat = _assignable(hooks.flat)
 
     def compress(self, condition: Any, axis: Any = None) -> Any:
         return dispatch.call(np.compress, condition, self, axis)

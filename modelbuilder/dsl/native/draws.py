@@ -11,7 +11,7 @@ from ...errors import DomainError, RangeError, ShapeError, TraceError, Unsupport
 from ...ir import dtypes, routines, structured
 from ...ir.dtypes import BOOL, F32, F64, I64, DType
 from ...ir.symbolic import Shape
-from ..arrays import creation
+from ..arrays import creation, shapes
 from ..core import hooks, operands
 from ..core.operands import as_array, as_axis, as_operand
 from ..core.values import Array, Tensor, Value, as_size, describe, from_index
@@ -97,7 +97,7 @@ def _draw(
     shape: Shape = (
         operands.broadcast_shapes(arrays) if size is None else creation.new_shape(size, dtype)
     )
-    inputs = [np.broadcast_to(x, [*map(from_index, shape)]) if x.ndim else x for x in arrays]
+    inputs = [shapes.broadcast_to(x, [*map(from_index, shape)]) if x.ndim else x for x in arrays]
     model = structured.empty(shape, dtype)
     given = [stream.handle(), model, *(x._tensor() for x in inputs)]
     options |= {"method": method, "legacy": stream.is_legacy, "dtype": dtype.name}

@@ -60,7 +60,7 @@ def _unique(
     ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False,
     axis: Any = None, *, equal_nan: bool = True, sorted: bool = True,
 ) -> Any:  # fmt: skip
-    array = as_array(ar)
+    array: Any = as_array(ar)
     rows = array.reshape(-1) if axis is None else np.moveaxis(array, as_axis(axis, array.ndim), 0)
     if rows.ndim > 1:
         ordered = rows[order := _row_order(rows)]
@@ -118,7 +118,7 @@ def _isin(
     if is_small or common.kind == "c" or (are_integers and common.kind == "f"):
         found = (keys[..., None] == table).any(-1)
     else:
-        ordered = np.append(np.sort(table), creation.zeros(1, table.dtype))
+        ordered: Any = np.append(np.sort(table), creation.zeros(1, table.dtype))
         at = np.searchsorted(ordered._viewed(ordered._view.sliced(0, 0, size)), keys)
         found = (ordered[at] == keys) & (at < from_index(size))
     return ~found if invert else found

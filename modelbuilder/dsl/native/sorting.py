@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import AxisError, DomainError, ShapeError, TraceError
 from ...ir import dtypes, routines, structured, symbolic
 from ...ir.dtypes import BF16, BOOL, F32, I64
+from ..arrays import shapes
 from ..arrays.fallback import implements_unless_known
 from ..core import operands
 from ..core.operands import as_array, as_axis
@@ -18,7 +19,7 @@ _IS_STABLE = {"q": False, "h": False, "m": True, "s": True}  # by the first lett
 
 def _along(name: str, a: Any, axis: Any, is_stable: bool, places: Sequence[Any] = ()) -> Any:
     """Sorts, or only from the first of `places` to the second, and partitions the rest."""
-    array = as_array(a) if axis is not None else as_array(a).reshape(-1)
+    array: Any = as_array(a) if axis is not None else as_array(a).reshape(-1)
     axis = as_axis(axis or 0, array.ndim)
     work = F32 if array.dtype == BF16 else array.dtype
     rows = np.moveaxis(array, axis, -1).astype(work, copy=False)
@@ -27,7 +28,7 @@ def _along(name: str, a: Any, axis: Any, is_stable: bool, places: Sequence[Any] 
     options = {"dtype": work.name, "stable": is_stable}
     inputs = [rows._tensor(), *(symbolic.to_value(as_index(place)) for place in places)]
     (value,) = routines.call_routine(f"native.{name}", inputs, types, **options)
-    result = np.moveaxis(Tensor._of(value, rows._shape, dtype), -1, axis)
+    result = shapes.moveaxis(Tensor._of(value, rows._shape, dtype), -1, axis)
     if name == "argsort":
         return result.copy()
     return result.astype(array.dtype).copy()._laid_out_like(array)

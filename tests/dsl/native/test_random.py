@@ -250,3 +250,10 @@ def test_jax_arrays_work_but_tracers_do_not():
     assert kernel(x) != kernel(x)
     with pytest.raises(mb.UnsupportedError, match="generator"):
         jax.jit(kernel)(x)
+
+
+def test_later_calls_check_their_arguments():
+    kernel = mb.kernel(lambda x, rng, *, scale: x + scale * rng.random() + np.random.rand() * 0)
+    for x in (X, X, X, X[::-1], X[:2], X):
+        for make in (np.random.default_rng, np.random.default_rng, np.random.RandomState):
+            np.testing.assert_allclose(kernel(x, make(1), scale=2.0), x + 2 * make(1).random())

@@ -58,7 +58,7 @@ class _Moving(Pointer):
     _capacity: Pointer
 
     @property
-    def value(self) -> mlir.Value:  # type: ignore[override]
+    def value(self) -> mlir.Value:
         return self._slot.follow().value
 
     def reserve(self, count: Index, keep: bool) -> None:
