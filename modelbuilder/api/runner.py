@@ -117,7 +117,7 @@ class ModelRunner:
             raise BackendError(f"no function {name!r} was compiled", fix=fix)
         launch = _launch_options(name, name in kernels, workgroups)
         if launch and not isinstance(executable, protocol.HasLaunch):
-            fix = 'Use backend="vulkan" or "interpreter".'
+            fix = 'Use backend="vulkan", "rocm", "cuda" or "interpreter".'
             raise UnsupportedError(f"the {self._backend} back end has no GPU kernels", fix=fix)
         run = functools.partial(executable.launch if launch else executable.run, name, **launch)
         return functions.packed(_call(run, signatures[name], args))

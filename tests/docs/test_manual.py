@@ -18,7 +18,7 @@ BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 # What a file needs beyond the dev extra. CI has them all.
 NEEDS = {
     "chat.py": ["huggingface_hub", "safetensors", "tokenizers"],
-    "gpu.md": ["wgpu"],
+    "gpu.md": ["jax", "wgpu"],
     "gpu_layer.py": ["wgpu"],
     "sentence_embeddings.py": ["huggingface_hub", "safetensors", "tokenizers"],
 }

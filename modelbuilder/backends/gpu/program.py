@@ -5,13 +5,13 @@ the grid, for a user's kernel), then the constants. It updates written parameter
 each other result it returns a flat memref and the sizes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from ...fusion.formulas import Lazy, Storage
 from ...fusion.rules.elements import element, node_of
-from ...ir import dtypes, gpu, mlir, symbolic
+from ...ir import dtypes, gpu, mlir, symbolic, trace
 from ...ir.dtypes import I32, DType, NDArray
 from ...ir.mlir import ir
 from ...ir.registers import Reg
@@ -23,6 +23,7 @@ from .launches import Launcher
 from .memory import Memory, flat_type
 from .target import Device, Lowering
 
+Ready = TypeVar("Ready")
 HOST, _HOLDER = "mb.host", "kernels"
 
 
@@ -68,13 +69,26 @@ def sizes_of(signature: Signature, arguments: Sequence[Any]) -> dict[str, int]:
     }
 
 
-def lower_all(module: mlir.Module) -> dict[str, Program]:
-    """A program for each of the module's kernels, and for each function that it does not hide."""
+def entries(module: mlir.Module) -> dict[str, mlir.Operation]:
+    """What a module is compiled for at once: its kernels, or else its public functions."""
     functions = defined_functions(module).items()
-    public = {
-        name: op for name, op in functions if mlir.attribute(op, "sym_visibility") != "private"
-    }
-    return {name: lower(module, op) for name, op in (public | gpu.kernels(module)).items()}
+    public = {k: op for k, op in functions if mlir.attribute(op, "sym_visibility") != "private"}
+    return gpu.kernels(module) or public
+
+
+class Prepared(dict[str, Ready]):
+    """`prepare` of each of a module's programs. All but its `entries` wait until they are used."""
+
+    def __init__(self, module: mlir.Module, prepare: Callable[[Program], Ready]) -> None:
+        self._module, self._prepare = mlir.clone(module), prepare
+        for name in entries(module):
+            self.__missing__(name)
+
+    def __missing__(self, name: str) -> Ready:
+        module = self._module
+        function = (defined_functions(module) | gpu.kernels(module))[name]
+        with trace.activated(None), module.context, ir.Location.unknown():
+            return self.setdefault(name, self._prepare(lower(module, function)))
 
 
 def lower(module: mlir.Module, function: mlir.Operation, known: Known | None = None) -> Program:

@@ -14,7 +14,7 @@ from ...ir.walking import RuleTable
 from ..interpreter import gpu, machine
 from .launches import kernel_name
 from .native.layout import Layout
-from .program import Program, lower_all
+from .program import Prepared, Program
 
 RULES = RuleTable()
 
@@ -96,7 +96,7 @@ class Simulated:
     """A module's functions and kernels. Their arguments are updated only if no check fails."""
 
     def __init__(self, module: mlir.Module) -> None:
-        self._programs = lower_all(module)
+        self._programs = Prepared(module, lambda program: program)
 
     def run(self, name: str, arguments: Sequence[NDArray]) -> list[NDArray]:
         return self.launch(name, arguments, ())

@@ -34,7 +34,7 @@ def run_grid(
 ) -> None:
     """Runs every workgroup, one after the other."""
     with np.errstate(all="ignore"), kernel.context:
-        grid = _Grid(kernel, machine, workgroups)
+        grid = Grid(kernel, machine, workgroups)
         for block in _points(workgroups):
             grid.run_workgroup(block, values)
 
@@ -44,7 +44,7 @@ def _points(sizes: Triple) -> Iterator[Triple]:
     return (point[::-1] for point in itertools.product(*map(range, sizes[::-1])))
 
 
-class _Grid(Machine):
+class Grid(Machine):
     """A machine that switches between threads by switching its table of values."""
 
     def __init__(self, kernel: mlir.Operation, settings: Machine, workgroups: Triple) -> None:
@@ -146,6 +146,6 @@ class _Grid(Machine):
 
 @rule("gpu.thread_id", "gpu.block_id", "gpu.block_dim", "gpu.grid_dim")
 def _place(machine: Machine, op: mlir.Operation) -> list[Any]:
-    if not isinstance(machine, _Grid):
+    if not isinstance(machine, Grid):
         raise UnsupportedError(f"{op.name} is outside a GPU kernel", where=mlir.where(op))
     return [np.int64(machine.places[op.name][machine.once(op, gpu.axis_of)])]

@@ -29,7 +29,7 @@ class Shaders:
     """A module's functions and kernels, compiled. The device is first needed when one runs."""
 
     def __init__(self, module: mlir.Module) -> None:
-        self._loaded = {name: Loaded(x) for name, x in program.lower_all(module).items()}
+        self._loaded = program.Prepared(module, Loaded)
 
     def spirv(self, name: str) -> bytes:
         return self._loaded[name].shaders[name].binary
@@ -60,7 +60,7 @@ def lower(
             f"there is no stage {stage!r}", fix=f"Choose from: {', '.join(_STAGES)}."
         )
     with listing.recording() as fused:
-        programs = program.lower_all(module).values()
+        programs = [program.lower(module, op) for op in program.entries(module).values()]
     if stage == "fused":
         return str(fused)
     if stage == "kernels":

@@ -42,9 +42,8 @@ def test_they_agree_inside_an_xla_program(kernels, limits):
 def layouts(function, *args):
     """The kernels for all of a function."""
     module = ir.Module.parse(mb.kernel(function).mlir(*args), mlir.new_context())
-    with module.context, ir.Location.unknown():
-        for found in program.lower_all(module).values():
-            yield from map(Layout, found.kernels.values())
+    for found in program.Prepared(module, lambda found: found).values():
+        yield from map(Layout, found.kernels.values())
 
 
 @pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.arch)

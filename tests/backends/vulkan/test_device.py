@@ -123,3 +123,13 @@ def test_no_driver(tmp_path):
     absent = str(tmp_path / "none.json")
     failed = run_example(VK_ICD_FILENAMES=absent, VK_DRIVER_FILES=absent)
     assert "BackendError: no Vulkan driver was found" in failed.stderr
+
+
+def test_a_function_for_the_cpu_does_not_keep_a_modules_kernels_from_running():
+    b = build(double, x := np.ones(2, "f4"), size=2)
+    with b.scope(b.make_function("f", [b.f32], [b.f32])) as (y,):
+        b.ret(b.call_tanhf(y))
+    (runner := runner_for(b, "vulkan")).invoke("k", x, workgroups=1)
+    assert x.tolist() == [2, 2]
+    with pytest.raises(mb.UnsupportedError, match="cannot call the C function 'tanhf'"):
+        runner.invoke("f", 1.0)
