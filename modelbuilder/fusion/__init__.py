@@ -2,6 +2,7 @@
 
 liveness    which ops matter, and when their arrays die
 variables   which scalar variables only count, or only accumulate
+repeats     like layers that tracing has unrolled
 lowering    walks a function, with the rule for each op in `rules/`
 operations  the scalar ops
 formulas    an array as a formula for one element

@@ -17,7 +17,7 @@ from ..ir.walking import RuleTable, rule_for
 from . import formulas, overlap, products
 from .formulas import Constant, Lazy, Node, Storage
 from .hoarding import hoards
-from .liveness import liveness_of
+from .liveness import Liveness, liveness_of
 from .operations import Operation
 from .queue import Queue
 from .stages import Stage
@@ -89,6 +89,13 @@ class Lowering:
         plan = liveness_of(block)
         for argument, lowered in zip(block.arguments, arguments, strict=False):
             self.bind(argument, lowered)
+        self.run_steps(plan)
+        results = [self[value] for value in plan.yielded]
+        self.hold(*results)
+        self.forget(plan.remaining)
+        return results
+
+    def run_steps(self, plan: Liveness) -> None:
         for count, (op, dying) in enumerate(plan.steps, 1):
             self.target.before_op(count)
             if (found := rule_for(op, self.target.rules, RULES)) is None:
@@ -109,10 +116,6 @@ class Lowering:
             del self._held[mark:]
             if self._temporaries > temporaries:
                 self._store_hoards()
-        results = [self[value] for value in plan.yielded]
-        self.hold(*results)
-        self.forget(plan.remaining)
-        return results
 
     def _settled(self, array: Lazy, is_fork: bool) -> Lazy:
         """A new formula, or a copy in memory if it would be costly to repeat or has grown long."""

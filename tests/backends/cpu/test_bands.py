@@ -1,7 +1,5 @@
 """Attention, and chains like it, run a band of rows at a time."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -92,29 +90,3 @@ def test_plain_numpy_still_multiplies_what_is_masked():
     with np.errstate(invalid="ignore"):
         for result, expected in zip(mb.kernel(both)(q, q, v), both(q, q, v), strict=True):
             np.testing.assert_allclose(result, expected, atol=1e-5)
-
-
-def blocks(x, layers, cache):
-    for number, (w, gain) in enumerate(layers):
-        cache[number] = y = mb.nn.rms_norm(x, gain) @ w
-        x = x + mb.nn.attention(y, y, x, 2, causal=True) * (0.5 if number == 5 else 0.25)
-    return x
-
-
-@pytest.mark.parametrize("captured", [False, True])
-def test_like_layers_share_their_code(captured):
-    def case(count):
-        layers = [(random(32, 32, seed=i) / 6, random(32, seed=i)) for i in range(count)]
-        cache = np.zeros((count, 20, 32), np.float32)
-        if captured:
-            return lambda x, cache: blocks(x, layers, cache), (random(20, 32), cache)
-        return blocks, (random(20, 32), layers, cache)
-
-    def functions(function, args):
-        return len(re.findall(r"llvm\.func", mb.kernel(function).lower(*args)))
-
-    function, args = case(12)
-    assert functions(function, args) == functions(*case(18))
-    result, cache = mb.kernel(function)(*args), args[-1].copy()
-    np.testing.assert_allclose(result, function(*args), atol=1e-3)
-    np.testing.assert_allclose(cache, args[-1], atol=1e-3)

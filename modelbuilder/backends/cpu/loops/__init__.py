@@ -2,6 +2,7 @@
 
 entry      a function's C entry point, and its ABI
 lowering   the CPU as a target of fusion
+layers     one loop for like layers
 groups     the loops that stages share
 sharing    one function for like groups
 pointwise  stages that store

@@ -8,8 +8,10 @@ import numpy as np
 
 from ....errors import Where
 from ....fusion import lowering as fusion
+from ....fusion import repeats
 from ....fusion.formulas import Lazy, Load, Node, Storage, axes, position, substituted
 from ....fusion.grouping import Group
+from ....fusion.liveness import Liveness
 from ....fusion.operations import Operation
 from ....fusion.stages import Stage
 from ....ir import mlir, scf, symbolic
@@ -20,7 +22,7 @@ from ....ir.walking import RuleTable
 from ...llvm import scalars, unit
 from ...llvm.lanes import Lanes
 from ...llvm.pointers import Number, Pointer
-from . import groups, sharing, tasks
+from . import groups, layers, sharing, tasks
 
 RULES = RuleTable()
 rule = RULES.register
@@ -110,6 +112,19 @@ class Lowering(fusion.Lowering):
         self.module = module
         self.is_fallback = False  # in a loop that runs only when its guard has failed
         self.recursive: dict[Any, str] = {}  # the functions that have been emitted for calls
+
+    def run_steps(self, plan: Liveness) -> None:
+        def run(steps: Sequence[repeats.Step]) -> None:
+            fusion.Lowering.run_steps(self, plan._replace(steps=list(steps)))
+
+        done = 0
+        if not self.queue.depth and (found := repeats.find(plan.steps, plan.yielded)):
+            run(plan.steps[: (done := found.start)])
+            if layers.can_roll(self, found):
+                mark = len(self._held)
+                layers.roll(self, found, run)
+                done, self._held[mark:] = found.stop, []
+        run(plan.steps[done:])
 
     def pointer(self, view: Lazy, *, write: bool = False) -> Pointer:
         """The address of the first element of `view`. Ask for it outside any loop of your own."""
