@@ -54,7 +54,7 @@ def scalar_call() -> Race:
 
 
 def nested_call() -> Race:
-    body = _Body(random(3), 2.0)
+    body = _Body(random(3).astype(np.float64), 2.0)
     theirs = partial(numba.njit(_moment), body, scale=0.5)
     return Race(partial(mb.kernel(_moment), body, scale=0.5), {"Numba": theirs}, target=0.9)
 

@@ -94,7 +94,9 @@ class Kernel:
                 self._variants.setdefault(key, []).append(variant)
                 self._count += 1
                 if self._count == _WARN_AFTER:
-                    warnings.warn(_why_again(variant.program, self._variants[key]), stacklevel=4)
+                    last = next(reversed(self._ages)).program
+                    reason = _why_again(variant.program, self._variants[key], last)
+                    warnings.warn(reason, stacklevel=4)
             self._ages[variant] = self._ages.pop(variant, key)
             if len(self._ages) > _MOST_VARIANTS:
                 self._drop(next(iter(self._ages)))
@@ -207,13 +209,19 @@ class Kernel:
         return protocol.lower(backend, program.module, options)
 
 
-def _why_again(program: Program, alike: Sequence[Variant]) -> str:
-    """`alike` are the variants for arguments of the same types and shapes."""
+def _why_again(program: Program, alike: Sequence[Variant], last: Program) -> str:
+    """`alike` are the variants for arguments of the same types and shapes. `last` ran before."""
     start = f"'{program.name}' has been compiled {_WARN_AFTER} times, once for each"
     for leaf, (file, line) in program.needed_at.items():
         if len({repr(variant.program.guards.get(leaf)) for variant in alike}) > 1:
             place = f"{os.path.basename(file)}:{line}    {linecache.getline(file, line).strip()}"
             return f"{start} value of '{program.names[leaf]}', which is needed at\n  {place}"
+    before = dict(zip(last.names, last.kinds, strict=True))
+    for name, kind in zip(program.names, program.kinds, strict=True):
+        if name not in before:
+            return f"{start} arrangement of its arguments. This time '{name}' is new."
+        if kind != before[name] and isinstance(kind, Static):
+            return f"{start} shape or constant. This time the constant '{name}' has changed."
     return f"{start} shape or constant. Use .compile(mb.spec(...)) to leave sizes dynamic."
 
 

@@ -11,6 +11,7 @@ import math
 import sys
 import threading
 import types
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -430,8 +431,10 @@ def test_ordinary_calls_are_native_and_hold_no_references(slow_calls):
         for _ in range(3):
             *found, made = kernel(*args, **kwargs)
             assert repr(found) == repr([*wanted[:3]])
-            assert (made.a.tolist(), sys.getrefcount(made)) == ([2, 3], sys.getrefcount(wanted[3]))
-        del found
+            assert made.a.tolist() == [2, 3]
+        last = weakref.ref(made.a)
+        del found, made
+        assert last() is None
         assert counts == [
             sys.getrefcount(thing) for thing in (x, inner, args[2], kwargs["options"])
         ]

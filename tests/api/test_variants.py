@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import types
 import weakref
 
 import numpy as np
@@ -53,3 +54,23 @@ def test_old_variants_are_freed(monkeypatch):
     gc.collect()
     assert [library() is not None for library in made] == [False, False, False, True, True]
     assert len(blobs._bytes) == before + 2
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda state: state.losses.append(1.0), r"'state.losses\[15\]' is new"),
+        (lambda state: setattr(state, "tag", state.tag + "!"), "constant 'state.tag' has changed"),
+    ],
+)
+def test_the_warning_names_what_keeps_changing(change, reason):
+    kernel = mb.kernel(lambda state: None, backend="interpreter")
+    state = types.SimpleNamespace(losses=[], tag="")
+
+    def train():
+        for _ in range(16):
+            change(state)
+            kernel(state)
+
+    with pytest.warns(UserWarning, match=reason):
+        train()

@@ -113,7 +113,7 @@ def reporting() -> Iterator[None]:
 
 
 def with_more_unrolling(
-    traced: Callable[[float], Result], reset: Callable[[], None], least: float
+    traced: Callable[[float], Result], reset: Callable[[], object], least: float
 ) -> Result:
     """Calls `traced` with each of the limits, until one works."""
     errors: list[Any] = []
