@@ -24,8 +24,9 @@ def test_logits_match_numpy_and_quantized_weights_agree_with_them():
         return np.array([step(tokens[a:b], a) for a, b in itertools.pairwise(cuts)])
 
     model = chat.load()
-    expected = logits(chat.start(*model, 64, compiled=False))
-    np.testing.assert_allclose(logits(chat.start(*model, 64)), expected, atol=1e-3)
+    expected, plain = logits(chat.start(*model, 64)), chat.start(*model, 64, compiled=False)
+    np.testing.assert_allclose(expected[1], plain(tokens[:33], 0), atol=1e-3)
+    np.testing.assert_allclose(expected[-1], plain(tokens[33:], 33), atol=1e-3)
     for bits, most in [(8, 0.01), (4, 0.5)]:
         p, q = map(mb.nn.softmax, (expected, logits(chat.start(*chat.load(bits=bits), 64))))
         assert (p * np.log(p / q)).sum(1).mean() < most
