@@ -1,8 +1,9 @@
 """What a traced function did: what it returned, and what it rebound in its arguments."""
 
+import copy
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,11 @@ class Recorder:
             return self.recipe.step(lists.to_python, self.recipe.constant(leaf.layout), *columns)
         if not self._is_captured(leaf):
             _require_constant(leaf, "return" if is_returned else "leave in an argument")
-        return self.recipe.constant(leaf)
+        constant = self.recipe.constant(leaf)
+        # Such as a bytearray, which one caller could change under the next.
+        return (
+            self.recipe.step(copy.copy, constant) if isinstance(leaf, MutableSequence) else constant
+        )
 
     def _tree(self, tree: Any, is_returned: bool = False) -> Ref:
         start = len(self._flattener.leaves)

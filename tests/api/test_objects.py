@@ -179,6 +179,12 @@ def test_containers_keep_their_class():
         assert (numbers.pop(), numbers.pop()) == (1, 2)
 
 
+def test_each_call_returns_a_bytearray_of_its_own():
+    kernel = mb.kernel(lambda: bytearray(2))
+    kernel()[0] = 5
+    assert kernel() == bytes(2)
+
+
 def test_an_inner_kernel_rebinds_for_the_outer_one():
     inner = mb.kernel(rebinds_items)
     agree(lambda p, g: (inner(p, g), p["w"] * 2), {"w": X, "t": 0}, X)

@@ -70,6 +70,11 @@ def _():
     assert np.shape(corner) == ()
 
 
+@row("Looking at a traced value itself")
+def _():
+    assert mb.kernel(lambda a, b: (f"{a[0]}"[1:-1], a is b))(X, X) == ("Scalar f64", False)
+
+
 @row("Where paths meet")
 def _():
     def first_positive(x):
