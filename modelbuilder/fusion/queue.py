@@ -61,7 +61,7 @@ class Queue:
         return inlining.definition(list(writers))
 
     def _drop_unread(self, live: set[Storage]) -> None:
-        unread = self._optional - live
+        unread = {x for x in self._optional - live if x.pointer is None}  # a result has memory
         for group in reversed(self.groups) if unread else ():
             kept = []
             for stage in reversed(group.stages):

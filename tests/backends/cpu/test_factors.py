@@ -154,6 +154,15 @@ def test_a_copy_is_taken_back_only_where_that_changes_nothing(function):
     assert_close(mb.kernel(function)(x, q.copy()), function(x, q.copy()))
 
 
+def test_a_factor_that_is_also_a_result_is_stored():
+    def function(x, q):
+        return x @ (w := np.repeat(q, 2, 0)), w
+
+    args = random(9, 300), random(150, 120)
+    for result, expected in zip(mb.kernel(function)(*args), function(*args), strict=True):
+        assert_close(result, expected)
+
+
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize(
     ("left", "right"),

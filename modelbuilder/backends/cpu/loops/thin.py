@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from ....fusion.formulas import Apply, Node, Storage, cost, load, stride_of
+from ....fusion.formulas import Apply, Node, Storage, cost, load, loads, stride_of
 from ....fusion.indices import to_i64, unravel
 from ....fusion.stages import Stage
-from ....ir import scf, symbolic
+from ....ir import dtypes, scf, symbolic
 from ....ir.registers import Reg
 from ....ir.symbolic import Index, ceildiv, is_nonnegative, minimum
 from ...llvm import unit
@@ -43,12 +43,13 @@ class _Sums:
         self.lanes = unit.current().vector_bytes // right.dtype.itemsize
         if not is_nonnegative(_UNROLLED * self.lanes - stage.loops[-1]):
             self.lanes *= 2  # one vector for each column would wait for its own results
-        # A scale that holds for a whole block of the sum multiplies that block's total.
+        # A scale of a whole block of integer codes multiplies that block's total.
         self.scale: Node | None = None
         self.scaled_loop = 0
         if isinstance(right, Apply) and right.operation.name in ("arith.mulf", "arith.muli"):
             scale, rest = sorted(right.inputs, key=lambda x: stage.axes[-1] in x.axes)
-            if stage.axes[-1] not in scale.axes:
+            is_codes = all(dtypes.is_integer(read.dtype) for read in loads(rest))
+            if is_codes and stage.axes[-1] not in scale.axes:
                 used = (loop + 1 for loop, axis in enumerate(stage.axes) if axis in scale.axes)
                 self.scale, self.right, self.scaled_loop = scale, rest, max(stage.kept, *used, 0)
 
