@@ -25,6 +25,13 @@ def test_what_lies_past_the_end_does_not_count(on_tpu, launched, name):
         on_tpu(lambda x, at: PARTS[name](x, at[0]), random(50, 40), np.array([n]), blocked=n == 13)
 
 
+def test_one_compilation_serves_every_int_argument(options):
+    kernel = mb.kernel(lambda x, n: x[:, : n + 1].sum(1), backend="tpu", **options)
+    run = kernel.compile(x := random(8, 300), 0)
+    for n in (0, 150, 400, -3):
+        np.testing.assert_allclose(run(x, n), x[:, : n + 1].sum(1), atol=1e-4)
+
+
 def triangle(x):
     for i in mb.range(len(x)):
         x[i, :i] = x[i, i:].sum()

@@ -47,6 +47,8 @@ class _Total:
         )
         self.key = nest.op.result, tuple(None if i is None else self.dims[i] for i in kept)
         self._shape = [1 if loop is None else sizes[loop] for loop in kept]
+        # What a softmax knows of each row meets its scores at every step, so it stays a column.
+        self._shape += [1] * (plan.softmax is not None and not nest.factors)
         self._refs = builder.scratch(self._shape, self.dtype)
 
     def load(self) -> Vregs:

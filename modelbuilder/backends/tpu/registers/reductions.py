@@ -85,7 +85,7 @@ def scan(combiner: str, x: Vregs, label: int, size: int) -> Vregs:
 
 def is_wide(columns: int, inner: int) -> bool:
     """Whether a matrix is large enough that its product with a vector suits the matrix unit."""
-    return min(columns, inner) >= LANES // 2
+    return min(columns, inner) >= LANES // 2 and max(columns, inner) >= LANES
 
 
 def _is_byte(x: Vregs) -> bool:
