@@ -1,4 +1,4 @@
-"""Our dense layer and attention against those in Pallas, by the bundles that the compiler schedules.
+"""Our dense layer and attention against Pallas's, by the bundles that the compiler schedules.
 
 A bundle is one cycle's instructions. The count is static and covers one step of the grid, so the
 two kernels have equal blocks and precision. No TPU runs either of them.

@@ -13,12 +13,17 @@ from ..ir import mlir, routines
 from .program import Program
 
 _TAKE_ANY_LOOP = ("cpu", "interpreter")
+_TAKE_BOUNDED_SIZES = ("tpu",)
 
 
 def suited_to(
     backend: str, options: dict[str, Any], traced: Callable[..., Program], is_staged: bool
 ) -> Program:
     """The program with the most real loops that works. JAX may differentiate one that is staged."""
+    if backend in _TAKE_BOUNDED_SIZES and not is_staged:
+        program = traced(dynamic_sizes=True)
+        if not program.has_guessed or not _is_refused(program, backend, options):
+            return program
     program = traced(dynamic_sizes=backend in _TAKE_ANY_LOOP and not is_staged)
     if program.has_guessed and is_staged and _may_lack_derivative(program):
         with suppress(ModelBuilderError):

@@ -102,10 +102,10 @@ class _Padder:
 
     def part(self, op: mlir.Operation, first: int, shape: Sequence[int], like: mlir.Value) -> Part:
         """What a slicing op takes of an array of `shape`. Its box starts at operand `first`."""
-        offsets, given, strides = nests.box_of(op, list(op.operands)[first:])
+        places, given, strides = nests.box_of(op, list(op.operands)[first:])
         if not all(isinstance(stride, int) for stride in strides):
             raise _UnboundedError
-        sizes, offsets = list(map(self.size, given)), list(map(self.size, offsets))
+        sizes, offsets = list(map(self.size, given)), list(map(self.size, places))
         starts = [at if isinstance(at, int) else 0 for at in offsets]
         room = [-((at - n) // step) for at, n, step in zip(starts, shape, strides, strict=True)]
         bounds, outer, inner = self.shape(sizes, room), [], []
@@ -163,8 +163,9 @@ def _written(old: Callable[[], mlir.Value], part: Part, source: Padded) -> mlir.
         return new
 
     def element(before: Reg) -> Reg:
-        inside, at = Reg.of(True, BOOL), []
+        inside, at = Reg.of(True, BOOL), list[Index]()
         for axis, (offset, size, step) in enumerate(zip(*box, strict=True)):
+            assert isinstance(step, int)
             steps = structured.loop_index(axis) - offset
             if not isinstance(size, int):
                 reg = symbolic.to_reg(steps)

@@ -104,7 +104,7 @@ class _Copies:
         return []
 
     def wait(self, op: mlir.Operation, done: NDArray, _: NDArray, expected: NDArray) -> Any:
-        for number, (source, target, semaphore, _) in enumerate(self.pending):
+        for number, (source, target, semaphore, _start) in enumerate(self.pending):
             if semaphore is done and target.nbytes == expected.nbytes:
                 target[...] = source
                 del self.pending[number]
@@ -136,7 +136,7 @@ def simulate(
 ) -> list[NDArray]:
     """The outputs, of these shapes and dtypes, of one launch. Some take the memory of inputs."""
     functions, copies = defined_functions(module), _Copies()
-    rules = {
+    rules: dict[str, CustomRule] = {
         "tpu.matmul": _matmul, "tpu.assume_multiple": _assume_multiple, "tpu.memref_slice": _slice,
         "tpu.enqueue_dma": copies.start, "tpu.wait_dma2": copies.wait,
         "vector.load": copies.guarded("vector.load", 0),

@@ -111,6 +111,17 @@ def test_other_slices_are_copied_by_dma(on_tpu, launched, function, dtype):
     assert has_dma(launched)
 
 
+def test_copies_of_one_array_stay_apart(on_tpu):
+    def mirrored(x):
+        p, q = x.copy(), x.copy()
+        for i in mb.range(6):
+            p[5 - i] = x[i]
+            q[5 - i] += 2 * x[i]
+        return p, q
+
+    on_tpu(mirrored, random(256, 128), blocked=True)
+
+
 def test_a_cache_is_updated_where_it_is(on_tpu, launched):
     def update(cache, new, at):
         cache[:, at] = new

@@ -84,7 +84,7 @@ class Blocking:
             self.accumulated = [uses[0][0]]
         elif len(uses) == 1 and carries:
             ((nest, dims),) = uses
-            for dim in (dims[loop] for loop in nest.unsplit if dims[loop] is not None):
+            if nest.unsplit and (dim := dims[nest.unsplit[0]]) is not None:
                 self.carried = nest, dim
                 self.pinned.remove(dim)
         for nest in self.accumulated[:1]:

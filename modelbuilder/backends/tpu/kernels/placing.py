@@ -95,8 +95,8 @@ def _box(op: mlir.Operation, number: int, indices: Indices) -> Box | None:
     if op.parent.name.startswith("linalg.") or len(shape) != operands[number].type.rank:
         return None
     if _SLICED.get(op.name) == number:
-        spans = zip(*nests.box_of(op, operands[number + 1 :]), strict=True)
-        return [(indices(at), (size - 1) * step + 1) for at, size, step in spans]
+        axes = zip(*nests.box_of(op, operands[number + 1 :]), strict=True)
+        return [(indices(at), (size - 1) * step + 1) for at, size, step in axes]
     if _INDEXED.get(op.name) == number:
         moved = operands[0] if number else op.result
         lanes = shape_of(moved) if isinstance(moved.type, ir.VectorType) else ()

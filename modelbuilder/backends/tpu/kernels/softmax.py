@@ -64,7 +64,7 @@ def weights_in(nests: Nests) -> set[mlir.Value]:
 
 def find(nests: Nests) -> Softmax | None:
     """The softmax of a group of nests, if it has just one and only sums use its weights."""
-    found = [(value, *peak) for value in nests if (peak := _peak_of(value, nests))]
+    found = [(value, *pair) for value in nests if (pair := _peak_of(value, nests))]
     if len(found) != 1:
         return None
     ((weights, peak, axis),) = found
