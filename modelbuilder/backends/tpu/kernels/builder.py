@@ -78,8 +78,11 @@ class Builder:
             )
         return refs
 
-    def input(self, array: HbmArray, spans: Sequence[Span] | None = None) -> list[mlir.Value]:
-        key = (array.key, array.space, tuple(spans or map(Span, array.shape)))
+    def input(
+        self, array: HbmArray, spans: Sequence[Span] | None = None, own: bool = False
+    ) -> list[mlir.Value]:
+        """Those who ask for the same window share it, unless one needs its `own`, to overwrite."""
+        key = object() if own else (array.key, array.space, tuple(spans or map(Span, array.shape)))
         if key not in self._known:
             self.kernel.inputs.append(array)
             self._known[key] = self._new(_INPUTS, array, spans)

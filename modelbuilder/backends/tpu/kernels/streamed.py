@@ -167,8 +167,9 @@ class Plan:
         source = array._replace(key=self._starts[value])
         is_made_here, is_written = self._is_made_here(value), value in self._written
         if placement.is_remote:
-            refs = [] if is_made_here else builder.input(source._replace(space="any"))
-            if is_written or value in self._updated:
+            is_changed, source = is_written or value in self._updated, source._replace(space="any")
+            refs = [] if is_made_here else builder.input(source, own=is_changed)
+            if is_changed:
                 key = value if is_written else self.op.result
                 refs = builder.output(array._replace(key=key, space="any"), over=refs)
             table = resident.donated if value in self._updated else resident.values
@@ -178,7 +179,7 @@ class Plan:
             return None
         spans = list(map(_span, placement.strides, array.shape))
         shape = placement.shape(array.shape)
-        refs = [] if is_made_here else builder.input(source, spans)
+        refs = [] if is_made_here else builder.input(source, spans, own=is_written)
         if is_written:
             given, refs = refs, builder.output(array, spans, over=refs if placement.dims else ())
             with kernel.when(self._is_first_visit(builder, placement)):
