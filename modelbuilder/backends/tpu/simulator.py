@@ -144,6 +144,8 @@ def simulate(
     }  # fmt: skip
     main, machine = functions["main"], Machine(rules, {})
     inputs, results = list(inputs), [_poisoned(*x) for x in outputs]
+    if len(dict(aliases)) < len(aliases):
+        raise BackendError("two outputs take the memory of one input", where=mlir.where(main))
     for source, target in aliases:
         inputs[source] = results[target] = inputs[source].copy()
     grid = mlir.attribute(main, "iteration_bounds", [])

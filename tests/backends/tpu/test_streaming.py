@@ -115,7 +115,7 @@ def test_copies_of_one_array_stay_apart(on_tpu):
     def mirrored(x):
         p, q = x.copy(), x.copy()
         for i in mb.range(6):
-            p[5 - i] = x[i]
+            p[5 - i] = x[i] + x[200 - i]
             q[5 - i] += 2 * x[i]
         return p, q
 
