@@ -36,6 +36,7 @@ class Compiled:
         """`variant_for` takes a call and its kinds, and then the keywords of `trace_function`."""
         self._variant_for, self._variant = variant_for, variant_for(example, kinds)
         self._for_array_likes = {self._variant.program.kinds: self._variant}
+        self._staged: Variant | None = None
         self._example = _without_data(example, kinds)
         self._owners, self._native = owners, list[Variant]()
         self._entry: Callable[..., Any] = self._call
@@ -62,6 +63,9 @@ class Compiled:
             self._require_fit(variant := self._for_array_likes[kinds], call)
         elif not frameworks.among(call.leaves):
             self._promote(variant.for_strides(call.leaves))
+        elif variant.has_guessed_shapes:  # JAX may need them static
+            self._staged = self._staged or self._variant_for(call, kinds)
+            self._require_fit(variant := self._staged, call)
         return run(variant, call)
 
     @staticmethod
@@ -97,6 +101,7 @@ class Compiled:
         # C has no objects, so what they hold is compiled in. So is a number that decides anything.
         kinds = with_constant_attributes(example, variant.program.kinds)
         may_decide = variant.program.has_guessed and any(map(can_specialise, example.leaves))
+        may_decide |= variant.has_guessed_shapes
         if may_decide or kinds != variant.program.kinds:
             variant = self._variant_for(example, kinds, least_limit=UNROLL_LIMITS[1] * may_decide)
         program = variant.program

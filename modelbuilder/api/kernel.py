@@ -84,7 +84,8 @@ class Kernel:
     def _variant(self, call: trees.Call, kinds: Kinds) -> Variant:
         # A trace can ask a Python number for its value, but not a JAX tracer that stands for one.
         numbers = tuple([isinstance(leaf, int | float | complex) for leaf in call.leaves])
-        key = call.structure, kinds, numbers
+        # Another library may stage the call, and then needs the shapes of its results.
+        key = call.structure, kinds, numbers, frameworks.among(call.leaves) is None
         with self._lock:
             variant = next(
                 (x for x in self._variants.get(key, ()) if not x.program.misfit(call)), None

@@ -38,6 +38,11 @@ class Variant:
         """Made when first used, since a call that JAX stages for another device never needs it."""
         return protocol.compile(self.backend, self.program.module, self.options)
 
+    @property
+    def has_guessed_shapes(self) -> bool:
+        """Whether a result's shape is left to run time, though another trace might fix it."""
+        return self.program.has_guessed and any(x.is_data_sized for x in self.signature.results)
+
     def arguments(self, leaves: Sequence[Any]) -> list[Any]:
         """The leaf for each of the signature's parameters."""
         return [leaves[leaf] for leaf in self.program.passed]

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
-from ...ir import dtypes, routines, structured, symbolic
+from ...ir import dtypes, routines, structured, symbolic, trace
 from ...ir.dtypes import BOOL, F64, I32, I64
 from ...ir.registers import Reg
 from ..core import marks, operands
 from ..core.dispatch import implements
 from ..core.operands import as_array
-from ..core.values import Array, as_index, as_size, describe, from_index
+from ..core.values import Array, as_size, describe, from_index
 from . import creation, elementwise
 
 _LONGEST_SEARCH = 40  # steps, where the size is dynamic: enough for any array that fits in memory
@@ -92,10 +92,11 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
         raise TraceError(f"np.bincount needs integers, not {describe(values)}")
     values = values.astype(I64)
     _require(values >= 0, "np.bincount cannot count negative values")
-    largest = as_size(values.max(initial=-1)) if size == 0 else as_index(values.max(initial=0))
-    if size == 0:
-        size = largest + 1
-    message = "np.bincount in a kernel needs values below minlength, but got {} with {}"
+    largest = as_size(values.max(initial=-1))
+    if size == 0 or trace.current().has_dynamic_sizes:
+        trace.current().has_guessed |= size != 0  # the caller may yet need it to be static
+        size = symbolic.maximum(size, largest + 1)
+    message = "np.bincount needs values below minlength where shapes are static, but got {} with {}"
     routines.require([size - 1 - largest], ShapeError, message, largest, size)
     counts = creation.zeros(from_index(size), I64 if weights is None else F64)
     np.add.at(counts, values, 1 if weights is None else weights)

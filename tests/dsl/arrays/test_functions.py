@@ -105,7 +105,6 @@ def test_numpy_itself_runs_what_does_not_depend_on_the_data():
         (mb.ShapeError, "einsum", lambda a: np.einsum("ijk", a)),
         (mb.ShapeError, "negative size", lambda a: np.zeros(-1)),
         (mb.ShapeError, "window of 6", lambda a: sliding_window_view(a[0], 6)),
-        (mb.ShapeError, "below minlength", lambda a: np.bincount((a > 0)[0] + 5, minlength=3)),
         (mb.UnsupportedError, "np.pad with mode='mean'", lambda a: np.pad(a, 1, "mean")),
         (mb.UnsupportedError, "np.roots", lambda a: np.roots(a[0])),
         (mb.UnsupportedError, "np.gradient does not", lambda a: np.gradient(a, edge_order=2)),

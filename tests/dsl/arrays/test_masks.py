@@ -150,3 +150,17 @@ def test_callers_that_allocate_are_refused(tmp_path):
 )
 def test_errors(error, match, function):
     refuses(error, match, function, X)
+
+
+def test_counts_outgrow_minlength_unless_shapes_must_be_static(tmp_path):
+    import jax
+
+    def counts(x):
+        return np.bincount(x, minlength=4)
+
+    x, kernel = np.int32([0, 1, 1, 3]), mb.kernel(counts)
+    agree(counts, 2 * x)
+    refuses(mb.ShapeError, "below minlength", counts, 2 * x, backends=["xla"])
+    for function in (kernel, kernel.compile(x)):
+        assert function(x).tolist() == jax.jit(function)(x).tolist() == [1, 2, 0, 1]
+    kernel.compile(x).export(tmp_path)
