@@ -55,7 +55,7 @@ class Stream:
     """A `Generator` or a `RandomState`, as a kernel sees it."""
 
     def __init__(self, class_: type, handle: Callable[[], mlir.Value], home: trace.Region) -> None:
-        self._class, self._handle, self._home = class_, functools.cache(handle), home
+        self._class, self._handle, self._home = class_, handle, home
         self.is_legacy = issubclass(class_, np.random.RandomState)
 
     @property  # type: ignore[misc]
@@ -96,19 +96,33 @@ class _Seeded(Stream):
         super().__init__(type(generator), self._take_over, trace.current().region)
 
     def _take_over(self) -> mlir.Value:
-        self._start.owner.attributes["state"] = trace.to_attribute(_state_of(self._generator))
-        self._is_known = False
+        if self._is_known:
+            self._start.owner.attributes["state"] = trace.to_attribute(_state_of(self._generator))
+            self._is_known = False
+            trace.on_discard(lambda: setattr(self, "_is_known", True))
         return self._start
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         is_here = self._is_known and trace.current().region is self._home
         if not is_here or operands.has_traced([*args, *kwargs.values()]):
             return super()._call(name, *args, **kwargs)
+        _rewind_on_discard(self._generator)
         result = getattr(self._generator, name)(*args, **kwargs)
         if name == "spawn":
             return list(map(_Seeded, result))
         is_numeric = isinstance(result, np.ndarray) and result.dtype in dtypes.ALL
         return operands.constant(result) if is_numeric else result
+
+
+def _rewind_on_discard(generator: Any) -> None:
+    """Part of a trace may be thrown away and traced again, and must then draw the same numbers."""
+    if isinstance(generator, random.Random):
+        trace.on_discard(functools.partial(generator.setstate, generator.getstate()))
+    elif isinstance(generator, np.random.RandomState):
+        trace.on_discard(functools.partial(generator.set_state, _full_state(generator)))
+    else:
+        bits = getattr(generator, "bit_generator", generator)
+        trace.on_discard(functools.partial(setattr, bits, "state", bits.state))
 
 
 def _state_of(generator: Any) -> dict[str, Any]:
@@ -145,7 +159,7 @@ def _from_outside(class_: type, source: Any) -> Stream:
         sources.outside.append(source)
         return mlir.body(function).add_argument(type_, function.location)
 
-    return Stream(class_, add_argument, state.root)
+    return Stream(class_, functools.cache(add_argument), state.root)
 
 
 def passed(leaves: Sequence[Any]) -> dict[int, Stream]:
@@ -288,7 +302,10 @@ def _refusal(title: str) -> Callable[..., Any]:
 
 @dispatch.stands_in_for_methods("random.Random", "numpy.random.BitGenerator")
 def _other_method(method: Any) -> Callable[..., Any] | None:
-    return None if _is_made_here(method.__self__) else _refusal(f"random.{method.__name__}")
+    if not _is_made_here(method.__self__):
+        return _refusal(f"random.{method.__name__}")
+    _rewind_on_discard(method.__self__)
+    return None
 
 
 for _name in ("os.urandom", "torch.rand", "torch.randn", "torch.randint", "torch.randperm"):

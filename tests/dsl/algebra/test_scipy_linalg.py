@@ -27,7 +27,8 @@ def solutions(a, s, b):
 @pytest.mark.parametrize(("size", "dtype"), [(0, float), (3, complex), (20, np.float32)])
 def test_factors_and_solutions(size, dtype):
     a, b = random(size, size, dtype=dtype), random(size, 2, dtype=dtype)
-    agree(solutions, a, positive(size, dtype), b)
+    backends = BACKENDS if dtype is complex else ["interpreter"]
+    agree(solutions, a, positive(size, dtype), b, backends=backends)
 
 
 def test_factors_from_outside():

@@ -36,7 +36,7 @@ CASES = {
 @pytest.mark.parametrize("x", [X, X[:0]], ids=["full", "empty"])
 @pytest.mark.parametrize("name", CASES)
 def test_against_numpy(name, x):
-    mb.testing.check(CASES[name], x, AT)
+    mb.testing.check(CASES[name], x, AT, backends="interpreter")  # the next test compiles them
 
 
 @pytest.mark.parametrize("name", CASES)

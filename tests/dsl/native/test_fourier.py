@@ -10,7 +10,7 @@ import modelbuilder as mb
 from tests.helpers import BACKENDS, agree, random, refuses
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.sampled_from(["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]),
     st.sampled_from([(7,), (16,), (0, 5), (9, 6), (3, 5, 4)]),

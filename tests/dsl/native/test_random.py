@@ -257,3 +257,22 @@ def test_later_calls_check_their_arguments():
     for x in (X, X, X, X[::-1], X[:2], X):
         for make in (np.random.default_rng, np.random.default_rng, np.random.RandomState):
             np.testing.assert_allclose(kernel(x, make(1), scale=2.0), x + 2 * make(1).random())
+
+
+def test_a_seeded_generator_in_conditions():
+    def waits(x):
+        rng, total = np.random.default_rng(1), 0.0
+        while rng.random() < 0.995:
+            total += rng.random()
+        while rng.random() < x[0] + 0.4:
+            total += 1
+        other = np.random.default_rng(2)
+        while other.random() < 0.9 and total > 0:
+            total -= other.random()
+        last = np.random.default_rng(3)
+        for value in x:
+            if last.random() < value:
+                break
+        return total, rng.random(), other.random(), last.random()
+
+    agree(waits, X)
