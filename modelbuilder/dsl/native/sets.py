@@ -1,11 +1,12 @@
 """Distinct values, and the functions that treat arrays as sets."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...ir import dtypes, symbolic
+from ...ir import dtypes, symbolic, trace
 from ...ir.dtypes import BOOL, I64
 from ..arrays import creation
 from ..arrays.fallback import implements_unless_known
@@ -115,9 +116,12 @@ def _isin(
     )
     # A binary search needs real numbers, and a dtype that holds both sides exactly.
     are_integers = all(dtypes.is_integer(x.dtype) for x in (keys, table))
-    if is_small or common.kind == "c" or (are_integers and common.kind == "f"):
+    state = trace.current()
+    is_last_resort = state.unroll_limit == math.inf  # as for a back end that has refused the sort
+    if is_small or is_last_resort or common.kind == "c" or (are_integers and common.kind == "f"):
         found = (keys[..., None] == table).any(-1)
     else:
+        state.has_guessed = True
         ordered: Any = np.append(np.sort(table), creation.zeros(1, table.dtype))
         at = np.searchsorted(ordered._viewed(ordered._view.sliced(0, 0, size)), keys)
         found = (ordered[at] == keys) & (at < from_index(size))

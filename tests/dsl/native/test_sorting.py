@@ -166,6 +166,11 @@ def test_a_large_isin_sorts():
     assert "mb.native.sort" in mb.kernel(lambda a, b: np.isin(a, b)).mlir(random(999), random(999))
 
 
+def test_a_back_end_with_no_sort_compares_every_pair():
+    tpu = {"tpu": {"simulate": True}}
+    agree(lambda x: np.isin(x, x[0]), random(8, 128), backends=tpu)
+
+
 def test_known_values_keep_static_shapes():
     assert mb.kernel(lambda: len(np.unique(np.arange(9) // 2)))() == 5
 
