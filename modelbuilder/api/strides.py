@@ -46,7 +46,7 @@ def with_layout(module: mlir.Module, name: str, layout: Layout) -> mlir.Module:
     with module.context, ir.Location.unknown():
         module = mlir.clone(module)
         function = defined_functions(module)[name]
-        pairs = zip_longest(attributes_of(function, "arg"), layout, fillvalue=())  # for generators
-        facts = [known | {"mb.strides": strides} for known, strides in pairs]
+        pairs = zip_longest(attributes_of(function, "arg"), layout)  # generators have no strides
+        facts = [known | {"mb.strides": strides or ()} for known, strides in pairs]
         function.attributes["arg_attrs"] = trace.to_attribute(facts)
     return module

@@ -76,7 +76,8 @@ class _Function:
         if op.name == "scf.for" and (step := mlir.constant_integer(op.operands[2])):
             with ir.InsertionPoint(op):
                 return self._counted(op, step, ops, is_nested)
-        with ir.InsertionPoint(mlir.operations(blocks[-1])[-1]):
+        # At the end of a step, it would come between a test and the branch that depends on it.
+        with ir.InsertionPoint.at_block_begin(blocks[-1]):
             self._pay(unit.to_i64(ops))
         return ops  # for the last test, which no step follows
 

@@ -89,7 +89,7 @@ def _require_no_overflow(ufunc: np.ufunc, inputs: Sequence[Any], rule: Callable[
     """Python's integers never wrap, so ours must not do so unnoticed."""
     a, b = as_index(inputs[0]), as_index(inputs[-1])
     most, other = symbolic.magnitude(a), symbolic.magnitude(b)
-    growth = {np.multiply: most * other, np.left_shift: most << min(other, 64)}
+    growth: dict[np.ufunc, int] = {np.multiply: most * other, np.left_shift: most << min(other, 64)}
     if growth.get(ufunc, most ** min(other, 64) if ufunc is np.power else 0) > _LARGEST:
         hooks.large_integer()
     if ufunc in (np.left_shift, np.right_shift):

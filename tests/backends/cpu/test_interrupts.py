@@ -53,7 +53,13 @@ def test_each_kind_of_loop_stops_and_the_pool_works_afterwards():
     def short_inside_long(state, x, n):
         for _ in mb.range(n):
             for i in mb.range(len(x)):
-                state[0] += np.sin(x[i])
+                state[0] += np.sin(x[i] + state[0])
+
+    @mb.kernel
+    def in_lanes_and_parts(state, n):
+        state[0] = 1
+        for i in mb.range(n):
+            state[1] += np.sin(i)
 
     @mb.kernel
     def some_threads(state, x):
@@ -71,6 +77,7 @@ def test_each_kind_of_loop_stops_and_the_pool_works_afterwards():
     interrupted(endless)
     interrupted(counted, 2**50)
     interrupted(long_inside_short, 2**50)
+    interrupted(in_lanes_and_parts, 2**50)
     dynamic = short_inside_long.compile(np.zeros(2), mb.spec((None,), float), 1)
     interrupted(dynamic, np.ones(3), 2**50)
     for where in (0, 99_998, slice(None)):  # the caller's share, a worker's, and all
@@ -80,7 +87,7 @@ def test_each_kind_of_loop_stops_and_the_pool_works_afterwards():
     interrupted(sweeps, np.ones(200_000), 2**50)
     print(mb.kernel(lambda x: (2 * x).sum())(np.ones(1 << 22)))
     """
-    assert printed_by(PRELUDE + script) == ["stopped"] * 8 + [str(2.0**23)]
+    assert printed_by(PRELUDE + script) == ["stopped"] * 9 + [str(2.0**23)]
 
 
 def test_whole_array_work_stops_and_lapack_gets_its_threads_back():

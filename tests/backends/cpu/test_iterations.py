@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
+from modelbuilder.backends.llvm.target import host
 from tests.backends.cpu import loop_programs
 from tests.helpers import agree, random
 
@@ -238,3 +239,10 @@ def test_only_ranges_that_may_overlap_are_copied(function, copies):
     a = random(40, 40, dtype=float) + 20 * np.eye(40)
     agree(function, a, backends=CPU)
     assert bool(re.search(r"\bt\d+:", mb.kernel(function).lower(a, stage="fused"))) == copies
+
+
+@pytest.mark.skipif(not host().is_x86, reason="names x86 processors")
+@pytest.mark.parametrize("cpu", ["x86-64", "x86-64-v4"])
+def test_lanes_compile_with_and_without_registers_for_masks(cpu, tmp_path):
+    compiled = mb.kernel(escape_times).compile(np.zeros(640, complex), np.zeros(640), 9)
+    assert compiled.export(tmp_path, cpu=cpu)[1].stat().st_size

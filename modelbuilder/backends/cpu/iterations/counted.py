@@ -8,7 +8,7 @@ from typing import Any
 from ....fusion import lowering as fusion
 from ....fusion.indices import to_i64
 from ....fusion.rules.arithmetic import scalar
-from ....ir import mlir, scf, symbolic
+from ....ir import mlir, routines, scf, symbolic
 from ....ir.dtypes import BOOL
 from ....ir.registers import Reg
 from ....ir.symbolic import Index
@@ -16,7 +16,7 @@ from ...llvm import unit
 from ...llvm.pointers import intrinsic, stack, variable
 from ..loops import partial_sums, tasks
 from ..loops.lowering import Lowering, rule
-from .divergence import Plan, cycles, plan_lanes
+from .divergence import LaneChoice, cycles, plan_lanes
 from .independence import is_independent, totals_of
 from .lockstep import Lockstep
 from .survey import Loop, Survey, is_plain, is_wrap
@@ -115,7 +115,11 @@ def _work(survey: Survey, count: Index) -> Index:
     kind, outermost = survey.loop.op.name, survey.loop
     each: dict[tuple[Loop, ...], Index] = {}
     for op in outermost.ops:
-        is_call = op.name == "func.call" and outermost.has_effects and len(op.results)
+        is_call = (
+            op.name == "func.call"
+            and routines.rule_name(op) != "mb.check"
+            and outermost.has_effects
+        )
         around = survey.around[op]
         each[around] = each.get(around, 0) + (_UNKNOWN_TRIPS[kind] if is_call else cycles(op))
     for access in outermost.accesses:
@@ -131,11 +135,7 @@ def _work(survey: Survey, count: Index) -> Index:
 
 
 def _in_lanes(
-    lowering: Lowering,
-    op: mlir.Operation,
-    first: Index,
-    last: Index,
-    plan: Plan,
+    lowering: Lowering, op: mlir.Operation, first: Index, last: Index, plan: LaneChoice
 ) -> Index:
     """Runs whole vectors of iterations until a check fails, and returns the first that is left."""
     done, width = variable(to_i64(first)), plan.width

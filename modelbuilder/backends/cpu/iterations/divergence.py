@@ -132,14 +132,14 @@ def _is_private_array(value: mlir.Value) -> bool:
     return isinstance(value.type, ir.ShapedType)
 
 
-class Plan(NamedTuple):
+class LaneChoice(NamedTuple):
     width: int  # iterations at a time
     itemsize: int  # of the numbers that the body mostly computes with
     divergence: Divergence
     totals: Sequence[mlir.Value]  # variables, of which each lane has its own
 
 
-def plan_lanes(survey: Survey, totals: Sequence[mlir.Value]) -> Plan | None:
+def plan_lanes(survey: Survey, totals: Sequence[mlir.Value]) -> LaneChoice | None:
     """How many iterations to run in lanes, if that is safe and likely to be quicker."""
     loop, state = survey.loop, unit.current()
     if len(loop.ops) > _LARGEST_BODY or not all(_is_supported(survey, op) for op in loop.ops):
@@ -160,7 +160,7 @@ def plan_lanes(survey: Survey, totals: Sequence[mlir.Value]) -> Plan | None:
     most = math.inf if loop.trips is None else symbolic.upper_bound(loop.trips) or math.inf
     widths = (lanes * n for n in (4, 2, 1) if n <= (state.schedule.unroll or 2))
     width = next((width for width in widths if 2 * width <= most), None)
-    return None if width is None else Plan(width, itemsize, divergence, totals)
+    return None if width is None else LaneChoice(width, itemsize, divergence, totals)
 
 
 def _is_simple(loop: Loop) -> bool:
@@ -198,7 +198,8 @@ def _can_start_again(survey: Survey, totals: Sequence[mlir.Value]) -> bool:
     if not groups:
         return True
     # What is inside an inner loop may come after anything else in it.
-    firsts = {(*x.loops[1:2], x)[0].op for group in groups for x in group if x.writes}
+    writes = (access for group in groups for access in group if access.writes)
+    firsts = {x.loops[1].op if x.loops[1:] else x.op for x in writes}
     first = next(number for number, op in enumerate(loop.ops) if op in firsts)
     return totals_of(survey) == totals and not any(map(survey.remains, loop.ops[first:]))
 
@@ -214,10 +215,10 @@ def _repeats(loops: Sequence[Loop]) -> int:
 
 def cycles(op: mlir.Operation) -> int:
     """Roughly what an op's own arithmetic takes."""
-    if op.name.startswith("linalg.") and len(op.regions):
+    if op.name.startswith(("linalg.", "vector.")):
         shapes = (getattr(x.type, "shape", ()) for x in op.operands)
-        count = max(math.prod(_TYPICAL_TRIPS if n == DYNAMIC else n for n in x) for x in shapes)
-        return count * sum(map(cycles, mlir.walk(op)))
+        counts = (math.prod(_TYPICAL_TRIPS if n == DYNAMIC else n for n in x) for x in shapes)
+        return max(counts, default=0) * (sum(map(cycles, mlir.walk(op))) if len(op.regions) else 1)
     if op.name not in KNOWN or op.name == "arith.index_cast":
         return 0
     is_address = isinstance(op.operands[-1].type, ir.IndexType) or op.name == "arith.andi"

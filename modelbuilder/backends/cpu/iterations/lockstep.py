@@ -39,7 +39,7 @@ from ...llvm.pointers import (
     stack,
 )
 from ..loops.lowering import Loops, Lowering, check
-from .divergence import Divergence, Plan, cycles, is_end_of_step
+from .divergence import Divergence, LaneChoice, cycles, is_end_of_step
 from .masks import LOGICAL, Masks
 
 RULES = RuleTable()
@@ -51,7 +51,7 @@ _CHEAP_BRANCH = 24  # cycles; doing less than this for no lane beats asking whet
 class Lockstep(Loops):
     rules = RULES
 
-    def __init__(self, plan: Plan, give_up: Callable[[], None]) -> None:
+    def __init__(self, plan: LaneChoice, give_up: Callable[[], None]) -> None:
         super().__init__()
         self.width, self.divergence, self._give_up = plan.width, plan.divergence, give_up
         self.mask: Reg | None = None  # None when every lane runs
@@ -62,8 +62,8 @@ class Lockstep(Loops):
         self.private: dict[mlir.Value, Reg | None] = {}
         self.blank: set[Storage] = set()  # new variables, whose next store is sure to be the first
 
-    def _symbol(self, vector: Reg, *bounds: int) -> Symbol:
-        symbol = Symbol(NotImplemented, *bounds)  # it has no value as a scalar
+    def _symbol(self, vector: Reg, low: int | None = None, high: int | None = None) -> Symbol:
+        symbol = Symbol(NotImplemented, low, high)  # it has no value as a scalar
         self.vectors[symbol] = vector
         return symbol
 
@@ -183,7 +183,7 @@ class Lockstep(Loops):
         if stride == 0:
             return pointer.load()
         if self.mask is None and stride not in (None, 1, -1):  # which LLVM can lift out of loops
-            return from_lanes([pointer[lane * stride] for lane in range(self.width)])  # type: ignore[operator]
+            return from_lanes([pointer[lane * stride] for lane in range(self.width)])
         return pointer.load(self.width, stride or 1, None if is_private else self.mask)
 
     def store(self, place: Load, value: Number) -> None:

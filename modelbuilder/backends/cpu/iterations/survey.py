@@ -87,8 +87,10 @@ class Survey:
             self._forms[value] = self._unknown(value).poly if lowered is None else lowered
         return self._forms[value]
 
-    def _unknown(self, value: mlir.Value, *bounds: Index) -> Symbol:
-        symbol = Symbol(None, *bounds)
+    def _unknown(
+        self, value: mlir.Value, low: Index | None = None, high: Index | None = None
+    ) -> Symbol:
+        symbol = Symbol(None, low, high)
         self.depths[symbol], self.sources[symbol] = self.depths[value], value
         return symbol
 

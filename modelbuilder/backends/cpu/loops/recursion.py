@@ -27,7 +27,7 @@ _RESULT_WORDS = 2  # enough for a complex number
 
 def is_recursive(function: mlir.Operation) -> bool:
     """Whether `function` can lead to another call of itself."""
-    reached, pending = set(), [function]
+    reached, pending = set[mlir.Operation](), [function]
     while pending:
         calls = (op for op in mlir.walk(pending.pop()) if op.name == "func.call")
         callees = set(map(effects.callee_of, calls)) - reached
