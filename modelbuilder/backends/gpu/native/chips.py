@@ -42,8 +42,11 @@ class Chip:
 
     @property
     def target(self) -> Target:
-        # On RDNA, this keeps a workgroup on one compute unit, so a barrier need not clear a cache.
-        features = "+cumode" if self.arch.startswith("gfx1") else ""
+        # Narrow accesses are not merged into unaligned ones. On RDNA, "cumode" keeps a workgroup
+        # on one compute unit, so that a barrier need not clear a cache.
+        features = "-unaligned-access-mode" * (self.maker is AMD) + ",+cumode" * (
+            "gfx1" in self.arch
+        )
         return Target(self.maker.triple, self.arch, features, cores=1)
 
 
