@@ -72,12 +72,13 @@ def _high_product(a: Reg, b: Reg) -> Reg:
 
 
 def quarter_turns(x: Reg) -> tuple[Reg, Reg]:
-    """`n` and `r` such that `abs(x)` is `n * pi / 2 + r`, for a float64 of at least 1/4.
+    """`n` and `r` such that `abs(x)` is `n * pi / 2 + r`, for an `x` of at least 1/4 in size.
 
     This is Payne and Hanek's method: only the digits of 1 / (2 * pi) near x's exponent matter.
     """
-    bits = abs(x).bitcast(U64)
-    mantissa, first = bits & (1 << 52) - 1 | 1 << 52, (bits >> 52) - (1075 - 64)
+    info, bits = np.finfo(x.dtype), _bits(abs(x)).cast(U64)
+    mantissa = bits & (1 << info.nmant) - 1 | 1 << info.nmant
+    first = (bits >> info.nmant) + (64 + 1 - info.maxexp - info.nmant)
     word, shift, words = first >> 6, first & 63, []
     for ahead in range(3):
         choices = enumerate(_TURNS[ahead : ahead + 17])
@@ -87,7 +88,8 @@ def quarter_turns(x: Reg) -> tuple[Reg, Reg]:
     high, low = (words[i] << shift | words[i + 1] >> 1 >> 63 - shift for i in (0, 1))
     turns = mantissa * high + _high_product(mantissa, low)
     n = turns + (1 << 61) >> 62
-    rest = (turns - (n << 62)).bitcast(I64).cast(F64) + (mantissa * low >> 11).cast(F64) * 2.0**-53
+    rest = (turns - (n << 62)).bitcast(I64).cast(x.dtype)
+    rest += (mantissa * low >> 11).cast(x.dtype) * 2.0**-53
     return n.bitcast(I64), rest * (math.pi * 2.0**-63)
 
 
@@ -95,8 +97,8 @@ def _circular(name: str, x: Reg) -> Reg:
     """Reduces a large angle beforehand."""
 
     def reduced() -> list[Reg]:
-        n, r = quarter_turns(x.cast(F64))
-        angle = (r + (n - (n > 2).select(n.like(4), 0)).cast(F64) * (math.pi / 2)).cast(x.dtype)
+        n, r = quarter_turns(x)
+        angle = r + (n > 2).select(-1, n).cast(x.dtype) * (math.pi / 2)
         return [is_finite(x).select((x < 0).select(-angle, angle), math.nan)]
 
     return scf.choose(GUARDS[name, x.dtype](x), reduced, lambda: [x], [x])[0].apply(name)

@@ -66,11 +66,11 @@ class Device:
         most = symbolic.upper_bound(count)
         if most is not None and most <= _ROUNDED_UP:
             count = most
-        elif most is None or most * dtype.itemsize >= _LARGEST:
-            size = byte_count(dtype, shape)
-            self.check(size < _LARGEST, "AllocationError", "cannot allocate {} bytes", [size], None)
         if self.launcher.is_inside:
             return Memory.private(dtype, count), False
+        if most is None or most * dtype.itemsize >= _LARGEST:
+            size = byte_count(dtype, shape)
+            self.check(size < _LARGEST, "AllocationError", "cannot allocate {} bytes", [size], None)
         return Memory.new("memref.alloc", dtype, count), True
 
     def free(self, pointer: Memory) -> None:

@@ -55,7 +55,8 @@ def _outlined(loop: mlir.Operation, module: mlir.Module) -> tuple[mlir.Operation
         ops[op] = None
 
     add(loop)
-    name, copies = f"mb_loop_{len(module.body.operations)}", {}
+    name = f"mb.loop{len(module.body.operations)}"
+    copies: dict[mlir.Value, mlir.Value] = {}
     with loop.location, ir.InsertionPoint(module.body):
         function = trace.create("func.func", [], [], 1, sym_name=name, sym_visibility="private")
         with trace.new_block(function):

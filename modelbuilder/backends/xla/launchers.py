@@ -57,7 +57,8 @@ class OnStream:
         self.launched[layout] = None
         grid, scratch_bytes = layout.fitted(grid)
         operands: list[Any] = []
-        results, aliases, sources = [], {}, []
+        results: list[Any] = []
+        aliases, sources = {}, []
         writes = [*layout.written, bool(layout.checks)]
         for array, is_written, is_new in zip(
             [*arrays, status], writes, [*is_blank, False], strict=True

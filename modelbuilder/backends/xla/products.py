@@ -127,7 +127,7 @@ def _box(replay: Replay, op: mlir.Operation | None, name: str) -> list[tuple[int
     if op is None or op.name != f"tensor.{name}_slice":
         return None
     part, whole = (op.result, op.operands[0]) if name == "extract" else op.operands[:2]
-    dynamic = [replay.values.get(x) for x in op.operands[1 + (name == "insert") :]]
+    dynamic: list[Any] = [replay.values.get(x) for x in op.operands[1 + (name == "insert") :]]
     if part.type.rank != whole.type.rank or any(x is None or is_traced(x) for x in dynamic):
         return None
     return nests.box_of(op, list(map(int, dynamic)))

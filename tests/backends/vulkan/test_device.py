@@ -133,3 +133,10 @@ def test_a_function_for_the_cpu_does_not_keep_a_modules_kernels_from_running():
     assert x.tolist() == [2, 2]
     with pytest.raises(mb.UnsupportedError, match="cannot call the C function 'tanhf'"):
         runner.invoke("f", 1.0)
+
+
+def test_float32_kernels_need_no_float64():
+    def body(x):
+        x[:] = np.sin(x[::-1]) ** x % 2 + np.cbrt(x)
+
+    assert "f64" not in mb.ModelRunner(build(body, random(1), dynamic=True), "vulkan").lower()

@@ -143,9 +143,9 @@ def _private(thread: _Thread, op: mlir.Operation) -> list[Pointer]:
     layout, dtype = thread.layout, dtypes.dtype_of(op.result.type)
     if op in layout.scratch_offsets:
         me = Reg.of(0, I64)
-        for axis, size in enumerate(layout.size):
+        for axis, threads in enumerate(layout.size):
             me = me * thread.ask("gpu.grid_dim", axis).cast(I64)
-            me = (me + thread.ask("gpu.block_id", axis).cast(I64)) * size
+            me = (me + thread.ask("gpu.block_id", axis).cast(I64)) * threads
             me += thread.ask("gpu.thread_id", axis).cast(I64)
         start = thread.scratch.of(I8) + (me * layout.scratch_bytes + layout.scratch_offsets[op])
         return [start.of(dtype)]
@@ -206,7 +206,7 @@ def _emit(layout: Layout, chip: Chip) -> None:
         with scf.when(status[0].eq(0)):
             for value, address in zip(block.arguments, arguments, strict=True):
                 memory = address.of(dtypes.dtype_of(value.type))
-                x = memory if isinstance(value.type, ir.MemRefType) else memory[0]
+                x: Any = memory if isinstance(value.type, ir.MemRefType) else memory[0]
                 thread.values[value] = (
                     Reg(x.as_index()) if isinstance(value.type, ir.IndexType) else x
                 )

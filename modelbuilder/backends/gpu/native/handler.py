@@ -8,6 +8,7 @@ import ctypes
 import functools
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -65,13 +66,14 @@ def _emit(name: str) -> None:
 
 
 @functools.cache
-def _message(status: int) -> bytes:
-    return f"modelbuilder could not launch a kernel: the driver gave the status {status}".encode()
+def _message(status: int) -> Any:
+    text = f"modelbuilder could not launch a kernel: the driver gave the status {status}"
+    return ctypes.create_string_buffer(text.encode())
 
 
 # Only a failure ever reaches Python. The cache keeps the text alive.
 _explain = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(
-    lambda status: ctypes.cast(_message(status), ctypes.c_void_p).value
+    lambda status: ctypes.addressof(_message(status))
 )
 
 
