@@ -12,7 +12,7 @@ from ..backends.shortcut import Recipe, Ref, pack
 from ..dsl.core import functions, operands
 from ..dsl.core.values import Array, Value
 from ..dsl.flow import lists
-from ..dsl.flow.carriers import Maybe
+from ..dsl.flow.choices import Maybe, OneOf
 from ..dsl.python.variables import Var
 from ..errors import TraceError
 from . import containers, surroundings, trees
@@ -78,6 +78,9 @@ class Recorder:
             return self._inputs[id(leaf)]
         if _is_data(leaf):
             return self._result(leaf)
+        if isinstance(leaf, OneOf):
+            options = self.recipe.constant(leaf.options)
+            return self.recipe.step(operator.getitem, options, self._result(leaf.index))
         if isinstance(leaf, lists.TracedList):
             columns = [self._result(column.copy()) for column in leaf.columns()]
             return self.recipe.step(lists.to_python, self.recipe.constant(leaf.layout), *columns)

@@ -2,6 +2,7 @@
 
 attempts   tracing that can be taken back, and done another way
 numbers    the one type for numbers that arrive by different paths
+choices    what a name holds when the paths disagree: None or a value, one of some strings
 lists      a list that a region changes moves into the program's memory
 carriers   how a name's value gets from the end of one region to the start of another
 joins      where paths meet; a jump leaves the rest of its block under a flag
@@ -9,6 +10,7 @@ raising    an exception in a region becomes a check
 branches   `if`, and the expressions that choose
 sequences  what a loop can count through
 headers    what a loop carries from one iteration to the next
+real_loops the ops of a loop
 loops      `for` and `while`, real or unrolled
 parallel   `mb.prange`, and its reductions
 recursion  a function that calls itself from inside a region

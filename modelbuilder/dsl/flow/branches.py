@@ -12,7 +12,7 @@ from ...ir.registers import Reg
 from ..core import operands
 from ..core.values import Array, Scalar, Value, Vector, describe, from_index
 from . import attempts, joins, raising
-from .carriers import Lost
+from .choices import Lost
 from .joins import Block, Join, Variable
 from .lists import TracedList
 

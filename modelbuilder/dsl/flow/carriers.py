@@ -35,25 +35,10 @@ from ..core.values import (
 )
 from ..core.views import View
 from . import lists
+from .choices import UNBOUND, Lost, Maybe, OneOf, options_of
 from .lists import TracedList
 from .numbers import common_type, is_number
 from .sequences import Range
-
-UNBOUND: Any = type("Unbound", (), {})()
-
-
-class Lost(NamedTuple):
-    """In place of a value that could not be carried. Reading the name raises `error`."""
-
-    error: Exception
-
-
-class Maybe(NamedTuple):
-    """A value on some paths, and on the others `absent`, which is None or UNBOUND."""
-
-    value: Any
-    present: Any
-    absent: Any
 
 
 class MismatchError(TraceError):
@@ -271,6 +256,21 @@ class Window(Group):
 
 
 @dataclass
+class Chosen(Leaf):
+    options: list[Any]
+
+    def allocate(self) -> None:
+        self._index = Number(I64, weak=True, low=0, high=len(self.options) - 1, zeroed=True)
+        self._index.allocate()
+
+    def store(self, held: Held) -> None:
+        self._index.store(Held(sum(at * (held.source == x) for at, x in enumerate(self.options))))
+
+    def load(self) -> OneOf:
+        return OneOf(self.options, self._index.load())
+
+
+@dataclass
 class Optional(Carrier):
     inner: Carrier
     present: Number
@@ -324,6 +324,10 @@ class Planner:
             for held in values
         ):
             return Group(type(first), self._columns(values, moves))
+        if self.may_resize and all(map(options_of, sources)):
+            options = list(dict.fromkeys(x for source in sources for x in options_of(source) or ()))
+            if len({*map(type, options)}) == 1:
+                return Chosen(options)
         if all(isinstance(source, range | Range) for source in sources):
             return Group(Range, self._columns(values))
         if all(type(source) in (list, TracedList) for source in sources):
@@ -442,6 +446,8 @@ def identity(value: Any) -> Hashable:
 def _is_visible(value: Any) -> bool:
     if isinstance(value, Value | TracedList):
         return (value._region if isinstance(value, Value) else value.home).open
+    if isinstance(value, OneOf):
+        value = value.index
     if isinstance(value, Range):
         value = value.start, value.stop, value.step
     return all(map(_is_visible, value)) if isinstance(value, tuple | list) else True

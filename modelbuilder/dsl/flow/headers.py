@@ -11,31 +11,47 @@ from typing import Any
 
 from ...ir import trace
 from ...ir.mlir import ir
-from ..core.layouts import Alias
+from ..core.layouts import Alias, SharingError
 from ..core.values import Array
 from . import joins, lists
-from .carriers import Carrier, Copy, Held, Lost, MismatchError, Planner, Same
+from .carriers import Carrier, Copy, Held, MismatchError, Planner, Same
+from .choices import Lost
 from .joins import Edge, Variable
 
 
-class UnsettledError(Exception):
+class _UnsettledError(Exception):
     """The header has learnt something, and the loop must be traced again."""
 
 
 class Header:
-    """The carriers of one loop's variables. Those that `move` are assigned in its own text."""
+    """The carriers of one loop's variables. Those that are `moving` are assigned in its own text.
 
-    def __init__(self, moving: Sequence[Variable], others: Sequence[Variable]) -> None:
+    If it `may_lose` a value that it cannot carry, only reading that raises.
+    """
+
+    def __init__(
+        self,
+        moving: Sequence[Variable],
+        others: Sequence[Variable],
+        may_resize: bool,
+        may_lose: bool,
+    ) -> None:
         self._variables, self._moving = [*moving, *others], len(moving)
         self._seen: list[list[Held]] = [[] for _ in self._variables]
-        self._lost: dict[int, Lost] = {}
-        self.may_resize, self.may_lose, self.copies_arrays = True, False, False
+        self._may_resize, self._may_lose, self._copies_arrays = may_resize, may_lose, False
         self.period = 1  # the iterations after which arrays that swap names are back in place
+
+    def learns_from(self, error: Exception) -> bool:
+        """Whether another trace of the body may go differently."""
+        if isinstance(error, SharingError) and not self._copies_arrays:
+            self._copies_arrays = True  # then the body no longer reads the arrays on entry
+            return True
+        return isinstance(error, _UnsettledError)
 
     def enter(self) -> None:
         """Stores the values on entry, before the loop's op."""
         self._planner = Planner(
-            next(trace.clock), self.may_resize, self.copies_arrays, in_loop=True
+            next(trace.clock), self._may_resize, self._copies_arrays, in_loop=True
         )
         self._entry = joins.edge_here(self._variables, self._planner.since)
         self._plan = self._planned()
@@ -56,7 +72,7 @@ class Header:
             try:
                 plan.append(self._planner.plan(values, moves=number < self._moving))
             except MismatchError as mismatch:
-                if not self.may_lose:
+                if not self._may_lose:
                     raise joins.refusal(variable, mismatch) from None
                 plan.append(Same(Lost, Lost(joins.refusal(variable, mismatch))))
         return plan
@@ -82,12 +98,12 @@ class Header:
         """Stores the values at the end of the body, if they fit."""
         if self.period == 1 and (period := self._rotation()) > 1:
             self.period = period
-            raise UnsettledError
+            raise _UnsettledError
         for edge in self._backs:
             for seen, held in zip(self._seen, edge.values, strict=True):
                 seen.append(held)
         if self._planned() != self._plan or lists.has_moved_since(self._began):
-            raise UnsettledError
+            raise _UnsettledError
         self._require_apart()
         for edge in self._backs:
             edge.store(self._plan)

@@ -19,7 +19,8 @@ from ...ir import mlir, scf, trace
 from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
 from . import attempts, carriers, raising
-from .carriers import UNBOUND, Carrier, Held, Lost, MismatchError, Number, Planner, Same
+from .carriers import Carrier, Held, MismatchError, Number, Planner, Same
+from .choices import UNBOUND, Lost
 
 Block = Callable[[], bool | None]
 

@@ -109,7 +109,8 @@ class TracedList:
 
     def visit(self, position: Index) -> Any:
         """The item at `position`, for a loop over the list."""
-        self._looped_in = trace.current().region
+        region = trace.current().region
+        self._looped_in = region if region.kind == "loop" else None
         return self[from_index(position)]
 
     def __getitem__(self, key: Any) -> Any:

@@ -1,28 +1,25 @@
 """`for` and `while`. Python runs a short loop itself, and any that it alone can run.
 
-Any other becomes a loop of the program: an `scf.for` if nothing can leave it early, and otherwise
-an `scf.while`. The two mix, since the first iterations may be unrolled and the rest real.
+Any other becomes a real loop, one of the program. The two mix, since the first iterations may be
+unrolled and the rest real.
 """
 
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...errors import TraceError
-from ...ir import scf, symbolic, trace
-from ...ir.dtypes import BOOL, I64
-from ...ir.registers import Reg
-from ...ir.symbolic import Index
-from ..core import operands, ownership
+from ...ir import trace
+from ..core import ownership
 from ..core.layouts import SharingError
 from ..core.values import Scalar, from_index
 from . import attempts, branches, joins, raising, sequences
-from .carriers import Held, MismatchError, Number
-from .headers import Header, UnsettledError
+from .carriers import MismatchError
+from .headers import Header
 from .joins import Block, Join, Variable
+from .real_loops import RealLoop, Traits
 from .sequences import Counted
 
 Body = Callable[["Loop", Any], bool | None]
@@ -44,18 +41,6 @@ class Names:
     assigned: Sequence[Variable] = ()
     again: Sequence[Variable] = ()  # those that an iteration, or the `else` block, may read
     after: Sequence[Variable] = ()  # those that are read after the loop
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What a loop's text shows."""
-
-    exits: bool = False  # it has a `break` or a `return`
-    nests: bool = False  # it has a loop inside
-    has_try: bool = False
-    is_plain: bool = False  # the variables that it reads are not traced
-    is_endless: bool = False  # `while True`
-    kind: str = ""  # "mb.range" and the like, for a loop that must be real
 
 
 class _PlainSteps:
@@ -146,19 +131,8 @@ class Loop:
 
     def _fix_length(self) -> int:
         assert self._items
-        bounds = [tuple(map(from_index, span)) for span in self._items.spans]
-        length = operator.index(from_index(self._items.length))
-        if all(
-            trace.current().origin(x.value) != "data"
-            for b in bounds
-            for x in b
-            if not isinstance(x, int)
-        ):
-            spans = tuple((operator.index(start), operator.index(stop)) for start, stop in bounds)
-            self._items = replace(self._items, spans=spans)
-        else:
-            self._items = Counted(((0, length),), self._items.nth)
-        return length
+        self._items = self._items.specialised()
+        return operator.index(from_index(self._items.length))
 
     def _iterate(self) -> bool:
         state, guards = trace.current(), joins.paths().guards
@@ -166,7 +140,7 @@ class Loop:
         while (more := self._has_more()) is not False:
             if failure and self._origin() == "data":
                 failure = None
-            if not failure and not (more is True and self._is_short(start, len(guards) > depth)):
+            if not failure and not self._is_short(state.op_count - start, len(guards) > depth):
                 try:
                     return self._real(may_lose=peels == _PEELS and not self._can_unroll())
                 except Exception as error:
@@ -193,140 +167,54 @@ class Loop:
     def _leave_unless(self, more: Any) -> bool:
         return branches.branch(branches.truth(more), lambda: False, self._finished.jump)
 
-    def _is_short(self, start: int, has_exited: bool) -> bool:
-        if self._traits.kind:
+    def _static_length(self) -> int | None:
+        """For a `while` that Python has decided so far, the iterations so far."""
+        if self._items is None:
+            return self._done if self._more.get() is True else None
+        return self._items.length if isinstance(self._items.length, int) else None
+
+    def _is_short(self, ops: int, has_exited: bool) -> bool:
+        """Whether to unroll another iteration, after those that have emitted `ops`."""
+        traits, length = self._traits, self._static_length()
+        if traits.kind or length is None or (has_exited and self._items is None):
             return False
-        limit, ops = attempts.unroll_limit(self._traits.has_try), trace.current().op_count - start
-        length = self._items.length if self._items else 0
-        if self._traits.is_plain and not ops and isinstance(length, int) and length <= _PLAIN:
+        if traits.is_plain and not ops and length <= _PLAIN:
             steps = trace.current().note(_PlainSteps)
             steps.count += 1
             if steps.count <= _PLAIN:
                 return True
+        if 0 < attempts.unroll_limit(traits.has_try) >= length:
+            return True
         if self._items is None:
-            if has_exited or self._done < limit:
-                return not has_exited
-            is_cheap = self._done < _SHORT and ops < _SHORT_OPS and not self._traits.nests
-            is_cheap &= not self._traits.is_endless
-            return is_cheap
-        if not isinstance(length, int) or length <= limit or length - self._done <= 2:
-            return isinstance(length, int)
-        return length <= (_SHORT_NEST if self._traits.nests else _SHORT) and ops < _SHORT_OPS
+            is_simple = not traits.nests and not traits.is_endless
+            return is_simple and length < _SHORT and ops < _SHORT_OPS
+        is_cheap = length <= (_SHORT_NEST if traits.nests else _SHORT) and ops < _SHORT_OPS
+        return is_cheap or length - self._done <= 2
 
     def _real(self, may_lose: bool) -> bool:
         """Traces the iterations that are left as a loop of the program."""
-        state, shared = trace.current(), joins.paths().shared
-        origin = "data" if self._traits.kind else self._origin()
-        length = self._items.length if self._items else 0
-        is_modest = origin != "data" and (
-            not isinstance(length, int) or length <= attempts.TRY_LIMIT
-        )
-        more = [] if self._items or self._traits.is_endless else [self._more]
-        header = Header([*self._names.again, *more], shared)
-        header.may_lose = may_lose
-        is_short = self._can_unroll() and origin == "constant" and isinstance(length, int)
-        is_short = (
-            is_short and length <= _RESIZING and (bool(self._items) or self._done < _RESIZING)
-        )  # type: ignore[operator]
-        header.may_resize = not is_short
-        state.has_guessed |= origin != "data"
+        traits, shared, length = self._traits, joins.paths().shared, self._static_length()
+        is_guess = not traits.kind and self._origin() != "data"
+        is_modest = is_guess and (length or 0) <= attempts.TRY_LIMIT
+        is_short = self._can_unroll() and length is not None and length <= _RESIZING
+        is_cheap = is_short and self._items is not None and not traits.nests
+        items = self._items and self._items.part(self._done, self._items.length)
+        more = [] if items or traits.is_endless else [self._more]
+        header = Header([*self._names.again, *more], shared, not is_short, may_lose)
+        real = RealLoop(header, items, self._more, traits, self._iteration, self._leave_unless)
+        trace.current().has_guessed |= is_guess
         restore = joins.saved([*self._names.assigned, *shared, self._more])
         for _ in range(_MOST_TRACES):
             try:
-                with attempts.attempt(
-                    is_modest, is_short and bool(self._items) and not self._traits.nests
-                ):
-                    branches.require_statements("a loop")
-                    return self._emit(header)
-            except UnsettledError:
-                restore()
-                is_odd = (
-                    self._items
-                    and isinstance(length, int)
-                    and (length - self._done) % header.period
-                )
-                if is_odd and header.period <= _PEELS + 1 and not may_lose:
-                    raise MismatchError("the arrays do not end in their own names") from None
+                with attempts.attempt(is_modest, is_cheap):
+                    return real.emit()
             except Exception as error:
                 restore()
-                if header.copies_arrays or not isinstance(error, SharingError):
+                if not header.learns_from(error):
                     raise
-                header.copies_arrays = True  # then the body no longer reads the arrays on entry
+            if real.would_end_early() and header.period <= _PEELS + 1 and not may_lose:
+                raise MismatchError("the arrays do not end in their own names")
         raise MismatchError("the types of this loop's variables do not settle")
-
-    def _emit(self, header: Header) -> bool:
-        items, period, before = self._items, header.period, joins.edge_counts()
-        if items and self._done:
-            items = items.part(self._done, items.length)
-        around = joins.around("loop", self._traits.kind or "a loop that the program runs")
-        length = items.length if items else None
-        is_even = period == 1 or (isinstance(length, int) and not length % period)
-
-        def body(position: Sequence[Index]) -> bool:
-            header.begin()
-            if period == 1:
-                return self._iteration(items.item(*position) if items else None)
-            for turn in range(period):
-                number = position[0] * period + turn
-                more = from_index(length - number) > 0 if length is not None else self._more.get()
-                if turn and not is_even and self._leave_unless(more):
-                    return True
-                if self._iteration(items.nth(number) if items else None):
-                    return True
-            return False
-
-        spans = items.spans if items else ()
-        if items and period > 1:
-            spans = ((0, symbolic.ceildiv(symbolic.relu(items.length), period)),)
-        has_run = isinstance(length, int) or self._more.get() is True
-        header.enter()
-        if items and is_even and not self._traits.exits:
-            with ExitStack() as stack:
-                loops = [scf.loop(*span, around=around) for span in spans or [(0, 1)]]
-                position = [stack.enter_context(loop) for loop in loops][: len(spans)]
-                joins.run_region(lambda: body(position), header.go_back)
-        else:
-            self._emit_while(header, Counted(spans, lambda *at: at), body, around, before)
-        header.settle()
-        if self._traits.is_endless:
-            return True
-        header.leave(has_run)
-        joins.guard(before)
-        return False
-
-    def _emit_while(
-        self,
-        header: Header,
-        positions: Counted,
-        body: Callable[[Sequence[Index]], bool],
-        around: scf.Around,
-        before: Sequence[int],
-    ) -> None:
-        counter = Number(I64, weak=True, low=0, zeroed=True)
-        if self._items:
-            counter.allocate()
-        op = trace.create("scf.while", [], [], 2)
-        with around(op):
-            with trace.new_block(op, region=1):
-                position = [0]
-                if self._items:
-                    # It steps whether or not the body jumps, so that it is plainly a counter.
-                    loaded = counter.load()._reg
-                    counter.store(Held(Scalar((loaded + 1).cast(I64))))
-                    last = positions.length - 1
-                    number = symbolic.Symbol(loaded.value, 0, last, "i", "counter").poly
-                    position = positions.nth(number)
-                joins.run_region(lambda: body(position), header.go_back)
-                trace.create("scf.yield")
-            with trace.new_block(op, region=0):
-                if self._items:
-                    more: Reg = counter.load()._reg < symbolic.to_reg(positions.length)
-                elif self._traits.is_endless:
-                    more = Reg.of(True, BOOL)
-                else:
-                    more = operands.to_reg(header.carrier(self._more).load(), BOOL)
-                jumped = joins.has_jumped(before)
-                trace.create("scf.condition", [(more if jumped is None else more & ~jumped).value])
 
 
 def _through(generated: sequences.Generated, body: Body, loop: Loop, item: Any) -> bool:

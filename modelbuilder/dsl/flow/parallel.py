@@ -18,9 +18,10 @@ from ..arrays import creation
 from ..core import operands
 from ..core.values import Array, Value, from_index
 from . import attempts, branches, joins, loops
-from .carriers import UNBOUND, Lost
+from .choices import UNBOUND, Lost
 from .joins import Variable
-from .loops import Loop, Names, Traits
+from .loops import Loop, Names
+from .real_loops import Traits
 from .sequences import Counted
 
 _MOST_SHARES, _FEWEST_SHARES = 256, 8

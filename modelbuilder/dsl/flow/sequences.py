@@ -41,9 +41,19 @@ class Counted:
 
     def part(self, first: Index, last: Index) -> "Counted":
         """The items from the `first` to before the `last`."""
+        if first == 0 and last == self.length:
+            return self
         if len(self.spans) != 1:
             return Counted(((first, last),), self.nth)
         return Counted(((self.spans[0][0] + first, self.spans[0][0] + last),), self.item)
+
+    def specialised(self) -> "Counted":
+        """The same, with a static length, which must not depend on the data."""
+        bounds = [from_index(bound) for span in self.spans for bound in span]
+        if any(trace.current().origin(x.value) == "data" for x in bounds if isinstance(x, Value)):
+            return Counted(((0, operator.index(from_index(self.length))),), self.nth)
+        known = list(map(operator.index, bounds))
+        return replace(self, spans=tuple(zip(known[::2], known[1::2], strict=True)))
 
     def mapped(self, function: Callable[[Any], Any]) -> "Counted":
         return replace(self, item=lambda *position: function(self.item(*position)))

@@ -13,7 +13,7 @@ from ...errors import TraceError
 from ...ir import trace
 from ..core.values import Array, Scalar
 from ..flow import attempts, branches, joins, loops, parallel, raising, sequences
-from ..flow.carriers import UNBOUND, Lost, Maybe
+from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.joins import Block, Join, Variable
 from ..flow.loops import Loop, Names
 from . import control, python_builtins

@@ -8,12 +8,13 @@ import functools
 import inspect
 import sys
 import sysconfig
-from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Hashable
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ...ir import trace
 from ..core import operands, ownership
+from ..core.values import Value
 from ..flow import recursion, sequences
 from . import (
     captures,
@@ -27,7 +28,7 @@ from . import (
 )
 
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
-_STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS
+_STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS | python_loops.STAND_INS
 
 
 def is_the_users(function: Any) -> bool:
@@ -53,15 +54,9 @@ def callee(function: Any, runtime: ModuleType) -> Any:
         return found
     if callable(function) and is_the_users(call := type(function).__call__):
         return MethodType(_users(call, runtime), function)
-    found = None
-    if isinstance(function, type | FunctionType | BuiltinFunctionType | MethodType) or _is_numpys(
-        function
-    ):
-        found = _STAND_INS.get(function) if _is_hashable(function) else None
-        if found is None and _is_hashable(function):
-            found = python_loops.STAND_INS.get(function) or numpy_stand_ins.find(function)
-    if found is not None and is_the_users(found):
-        return _users(found, runtime)
+    found = _stand_in(function)
+    if is_the_users(found):
+        return _converted(found, runtime)
     if found is None and isinstance(function, type) and not purity.is_library(function.__module__):
         return functools.partial(_construct, function, runtime)
     if purity.takes_functions(function):
@@ -69,13 +64,10 @@ def callee(function: Any, runtime: ModuleType) -> Any:
     return found or purity.checked(function)
 
 
-def _is_numpys(function: Any) -> bool:
-    return type(function).__module__.startswith(("numpy", "scipy", "_cython", "uarray", "builtins"))
-
-
-def _is_hashable(function: Any) -> bool:
-    """A bound method hashes its object's address, and a plain function its own."""
-    return type(function).__hash__ is not None
+def _stand_in(function: Any) -> Any:
+    if not isinstance(function, Hashable) or isinstance(function, Value):
+        return None
+    return _STAND_INS.get(function) or numpy_stand_ins.find(function)
 
 
 def _with_callees(function: Any, runtime: ModuleType, /, *args: Any, **kwargs: Any) -> Any:
@@ -92,6 +84,11 @@ def _from_numba(function: Any, runtime: ModuleType) -> Any:
         return None
     if function is numba.prange:
         return sequences.NumbaRange
+    if (typed := sys.modules.get("numba.typed")) and _is_among(
+        function, typed.List, typed.List.empty_list
+    ):
+        is_empty = function is not typed.List
+        return (lambda *_, **__: ownership.made([])) if is_empty else callee(list, runtime)
     if isinstance(function, numba.core.dispatcher.Dispatcher):
         return _converted(function.py_func, runtime)
     if isinstance(function, numba.core.types.Number | numba.core.types.Boolean):
@@ -99,14 +96,27 @@ def _from_numba(function: Any, runtime: ModuleType) -> Any:
     return None
 
 
+def _is_among(function: Any, *others: Any) -> bool:
+    return isinstance(function, type | MethodType) and function in others
+
+
+class _OwnPackages(set[str]):
+    """Those of the functions that have been decorated."""
+
+
+def _package(function: FunctionType) -> str:
+    return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
 def _users(function: FunctionType, runtime: ModuleType) -> Callable[..., Any]:
-    if not function.__code__.co_filename.startswith(_INSTALLED) or ownership.in_region():
+    is_installed = function.__code__.co_filename.startswith(_INSTALLED)
+    is_own = not is_installed or _package(function) in trace.current().note(_OwnPackages)
+    if is_own or function.__globals__ is vars(python_loops) or ownership.in_region():
         return _converted(function, runtime)
 
-    # An installed package may be large, and needs rewriting only where it meets traced values.
+    # Another package may be large, and needs rewriting only where it meets traced values.
     def call(*args: Any, **kwargs: Any) -> Any:
-        given = [*args, *kwargs.values()]
-        is_wanted = operands.has_traced(given) or function.__globals__ is python_loops.__dict__
+        is_wanted = operands.has_traced([*args, *kwargs.values()])
         return (_converted(function, runtime) if is_wanted else function)(*args, **kwargs)
 
     return call
@@ -114,7 +124,9 @@ def _users(function: FunctionType, runtime: ModuleType) -> Callable[..., Any]:
 
 def entry(function: Any, runtime: ModuleType) -> Callable[..., Any]:
     """`callee`, for the function that the user has decorated."""
-    return _converted(function, runtime) if is_the_users(function) else callee(function, runtime)
+    if is_the_users(inner := getattr(function, "py_func", function)):
+        trace.current().note(_OwnPackages).add(_package(inner))
+    return callee(function, runtime)
 
 
 def _converted(function: FunctionType, runtime: ModuleType) -> Callable[..., Any]:
@@ -138,7 +150,9 @@ def _construct(class_: Any, runtime: ModuleType, /, *args: Any, **kwargs: Any) -
             purity.require_outside_regions(class_.__name__)
         return class_(*args, **kwargs)
     made = ownership.made(class_.__new__(class_, *args, **kwargs))
-    start = class_.__init__
+    if not isinstance(made, class_):
+        return made
+    start: Any = type(made).__init__
     is_generated = dataclasses.is_dataclass(class_) and not hasattr(class_, "__post_init__")
     if is_the_users(start) and not (is_generated and start.__code__.co_filename.startswith("<")):
         start = _users(start, runtime)

@@ -17,6 +17,7 @@ from ..arrays import creation
 from ..core import dispatch, operands, ownership
 from ..core.values import Array, Scalar, as_index, describe, from_index
 from ..flow import attempts, branches, numbers, sequences
+from ..flow.choices import OneOf
 from ..flow.lists import TracedList
 from ..intrinsics import printing
 
@@ -30,6 +31,8 @@ def model(value: Any) -> type:
     """The type that `value` would have under NumPy."""
     if isinstance(value, Scalar):
         return operands.python_type(value) if value._weak else value.dtype.type
+    if isinstance(value, OneOf):
+        return type(value.options[0])
     if isinstance(value, sequences.Range | TracedList):
         return list if isinstance(value, TracedList) else range
     if isinstance(value, dispatch.Overriding):

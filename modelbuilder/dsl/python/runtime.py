@@ -18,7 +18,7 @@ from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
 from ..flow import attempts, branches, joins, lists, raising, sequences
 from ..flow.branches import choose, negation
-from ..flow.carriers import UNBOUND, Lost, Maybe
+from ..flow.choices import UNBOUND, Lost, Maybe, OneOf
 from ..flow.lists import TracedList
 from ..flow.raising import in_message, raised
 from . import calls, captures, python_builtins, python_loops, rewriting
@@ -138,6 +138,8 @@ def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], An
 
 
 def _is(left: Any, right: Any) -> Any:
+    if isinstance(left, OneOf) or isinstance(right, OneOf):
+        return load(left) == load(right)
     traced, other = (left, right) if isinstance(left, Value | Maybe) else (right, left)
     if isinstance(traced, Maybe):
         return (
@@ -154,7 +156,9 @@ def _contains(container: Any, value: Any) -> Any:
     is_array = isinstance(container, Array) and not isinstance(container, dispatch.Overriding)
     if is_array or (isinstance(container, np.ndarray) and isinstance(value, Value)):
         return truth(np.any(container == value))
-    if isinstance(container, TracedList):
+    if isinstance(container, TracedList) or (
+        isinstance(value, OneOf) and type(container) is not str
+    ):
         return callee(python_loops.contains)(container, value)
     is_listed = isinstance(container, tuple | list | set | frozenset | range | sequences.Range)
     if is_listed and (

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ..flow.loops import Traits
+from ..flow.real_loops import Traits
 from . import scopes
 from .scopes import Names, Scope
 

@@ -370,6 +370,20 @@ def chosen_range(n):
     return total
 
 
+@case(X, 1.0)
+def status(x, tolerance):
+    state = "running"
+    for _ in range(200):
+        x *= 0.9
+        if abs(x).max() < tolerance:
+            state = "converged"
+        elif x[0] != x[0]:
+            state = "failed"
+        if state != "running":
+            break
+    return state, state in ("failed", "lost"), isinstance(state, str)
+
+
 @case(N)
 def matches(n):
     out = np.zeros(len(n))
