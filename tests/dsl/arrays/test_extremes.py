@@ -170,7 +170,7 @@ def compare(run, *arrays, narrow=None):
     dtype = arrays[0].dtype
     # float16 accumulates in float32, so it may be right where NumPy's own overflows.
     exact = dtype == np.float16 and in_numpy(
-        run, [np.promote_types(x.dtype, "f8").type(x) for x in arrays]
+        run, [x.astype(np.promote_types(x.dtype, "f8")) for x in arrays]
     )
     for ours, theirs, better in zip(found, wanted, exact or wanted, strict=True):
         floats = [x for x in (dtype, theirs.dtype, narrow or dtype) if x.kind in "fc"]
