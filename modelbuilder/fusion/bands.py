@@ -3,23 +3,16 @@
 What the chain keeps to itself then shrinks to a band, so attention never holds all of its scores.
 """
 
-import math
 from collections.abc import Sequence
 
-from ..ir import symbolic
 from ..ir.symbolic import Index, Shape
 from .formulas import Storage
 from .grouping import Group, contested, row_size
-from .stages import Stage
+from .stages import Stage, most_of
 
 _DEEPEST = 256  # beyond this, a product's result is small beside the work on it
 _SMALLEST = 2**16  # elements; fewer stay in cache anyway
 _LONGEST_CHAIN = 12  # groups
-
-
-def _most(sizes: Shape) -> float:
-    bound = symbolic.upper_bound(symbolic.product(sizes))
-    return math.inf if bound is None else bound
 
 
 def _is_wide(group: Group) -> bool:
@@ -30,8 +23,8 @@ def _is_wide(group: Group) -> bool:
     if len(group.layout[-1]) != 1 or not group.layout[-2]:
         return False
     *batches, m, n = product.loops[: product.kept]
-    depth = _most(product.loops[product.kept :])
-    if depth > _DEEPEST or _most((n,)) < 2 * depth or _most((*batches, m, n)) < _SMALLEST:
+    depth = most_of(product.loops[product.kept :])
+    if depth > _DEEPEST or most_of((n,)) < 2 * depth or most_of((*batches, m, n)) < _SMALLEST:
         return False
     # Threads share the bands, so there have to be several. Few rows of a layer would make one.
     return bool(batches) or (m >= 4 * depth if isinstance(m, int) else not isinstance(n, int))

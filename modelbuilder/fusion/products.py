@@ -1,13 +1,12 @@
 """Recognises matrix products among reductions, and puts them in the form that `tiling` takes."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..ir import dtypes, symbolic
 from ..ir.dtypes import BOOL, F32, F64, I32
-from ..ir.symbolic import Index, Shape
+from ..ir.symbolic import Shape
 from . import inlining
 from .formulas import (
     Apply,
@@ -25,7 +24,7 @@ from .formulas import (
 )
 from .operations import Operation
 from .queue import Queue
-from .stages import Stage
+from .stages import Stage, most_of
 
 _SMALLEST = 4096  # multiply-adds; below this, calling the tile costs more than it saves
 _SMALLEST_COMPLEX = 16  # rows, and columns
@@ -45,11 +44,6 @@ class Product(NamedTuple):
     stage: Stage
     layout: list[list[int]]  # the groups of kept loops that became batches, rows and columns
     shape: Shape  # of those loops
-
-
-def _most(sizes: Iterable[Index]) -> float:
-    bound = symbolic.upper_bound(symbolic.product(sizes))
-    return math.inf if bound is None else bound
 
 
 def _trailing_run(stage: Stage, loops: Sequence[int]) -> list[int]:
@@ -105,7 +99,7 @@ def _better_stored(stage: Stage, queue: Queue) -> tuple[bool, bool]:
     """For each factor, whether a copy beats computing it a block at a time."""
     left, right, rows, columns, _ = _Roles.of(stage)
     # The left is computed again for each block of columns.
-    is_wide = _most(stage.loops[loop] for loop in columns) > _ONE_BLOCK
+    is_wide = most_of(stage.loops[loop] for loop in columns) > _ONE_BLOCK
     is_costly = cost(left) > (_CHEAP_FACTOR if is_wide else _COSTLY_FACTOR)
     # A copy costs nothing if it joins the loop that makes what it reads.
     inputs = (read.storage for read in loads(left) if len(read.axes) > 1 or not rows)
@@ -117,7 +111,7 @@ def _better_stored(stage: Stage, queue: Queue) -> tuple[bool, bool]:
 def _with_formulas(stage: Stage, queue: Queue) -> Stage:
     """`stage`, reading no large temporary that it could compute as it goes."""
     for read in stage.reads:
-        if _most(read.storage.shape) >= _SMALLEST_INLINED and read in loads(stage.value):
+        if most_of(read.storage.shape) >= _SMALLEST_INLINED and read in loads(stage.value):
             source = queue.formula_of(read.storage)
             if source and (other := inlining.inlined(stage, read, source)):
                 roles, is_right = _Roles.of(other), read in loads(_Roles.of(stage).right)
@@ -167,7 +161,7 @@ def recognise(stage: Stage, queue: Queue, store: Callable[[Lazy], Lazy]) -> Prod
     if value.dtype == I32 and not computes:
         return None
     roles = _Roles.of(stage)
-    m, n, k = (_most(stage.loops[loop] for loop in group) for group in roles[2:])
+    m, n, k = (most_of(stage.loops[loop] for loop in group) for group in roles[2:])
     if stage.kept - 1 not in roles.columns or m * n * k < _SMALLEST or n < 4:
         return None
     if computes:
@@ -196,7 +190,7 @@ def by_parts(terms: Lazy, count: int, reduce: Callable[..., Lazy]) -> Node | Non
         return None
     sizes = dict(zip(symbols, terms.shape, strict=False))
     for other in product.inputs:
-        if _most(sizes[axis] for axis in sizes.keys() - other.axes) < _SMALLEST_COMPLEX:
+        if most_of(sizes[axis] for axis in sizes.keys() - other.axes) < _SMALLEST_COMPLEX:
             return None
     real = dtypes.real_part(terms.dtype)
     add, subtract, multiply = (

@@ -1,7 +1,8 @@
 """Stages: loop nests that have been decided on, but not yet emitted."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
@@ -20,6 +21,12 @@ from .formulas import (
     substituted,
 )
 from .operations import Operation
+
+
+def most_of(sizes: Iterable[Index]) -> float:
+    """The most steps that loops of these sizes can take together."""
+    bound = symbolic.upper_bound(symbolic.product(sizes))
+    return math.inf if bound is None else bound
 
 
 @dataclass(frozen=True, eq=False)
