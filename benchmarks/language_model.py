@@ -97,7 +97,7 @@ def _contenders(bits: int):
 
 def _correlate(logits, expected) -> None:
     """Each library rounds the weights in its own way, and llama.cpp the activations too."""
-    assert np.corrcoef(logits, expected)[0, 1] > 0.8
+    assert np.corrcoef(logits, expected)[0, 1] > 0.9
 
 
 def speed(bits: int, is_prompt: bool, target: float | None) -> Race:
