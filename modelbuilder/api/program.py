@@ -11,7 +11,7 @@ import numpy as np
 from ..backends import progress
 from ..backends.interpreter.folding import Folder
 from ..backends.shortcut import Recipe
-from ..dsl.core import functions, refusals
+from ..dsl.core import functions, ownership, refusals
 from ..dsl.core.cells import Cell
 from ..dsl.core.functions import Spec
 from ..dsl.core.values import Array, Value
@@ -251,6 +251,8 @@ def _trace(
             array_likes.label(traced[leaf], leaves[leaf])
         order = _Order([value._cell for value in values if isinstance(value, Array)])
         with call.lent(arguments, pinned) as (args, kwargs, nodes):
+            for node in (x for x in nodes if not around.has(x)):
+                ownership.made(node)
             recorder = Recorder(arguments, nodes, around.has)
             recorder.finish(runtime.run(function, args, kwargs), values)
         given = map(id, [*args, *kwargs.values(), *arguments])

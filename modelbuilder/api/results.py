@@ -11,7 +11,7 @@ import numpy as np
 from ..backends.shortcut import Recipe, Ref, pack
 from ..dsl.core import functions, operands
 from ..dsl.core.values import Array, Value
-from ..dsl.flow import lists
+from ..dsl.flow import lists, tables
 from ..dsl.flow.choices import Maybe, OneOf
 from ..dsl.python.variables import Var
 from ..errors import TraceError
@@ -78,6 +78,10 @@ class Recorder:
             return self._inputs[id(leaf)]
         if _is_data(leaf):
             return self._result(leaf)
+        if isinstance(leaf, tables.TracedTable):
+            parts = [x for x in (leaf.alive, leaf.keys_, leaf.values_) if x is not None]
+            refs = [self._leaf(part, is_returned) for part in parts]
+            return self.recipe.step(tables.to_python, self.recipe.constant(leaf.layout), *refs)
         if isinstance(leaf, OneOf):
             options = self.recipe.constant(leaf.options)
             return self.recipe.step(operator.getitem, options, self._result(leaf.index))

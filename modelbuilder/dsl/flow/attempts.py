@@ -25,6 +25,7 @@ class Attempts:
 
     has_fallback: list[bool] = field(default_factory=list)
     short: list[trace.Region] = field(default_factory=list)  # those around a short loop
+    large_integers: int = 0  # the places so far where one may pass 64 bits, as Python's own can
     handlers: list[Callable[[], Any]] = field(default_factory=list)  # each gives its classes
     abandoned: list[BaseException] = field(default_factory=list)
 
@@ -78,10 +79,8 @@ def is_short() -> bool:
 
 
 @hooks.large_integer.define
-def _prefer_exact_integers() -> None:
-    """Gives up a short loop in which an int may pass 64 bits, as Python's own ints can."""
-    if is_short() and len(current().has_fallback) == 1:
-        raise TraceError("a Python int may pass 64 bits")
+def _note_large_integer() -> None:
+    current().large_integers += 1
 
 
 def prefer_python(what: str) -> None:

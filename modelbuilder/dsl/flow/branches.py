@@ -15,6 +15,7 @@ from . import attempts, joins, raising
 from .choices import Lost
 from .joins import Block, Join, Variable
 from .lists import TracedList
+from .tables import TracedTable
 
 
 def to_condition(value: Any) -> Reg:
@@ -29,6 +30,8 @@ def to_condition(value: Any) -> Reg:
 
 def truth(value: Any, has_try: bool = False) -> Any:
     """`bool(value)`: Python's own where the trace is to decide it, and otherwise a traced one."""
+    if isinstance(value, TracedTable):
+        value = from_index(value.alive.length) > value.removed[0]
     if isinstance(value, TracedList):
         value = from_index(value.length) > 0
     if not isinstance(value, Value):
@@ -69,23 +72,44 @@ def branch(
     is_knowable = state.origin(condition.value) != "data"
     state.has_guessed |= is_knowable
     restore = joins.saved([*assigned, *shared])
-    try:
-        with attempts.attempt(is_knowable):
-            require_statements("a branch")
-            join, before = Join([*live, *shared], strict=is_knowable), joins.edge_counts()
-            op = trace.create("scf.if", [condition.value], [], 2)
-            with trace.nested("mb.if_", op, name):
-                for number, block in enumerate((then, otherwise)):
-                    restore()
-                    with trace.new_block(op, region=number), trace.nested("mb.if_", op, name):
-                        joins.run_region(block, join.arrive)
-                        trace.create("scf.yield")
-            return join.go_on(before)
-    except Exception:
-        if not is_knowable:
-            raise
-    restore()
-    return bool((then if condition else otherwise)())
+    while True:
+        try:
+            with attempts.attempt(is_knowable):
+                join, before = Join([*live, *shared], strict=is_knowable), joins.edge_counts()
+                _arms(condition, (then, otherwise), restore, join, name)
+                return join.go_on(before)
+        except Exception as error:
+            restore()
+            if isinstance(error, _MoreEntriesError):
+                continue
+            if not is_knowable:
+                raise
+        return bool((then if condition else otherwise)())
+
+
+class _MoreEntriesError(Exception):
+    """An arm has rebound part of an object, which the branch must carry from its start."""
+
+
+def _arms(
+    condition: Scalar, blocks: Sequence[Block], restore: Block, join: Join, name: str
+) -> None:
+    require_statements("a branch")
+    entries = len(joins.entries())
+    outside, op = trace.current().region, trace.create("scf.if", [condition.value], [], 2)
+
+    def arrive() -> None:
+        if len(joins.entries(outside)) == entries:
+            join.arrive()
+
+    with trace.nested("mb.if_", op, name):
+        for number, block in enumerate(blocks):
+            restore()
+            with trace.new_block(op, region=number), trace.nested("mb.if_", op, name):
+                joins.run_region(block, arrive)
+                trace.create("scf.yield")
+            if len(joins.entries(outside)) != entries:
+                raise _MoreEntriesError
 
 
 def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

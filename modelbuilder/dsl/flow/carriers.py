@@ -34,11 +34,12 @@ from ..core.values import (
     from_index,
 )
 from ..core.views import View
-from . import lists
+from . import lists, moves
 from .choices import UNBOUND, Lost, Maybe, OneOf, options_of
 from .lists import TracedList
 from .numbers import common_type, is_number
 from .sequences import Range
+from .tables import TracedTable
 
 
 class MismatchError(TraceError):
@@ -60,8 +61,8 @@ def hold(value: Any, since: int) -> Held:
         numbers = (view.start, *view.offsets, *view.shape)
         contents = Tensor._of(value._tensor(), value._shape, value.dtype)
         return Held(value, [Held(from_index(number)) for number in numbers], contents)
-    if isinstance(value, list | TracedList):
-        value = lists.current(value, lazily=True)
+    if type(value) in moves.MOVABLE:
+        value = moves.current(value, lazily=True)
     if isinstance(value, Exception):
         value = Lost(value)
     if isinstance(value, Lost):
@@ -217,7 +218,7 @@ class Listed(Leaf):
         while self._sources:
             fix = "Copy it where it gets its second name."
             error = TraceError("a list is used after a loop or a branch has renamed it", fix=fix)
-            lists.retire(self._sources.pop(), error)
+            moves.retire(self._sources.pop(), error)
         return self._list
 
 
@@ -298,21 +299,21 @@ class Planner:
     copies_arrays: bool = False  # even those that no path has been seen to change
     in_loop: bool = False  # then types must hold for every iteration, and bounds settle at once
 
-    def plan(self, values: Sequence[Held], moves: bool = False) -> Carrier:
-        """The carrier of these values. If the name `moves`, even one number gets a slot."""
+    def plan(self, values: Sequence[Held], is_moving: bool = False) -> Carrier:
+        """The carrier of these values. A lone number that `is_moving` gets a slot too."""
         sources = [held.source for held in values]
         if lost := next((x for x in sources if isinstance(x, Lost)), None):
             return Same(Lost, lost)
         first, is_one = sources[0], len({identity(source) for source in sources}) == 1
-        if moves and self.copies_arrays and all(isinstance(x, Array) for x in sources):
+        if is_moving and self.copies_arrays and all(isinstance(x, Array) for x in sources):
             return self._copy(sources)
-        if is_one and not (moves and (is_number(first) or isinstance(first, tuple))):
+        if is_one and not (is_moving and (is_number(first) or isinstance(first, tuple))):
             if (index := _poly(first)) is not None and self._is_old(index):
                 return Same(index, index)
             for source in filter(_is_visible, sources):
                 return Same(identity(source), source)
         if any(x is None or x is UNBOUND or isinstance(x, Maybe) for x in sources):
-            return self._optional(values, moves)
+            return self._optional(values, is_moving)
         if all(map(is_number, sources)):
             return self._number(sources)
         if dispatch.overrider(sources) is not None:  # a carrier would make a plain array of it
@@ -323,7 +324,7 @@ class Planner:
             type(held.source) is type(first) and len(held.parts) == len(held.source) == len(first)
             for held in values
         ):
-            return Group(type(first), self._columns(values, moves))
+            return Group(type(first), self._columns(values, is_moving))
         if self.may_resize and all(map(options_of, sources)):
             options = list(dict.fromkeys(x for source in sources for x in options_of(source) or ()))
             if len({*map(type, options)}) == 1:
@@ -342,8 +343,10 @@ class Planner:
             return Listed(layout)
         raise _mismatch(sources)
 
-    def _columns(self, values: Sequence[Held], moves: bool = False) -> list[Carrier]:
-        return [self.plan(column, moves) for column in zip(*(x.parts for x in values), strict=True)]
+    def _columns(self, values: Sequence[Held], is_moving: bool = False) -> list[Carrier]:
+        return [
+            self.plan(column, is_moving) for column in zip(*(x.parts for x in values), strict=True)
+        ]
 
     def _is_old(self, index: Index) -> bool:
         """Whether `index` can be computed before the paths part."""
@@ -354,14 +357,14 @@ class Planner:
             for symbol in symbols
         )
 
-    def _optional(self, values: Sequence[Held], moves: bool) -> Carrier:
+    def _optional(self, values: Sequence[Held], is_moving: bool) -> Carrier:
         sources = [held.source for held in values]
         marks = [x.absent if isinstance(x, Maybe) else x for x in sources]
         absent = UNBOUND if any(mark is UNBOUND for mark in marks) else None
         if absent is UNBOUND and any(mark is None for mark in marks):
             raise _mismatch(sources)
         present = [x.parts[0] if isinstance(x.source, Maybe) else x for x in values]
-        inner = self.plan([held for held in present if held.source is not absent], moves)
+        inner = self.plan([held for held in present if held.source is not absent], is_moving)
         for leaf in inner.leaves():
             if isinstance(leaf, Number):
                 leaf.zeroed = True
@@ -444,7 +447,7 @@ def identity(value: Any) -> Hashable:
 
 
 def _is_visible(value: Any) -> bool:
-    if isinstance(value, Value | TracedList):
+    if isinstance(value, Value | TracedList | TracedTable):
         return (value._region if isinstance(value, Value) else value.home).open
     if isinstance(value, OneOf):
         value = value.index

@@ -13,7 +13,7 @@ from ...ir import trace
 from ...ir.mlir import ir
 from ..core.layouts import Alias, SharingError
 from ..core.values import Array
-from . import joins, lists
+from . import joins, moves
 from .carriers import Carrier, Copy, Held, MismatchError, Planner, Same
 from .choices import Lost
 from .joins import Edge, Variable
@@ -50,6 +50,9 @@ class Header:
 
     def enter(self) -> None:
         """Stores the values on entry, before the loop's op."""
+        for entry in (x for x in joins.entries() if x not in self._variables):
+            self._variables.append(entry)
+            self._seen.append([])
         self._planner = Planner(
             next(trace.clock), self._may_resize, self._copies_arrays, in_loop=True
         )
@@ -70,7 +73,7 @@ class Header:
         for number, variable in enumerate(self._variables):
             values = [self._entry.values[number], *self._seen[number]]
             try:
-                plan.append(self._planner.plan(values, moves=number < self._moving))
+                plan.append(self._planner.plan(values, is_moving=number < self._moving))
             except MismatchError as mismatch:
                 if not self._may_lose:
                     raise joins.refusal(variable, mismatch) from None
@@ -96,13 +99,15 @@ class Header:
 
     def settle(self) -> None:
         """Stores the values at the end of the body, if they fit."""
+        if any(entry not in self._variables for entry in joins.entries()):
+            raise _UnsettledError
         if self.period == 1 and (period := self._rotation()) > 1:
             self.period = period
             raise _UnsettledError
         for edge in self._backs:
             for seen, held in zip(self._seen, edge.values, strict=True):
                 seen.append(held)
-        if self._planned() != self._plan or lists.has_moved_since(self._began):
+        if self._planned() != self._plan or moves.has_moved_since(self._began):
             raise _UnsettledError
         self._require_apart()
         for edge in self._backs:
@@ -124,24 +129,24 @@ class Header:
 
     def _has_stayed(self, copy: Copy) -> bool:
         homes = {_alias(other.loaded) for other in self._copies}
-        moves = (move for edge in self._backs for move in self._moves(edge, homes))
-        return any(target is copy and reach & homes for target, reach in moves)
+        steps = (move for edge in self._backs for move in self._moves(edge, homes))
+        return any(target is copy and reach & homes for target, reach in steps)
 
     def _rotation(self) -> int:
         """The period, if the body only hands the arrays that it began with from name to name."""
         if len(self._backs) != 1:
             return 1
         ends = zip(self._entry.values, self._backs[0].values, self._plan, strict=True)
-        moves = {
+        steps = {
             id(first.source): id(last.source)
             for first, last, carrier in ends
             if isinstance(first.source, Array) and isinstance(carrier, Same)
         }
         lengths = []
-        for start in moves:
-            at, length = moves[start], 1
-            while at != start and at in moves and length <= len(moves):
-                at, length = moves[at], length + 1
+        for start in steps:
+            at, length = steps[start], 1
+            while at != start and at in steps and length <= len(steps):
+                at, length = steps[at], length + 1
             lengths.append(length if at == start else 1)
         return math.lcm(*lengths)
 
@@ -161,9 +166,9 @@ class Header:
         groups = self._groups = {home: {home} for home in homes}
         shared: set[Alias] = set()
         for edge in self._backs:
-            moves = list(self._moves(edge, homes))
-            names = Counter(alias for _, reach in moves for alias in reach)
-            for copy, reach in moves:
+            steps = list(self._moves(edge, homes))
+            names = Counter(alias for _, reach in steps for alias in reach)
+            for copy, reach in steps:
                 outer = {alias for alias in reach if alias.is_older(self._began)}
                 twice = {alias for alias in reach if names[alias] > 1}
                 members = {_alias(copy.loaded), *outer, *twice, *(reach & homes)}

@@ -18,9 +18,10 @@ from ...errors import TraceError
 from ...ir import mlir, scf, trace
 from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
+from ..core.values import Scalar
 from . import attempts, carriers, raising
 from .carriers import Carrier, Held, MismatchError, Number, Planner, Same
-from .choices import UNBOUND, Lost
+from .choices import UNBOUND, Lost, Maybe
 
 Block = Callable[[], bool | None]
 
@@ -44,6 +45,40 @@ class Variable:
             del self.cell.cell_contents
 
 
+class Entry(Variable):
+    """An attribute, or an item of a dict, that a region rebinds."""
+
+    def __init__(self, name: str, holder: dict[Any, Any], key: Any, home: trace.Region) -> None:
+        self.name, self.holder, self.key, self.home = name, holder, key, home
+        self.initial = holder[key]
+
+    def get(self) -> Any:
+        return self.holder.get(self.key, UNBOUND)
+
+    def set(self, value: Any) -> None:
+        if isinstance(value, Lost):
+            raise value.error
+        if isinstance(value, Maybe):
+            raise MismatchError(f"{self.name} is None or missing on some paths only")
+        self.holder[self.key] = value
+
+
+def carry(name: str, holder: dict[Any, Any], key: Any, home: trace.Region) -> None:
+    """Has every join from now on carry an entry of an object that was made in `home`."""
+    if trace.current().region.is_parallel_to(home):
+        fix = "Use a local variable, which can be a reduction."
+        raise TraceError(f"{name} is assigned inside mb.prange, so iterations would race", fix=fix)
+    if not any(entry.holder is holder and entry.key == key for entry in paths().entries):
+        paths().entries.append(Entry(name, holder, key, home))
+        trace.current().has_guessed = True
+
+
+def entries(region: trace.Region | None = None) -> list[Entry]:
+    """Those whose objects are there in `region`, which is the current one by default."""
+    serial = (region or trace.current().region).serial
+    return [x for x in paths().entries if x.home.open and x.home.serial <= serial]
+
+
 def variable(name: str, value: Any = UNBOUND) -> Variable:
     made = Variable(name, CellType())
     made.set(value)
@@ -51,10 +86,13 @@ def variable(name: str, value: Any = UNBOUND) -> Variable:
 
 
 def saved(variables: Sequence[Variable]) -> Callable[[], None]:
-    """A function that gives the variables back the values that they have now."""
-    values = [(variable, variable.get()) for variable in variables]
+    """A function that gives the variables, and all entries, the values that they have now."""
+    known = paths().entries
+    count, values = len(known), [(variable, variable.get()) for variable in (*variables, *known)]
 
     def restore() -> None:
+        for entry in known[count:]:
+            entry.set(entry.initial)
         for variable, value in values:
             variable.set(value)
 
@@ -69,6 +107,7 @@ class Paths:
     guards: list[ExitStack] = field(default_factory=list)
     target: "Join | None" = None  # of the jump that is ending the current path
     shared: list[Variable] = field(default_factory=list)  # those that any call may assign
+    entries: list[Entry] = field(default_factory=list)
 
 
 def paths() -> Paths:
@@ -103,7 +142,7 @@ class Join:
     """A place that paths reach. A `strict` one raises for a value that it cannot carry simply."""
 
     def __init__(self, variables: Sequence[Variable], strict: bool = False) -> None:
-        self._variables, self._strict = variables, strict
+        self._variables, self._strict = list(variables), strict
         self._region = trace.current().region
         self.edges: list[Edge] = []
         self._flag: Number | None = None
@@ -135,6 +174,15 @@ class Join:
         return self.go_on(before)
 
     def arrive(self) -> None:
+        for entry in (x for x in entries(self._region) if x not in self._variables):
+            if self.edges and not isinstance(entry.initial, Scalar | int | float | complex | str):
+                fix = "Assign it before the first break, continue or return, or use a local."
+                raise TraceError(
+                    f"{entry.name} is rebound after a jump that the data decides", fix=fix
+                )
+            self._variables.append(entry)
+            for edge in self.edges:
+                edge.values.append(Held(entry.initial))
         self.edges.append(edge_here(self._variables, self._outermost().serial))
         trace.on_discard(self.edges.pop)
 

@@ -1,13 +1,11 @@
-"""A list that a region changes moves into the program's memory.
+"""A list in the program's memory.
 
 Its items must be alike: numbers, arrays of one shape, or tuples of those. Each number or array in
-an item has a column. The Python list stays behind as a key, by which the hooks find the new one.
+an item has a column.
 """
 
-import functools
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +16,8 @@ from ...ir.dtypes import DType
 from ...ir.symbolic import Index
 from ..core import operands, ownership
 from ..core.growable import Growable
-from ..core.values import Array, Scalar, as_index, describe, from_index
-from . import attempts, numbers
+from ..core.values import Array, as_index, from_index
+from . import numbers
 
 
 class Column(NamedTuple):
@@ -32,6 +30,10 @@ class Column(NamedTuple):
 class Layout:
     columns: tuple[Column, ...]
     is_tuple: bool
+
+    def holding(self, old: Any) -> "TracedList":
+        new = TracedList(self)
+        return new.assign(old.columns()) if isinstance(old, TracedList) else new.fill(old)
 
     def examples(self) -> list[Any]:
         """One item that has this layout."""
@@ -207,87 +209,3 @@ def to_python(layout: Layout, *columns: Any) -> list[Any]:
     pairs = zip(layout.columns, columns, strict=True)
     parts = [array.tolist() if column.weak else list(array) for column, array in pairs]
     return list(zip(*parts, strict=True)) if layout.is_tuple else parts[0]
-
-
-@dataclass
-class _Moves:
-    wanted: dict[int, Layout] = field(default_factory=dict)  # by id; this outlasts an attempt
-    made: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # the key, and what it is now
-    # For each change to `wanted`: its serial number, that of the list's region, and the list.
-    changes: list[tuple[int, int, Any]] = field(default_factory=list)
-
-
-def has_moved_since(serial: int) -> bool:
-    """Whether a loop that began then may have read a list that it later changed."""
-    return any(home < serial < at for at, home, _ in trace.current().note(_Moves).changes)
-
-
-def current(value: Any, lazily: bool = False) -> Any:
-    """What stands for the list `value` now. An error that does is raised, or `lazily` returned."""
-    moves = trace.current().note(_Moves)
-    while id(value) in moves.made:
-        value = moves.made[id(value)][1]
-    if isinstance(value, Exception) and not lazily:
-        raise value
-    layout = moves.wanted.get(id(value))
-    if layout is None or layout == getattr(value, "layout", None) or not ownership.in_region():
-        return value
-    return _moved(value, layout)
-
-
-def to_change(value: Any, *items: Any, at: Any = None) -> Any:
-    """The list in which to make a change that puts in `items`, perhaps `at` an index."""
-    state, moves = trace.current(), trace.current().note(_Moves)
-    if isinstance(value, TracedList):
-        layout = layout_of([*value.layout.examples(), *items])
-        if layout is None:
-            raise TraceError(f"a list that a loop changes cannot also hold {describe(items[0])}")
-        if layout == value.layout:
-            return value
-    else:
-        home = ownership.home_of(value)
-        is_outer = ownership.in_region() and home is not state.region
-        is_blind = isinstance(at, Scalar) and state.origin(at.value) == "data"
-        must_move = home is not None and (is_blind or (is_outer and not attempts.is_short()))
-        layout = layout_of([*value, *items]) if must_move else None
-        if layout is None:
-            ownership.require_own(value, "a list from outside")
-            return value
-    keys = [id(key) for key, now in moves.made.values() if now is value]
-    moves.wanted |= dict.fromkeys([id(value), *keys], layout)
-    moves.changes.append((next(trace.clock), _home_of(value).serial, value))
-    state.has_guessed = True
-    return _moved(value, layout)
-
-
-def _home_of(value: Any) -> Any:
-    return value.home if isinstance(value, TracedList) else ownership.home_of(value)
-
-
-def _moved(value: Any, layout: Layout) -> TracedList:
-    state, home = trace.current(), _home_of(value)
-    outermost = next(iter(state.region.inside(home)), None)
-    with trace.revisited(home, outermost.op) if outermost else nullcontext():
-        new = TracedList(layout)
-        new = new.assign(value.columns()) if isinstance(value, TracedList) else new.fill(value)
-    retire(value, new, outermost)
-    return new
-
-
-def retire(value: Any, successor: Any, region: trace.Region | None = None) -> None:
-    """Makes the hooks give `successor` for `value`, or raise it."""
-    made, items = trace.current().note(_Moves).made, value[:] if isinstance(value, list) else None
-    made[id(value)] = value, successor
-    trace.on_discard(functools.partial(made.pop, id(value), None), region)
-    if items is not None:
-        value[:] = [_left_behind()]
-        trace.on_discard(functools.partial(value.__setitem__, slice(None), items), region)
-
-
-def _left_behind() -> Scalar:
-    """An item that any use raises for, in case the list is reached without a hook."""
-    item = Scalar(symbolic.Symbol().poly)
-    item._region = trace.Region(
-        "list", trace.current().root, name="a loop that fills a list", open=False
-    )
-    return item

@@ -29,6 +29,7 @@ _SHORT_NEST = 3  # iterations, of a loop that has another inside
 _SHORT_OPS = 600  # after which the rest of even a short loop is real
 _PLAIN = 2000  # iterations in one trace, of loops that touch nothing traced
 _RESIZING = 100  # iterations, up to which a loop whose shapes change is unrolled
+_EXACT_OPS = 3000  # up to which a loop is unrolled, so that its ints are Python's own
 _PEELS = 2  # iterations that are unrolled in the hope that the rest are alike
 _MOST_TRACES = 50  # of one loop's body
 _MOST_GUARDS = 200  # in an unrolled `while` that only the data can end
@@ -202,12 +203,18 @@ class Loop:
         more = [] if items or traits.is_endless else [self._more]
         header = Header([*self._names.again, *more], shared, not is_short, may_lose)
         real = RealLoop(header, items, self._more, traits, self._iteration, self._leave_unless)
-        trace.current().has_guessed |= is_guess
+        state = trace.current()
+        state.has_guessed, is_outermost = state.has_guessed or is_guess, state.region is state.root
         restore = joins.saved([*self._names.assigned, *shared, self._more])
         for _ in range(_MOST_TRACES):
             try:
                 with attempts.attempt(is_modest, is_cheap):
-                    return real.emit()
+                    start, large = state.op_count, attempts.current().large_integers
+                    ended = real.emit()
+                    is_small = is_cheap and (state.op_count - start) * (length or 0) <= _EXACT_OPS
+                    if is_small and is_outermost and attempts.current().large_integers > large:
+                        raise TraceError("a Python int may pass 64 bits")
+                    return ended
             except Exception as error:
                 restore()
                 if not header.learns_from(error):

@@ -224,7 +224,9 @@ def _buffer(array: Array, write: bool) -> mlir.Value:
 
 
 def _plan(routine: _Routine) -> Carrier | None:
-    return Planner(0, in_loop=True).plan(routine.results, moves=True) if routine.results else None
+    return (
+        Planner(0, in_loop=True).plan(routine.results, is_moving=True) if routine.results else None
+    )
 
 
 def _slots(plan: Carrier | None) -> list[Any]:

@@ -16,6 +16,7 @@ from ..flow import attempts, branches, joins, loops, parallel, raising, sequence
 from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.joins import Block, Join, Variable
 from ..flow.loops import Loop, Names
+from ..flow.tables import TracedTable
 from . import control, python_builtins
 from .sites import Site
 
@@ -73,6 +74,8 @@ class Frame:
         return self._loop(site, body).repeat(test, otherwise)
 
     def loop(self, site: Site, items: Any, body: Body, otherwise: Block | None) -> bool:
+        if isinstance(items, TracedTable) and items.layout.values:
+            items = items.entries(items.keys_.__getitem__)
         if isinstance(items, sequences.NumbaRange):
             try:  # Numba runs it serially unless it is told otherwise, so that must work too
                 self._parallel(site, items.counted, body)

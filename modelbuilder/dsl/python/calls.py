@@ -23,19 +23,22 @@ from . import (
     python_builtins,
     python_loops,
     python_math,
+    python_tables,
     rewriting,
     sourceless,
 )
 
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS | python_loops.STAND_INS
+_STAND_INS |= python_tables.STAND_INS
+_WRITTEN_OUT = (python_loops.__name__, python_tables.__name__)  # ours, but rewritten too
 
 
 def is_the_users(function: Any) -> bool:
     if not isinstance(function, FunctionType):
         return False
     module = function.__globals__.get("__name__")
-    return module == python_loops.__name__ or not purity.is_library(module)
+    return module in _WRITTEN_OUT or not purity.is_library(module)
 
 
 def callee(function: Any, runtime: ModuleType) -> Any:
@@ -84,20 +87,16 @@ def _from_numba(function: Any, runtime: ModuleType) -> Any:
         return None
     if function is numba.prange:
         return sequences.NumbaRange
-    if (typed := sys.modules.get("numba.typed")) and _is_among(
-        function, typed.List, typed.List.empty_list
-    ):
-        is_empty = function is not typed.List
-        return (lambda *_, **__: ownership.made([])) if is_empty else callee(list, runtime)
+    if (typed := sys.modules.get("numba.typed")) and isinstance(function, type | MethodType):
+        if function is typed.List:
+            return callee(list, runtime)
+        if function in (typed.List.empty_list, typed.Dict, typed.Dict.empty):
+            return lambda *_, **__: ownership.made([] if function == typed.List.empty_list else {})
     if isinstance(function, numba.core.dispatcher.Dispatcher):
         return _converted(function.py_func, runtime)
     if isinstance(function, numba.core.types.Number | numba.core.types.Boolean):
         return numpy_stand_ins.find(captures.constant(function))
     return None
-
-
-def _is_among(function: Any, *others: Any) -> bool:
-    return isinstance(function, type | MethodType) and function in others
 
 
 class _OwnPackages(set[str]):
@@ -111,7 +110,7 @@ def _package(function: FunctionType) -> str:
 def _users(function: FunctionType, runtime: ModuleType) -> Callable[..., Any]:
     is_installed = function.__code__.co_filename.startswith(_INSTALLED)
     is_own = not is_installed or _package(function) in trace.current().note(_OwnPackages)
-    if is_own or function.__globals__ is vars(python_loops) or ownership.in_region():
+    if is_own or function.__module__ in _WRITTEN_OUT or ownership.in_region():
         return _converted(function, runtime)
 
     # Another package may be large, and needs rewriting only where it meets traced values.
@@ -139,7 +138,7 @@ def _converted(function: FunctionType, runtime: ModuleType) -> Callable[..., Any
         made.__kwdefaults__ = function.__kwdefaults__
     if made.__code__.co_flags & inspect.CO_GENERATOR:
         return lambda *args, **kwargs: ownership.made(made(*args, **kwargs))
-    is_ours = function.__globals__ is vars(python_loops)
+    is_ours = function.__module__ in _WRITTEN_OUT
     return made if is_ours else functools.partial(recursion.call, made)
 
 

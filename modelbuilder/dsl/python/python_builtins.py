@@ -19,6 +19,7 @@ from ..core.values import Array, Scalar, as_index, describe, from_index
 from ..flow import attempts, branches, numbers, sequences
 from ..flow.choices import OneOf
 from ..flow.lists import TracedList
+from ..flow.tables import TracedTable
 from ..intrinsics import printing
 
 
@@ -31,6 +32,8 @@ def model(value: Any) -> type:
     """The type that `value` would have under NumPy."""
     if isinstance(value, Scalar):
         return operands.python_type(value) if value._weak else value.dtype.type
+    if isinstance(value, TracedTable):
+        return dict if value.layout.values else set
     if isinstance(value, OneOf):
         return type(value.options[0])
     if isinstance(value, sequences.Range | TracedList):
@@ -74,6 +77,8 @@ def pattern(class_: Any) -> Any:
 
 
 def _len(value: Any) -> Any:
+    if isinstance(value, TracedTable):
+        return from_index(value.alive.length) - value.removed[0]
     if isinstance(value, TracedList):
         return from_index(value.length)
     if isinstance(value, sequences.Range):

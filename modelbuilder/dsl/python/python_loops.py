@@ -7,6 +7,7 @@ from typing import Any
 from ..core.ownership import made
 from ..flow.sequences import needs_a_loop
 from .python_builtins import extreme, unhooked
+from .python_tables import members
 
 _NOTHING: Any = object()
 
@@ -95,7 +96,7 @@ def concatenated(left: Any, right: Any) -> Any:
 
 
 def _sorted(items: Any, /, **options: Any) -> Any:
-    result = listed(items)
+    result = listed(members(items))
     result.sort(**options)
     return result
 

@@ -5,7 +5,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,13 @@ from ..arrays import creation
 from ..core import dispatch, operands, ownership
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
-from ..flow import attempts, branches, joins, lists, raising, sequences
+from ..flow import attempts, branches, joins, moves, raising, sequences
 from ..flow.branches import choose, negation
 from ..flow.choices import UNBOUND, Lost, Maybe, OneOf
 from ..flow.lists import TracedList
 from ..flow.raising import in_message, raised
-from . import calls, captures, python_builtins, python_loops, rewriting
+from ..flow.tables import TracedTable, table_layout
+from . import calls, captures, python_builtins, python_loops, python_tables, rewriting
 from .blocks import frame_for as Frame  # noqa: N812
 from .python_builtins import pattern
 
@@ -69,8 +70,8 @@ def peek(value: Any) -> Any:
         raise value.error
     if isinstance(value, Maybe) and value.absent is UNBOUND:
         return _present(value, UnboundLocalError("a variable is read before it is assigned"))
-    if type(value) in (list, TracedList) and trace.is_tracing():
-        return lists.current(value)
+    if type(value) in moves.MOVABLE and trace.is_tracing():
+        return moves.current(value)
     if hasattr(type(value), "__next__"):
         ownership.require_usable(value)
     return value
@@ -152,7 +153,27 @@ def _is(left: Any, right: Any) -> Any:
     return left is right
 
 
+def _is_table(owner: Any, key: Any, *value: Any) -> bool:
+    """Whether only the program can look up `key` in `owner`, or store `value` there."""
+    if type(owner) not in (dict, set) or not trace.is_tracing():
+        return type(owner) is TracedTable
+    is_needed = moves.must_move(owner, key) if value else moves.is_run_time(key)
+    if not is_needed or ownership.home_of(owner) is None:
+        return False
+    return bool(table_layout(owner, (key, *value)) if value else not owner or table_layout(owner))
+
+
+def _table_method(owner: Any, name: str, *args: Any) -> Any:
+    stored = {"add": [None], "setdefault": args[1:]}.get(name, [])
+    has_table = any(type(x) is TracedTable for x in (owner, *args))
+    if has_table or (name in python_tables.KEYED and args and _is_table(owner, args[0], *stored)):
+        return callee(python_tables.METHODS[name])(owner, *args)
+    return callee(getattr(owner, name))(*args)
+
+
 def _contains(container: Any, value: Any) -> Any:
+    if _is_table(container, value):
+        return callee(python_tables.has)(container, value)
     is_array = isinstance(container, Array) and not isinstance(container, dispatch.Overriding)
     if is_array or (isinstance(container, np.ndarray) and isinstance(value, Value)):
         return truth(np.any(container == value))
@@ -185,6 +206,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
         method, order = None if is_overridden else _special(left, f"__{name}__"), (left, right)
     if name == "add" and {type(left), type(right)} in ({TracedList}, {TracedList, list}):
         return callee(python_loops.concatenated)(left, right)
+    if name in python_tables.OPERATORS and TracedTable in (type(left), type(right)):
+        return callee(python_tables.OPERATORS[name])(left, right)
     if method and (found := method(*order)) is not NotImplemented:
         return found
     result = (_BINARY.get(name) or getattr(operator, name))(left, right)
@@ -208,10 +231,13 @@ def _list_method(owner: Any, name: str, *args: Any, **kwargs: Any) -> Any:
     if name == "extend":
         return callee(python_loops.extend)(owner, *args)
     items = args[-1:] if name in ("append", "insert") else ()
-    return getattr(lists.to_change(lists.current(owner), *items), name)(*args, **kwargs)
+    return getattr(moves.list_for(owner, *items), name)(*args, **kwargs)
 
 
 def attribute(owner: Any, name: str) -> Any:
+    is_table = type(owner) is TracedTable or (type(owner) in (dict, set) and hasattr(owner, name))
+    if is_table and name in python_tables.METHODS and trace.is_tracing():
+        return functools.partial(_table_method, owner, name)
     if name in _LIST_CHANGES and type(owner) in (list, TracedList) and trace.is_tracing():
         return functools.partial(_list_method, owner, name)
     if not isinstance(owner, Value | np.ndarray):
@@ -233,6 +259,8 @@ def _is_traced(key: Any) -> bool:
 def item(owner: Any, key: Any) -> Any:
     if isinstance(owner, Value | TracedList):
         return owner[key]
+    if _is_table(owner, key):
+        return callee(python_tables.item)(owner, key)
     if method := _special(owner, "__getitem__"):
         return load(method(owner, key))
     if not isinstance(key, int | str) and _is_traced(key):
@@ -244,6 +272,17 @@ def item(owner: Any, key: Any) -> Any:
             return stand_in(key)
     result = owner[key]
     return made(result) if isinstance(key, slice) and type(owner) is list else load(result)
+
+
+def _is_carried(owner: Any, holder: Any, key: Any) -> bool:
+    """Has the joins carry an entry of `owner`, if a region may rebind that."""
+    if not ownership.in_region() or type(holder) is not dict or not isinstance(key, str):
+        return False
+    home = ownership.home_of(owner)
+    if home is None or key not in holder or not moves.must_move(owner):
+        return False
+    joins.carry(f"'{key}'", holder, key, home)
+    return True
 
 
 class _Stores:
@@ -260,15 +299,20 @@ class _Stores:
             and trace.is_tracing()
             and not isinstance(key, slice)
         ):
-            lists.to_change(lists.current(self.owner), value, at=key)[key] = value
+            moves.list_for(self.owner, value, at=key)[key] = value
             return None
-        ownership.require_own(self.owner)
+        if _is_table(self.owner, key, value):
+            return callee(python_tables.put)(self.owner, key, value)
+        if not _is_carried(self.owner, self.owner, key):
+            ownership.require_own(self.owner)
         self.owner[key] = value
 
     def __delitem__(self, key: Any) -> None:
         if type(self.owner) in (list, TracedList) and trace.is_tracing():
-            del lists.to_change(self.owner)[key]
+            del moves.list_for(self.owner)[key]
             return
+        if _is_table(self.owner, key):
+            return callee(python_tables.remove)(self.owner, key)
         ownership.require_own(self.owner)
         del self.owner[key]
 
@@ -276,7 +320,9 @@ class _Stores:
         found = getattr(type(self.owner), name, None)
         if isinstance(found, property) and calls.is_the_users(found.fset):
             return callee(found.fset)(self.owner, value)
-        ownership.require_own(self.owner, f"the attribute '{name}'")
+        is_plain = type(self.owner).__setattr__ in (object.__setattr__, SimpleNamespace.__setattr__)
+        if not (is_plain and _is_carried(self.owner, getattr(self.owner, "__dict__", None), name)):
+            ownership.require_own(self.owner, f"the attribute '{name}'")
         setattr(self.owner, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -286,7 +332,11 @@ class _Stores:
 
 def target(owner: Any) -> Any:
     is_ours = isinstance(owner, Value) or type(owner).__module__.startswith("modelbuilder.dsl.")
-    return owner if is_ours and not isinstance(owner, np.ndarray | TracedList) else _Stores(owner)
+    return (
+        owner
+        if is_ours and not isinstance(owner, np.ndarray | TracedList | TracedTable)
+        else _Stores(owner)
+    )
 
 
 class Place:

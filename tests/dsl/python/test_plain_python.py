@@ -384,6 +384,55 @@ def status(x, tolerance):
     return state, state in ("failed", "lost"), isinstance(state, str)
 
 
+@case(np.arange(90) ** 2 % 37)
+def counts_in_a_dict(n):
+    counts, first = {}, {-1: 0.5}
+    for i, v in enumerate(n):
+        counts[v] = counts.get(v, 0) + 1
+        if v % 5 not in first:
+            first[int(v % 5)] = i / 2
+        if i % 7 == 0:
+            del counts[v]
+    total = 0
+    for key, count in counts.items():
+        total = total * 3 % 1001 + key * count
+    return counts, len(counts), total, first[-1], list(first.values())
+
+
+@case(np.arange(30) ** 2 % 37, N)
+def sets(a, b):
+    common, seen = set(a).intersection(set(b)), set()
+    for v in a:
+        if v in common:
+            common.remove(v)
+        seen.add((v % 3, v % 2))
+    return sorted(set(a) - set(b)), len(common), len(seen), (1, 1) in seen
+
+
+class Tracker:
+    def __init__(self):
+        self.best, self.steps, self.weights = np.inf, 0, np.ones(3)
+
+    def note(self, loss):
+        if loss > 1.5:
+            return
+        self.steps += 1
+        if loss < self.best:
+            self.best = loss
+
+
+@case(np.tile(X, 4), {"t": 0, "w": np.ones(3)})
+def rebinds_parts_of_objects(x, state):
+    tracker = Tracker()
+    for v in x:
+        tracker.note(v)
+        if v < 0:
+            state["t"] += 1
+        else:
+            state["w"] = state["w"] * 0.5 + v
+    return tracker.best, tracker.steps
+
+
 @case(N)
 def matches(n):
     out = np.zeros(len(n))

@@ -1,0 +1,151 @@
+"""The methods of a dict or a set that the data fills. They are rewritten as the user's are.
+
+Each takes a `TracedTable`, or a plain one that has not had to move into the program yet.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..flow.moves import table_for
+from ..flow.sequences import needs_a_loop
+from ..flow.tables import EMPTY, TracedTable, first_slot, is_table
+
+_NOTHING: Any = object()
+
+
+def _slot(table: TracedTable, key: Any) -> Any:
+    """The slot that leads to `key`, or else the empty one where it would go."""
+    at = first_slot(key, len(table.slots))
+    while (entry := table.slots[at]) != EMPTY:
+        if table.alive[entry] and table.keys_[entry] == key:
+            break
+        at = (at + 1) & (len(table.slots) - 1)
+    return at
+
+
+def _entry(table: Any, key: Any) -> Any:
+    table = table_for(table)
+    return table.slots[_slot(table, key)] if is_table(table) else EMPTY
+
+
+def _grow(table: TracedTable) -> None:
+    size = 4 * len(table.slots)
+    table.slots.assign([np.full(size, EMPTY)])
+    for entry in range(len(table.alive)):
+        at = first_slot(table.keys_[entry], size)
+        while table.slots[at] != EMPTY:
+            at = (at + 1) & (size - 1)
+        table.slots[at] = entry
+
+
+def put(table: Any, key: Any, value: Any = None) -> None:
+    table = table_for(table, (key, value))
+    if 2 * len(table.alive) >= len(table.slots):
+        _grow(table)
+    at = _slot(table, key)
+    if table.slots[at] == EMPTY:
+        table.slots[at] = len(table.alive)
+        table.alive.append(1)
+        table.keys_.append(key)
+        if table.values_ is not None:
+            table.values_.append(value)
+    elif table.values_ is not None:
+        table.values_[table.slots[at]] = value
+
+
+def has(table: Any, key: Any) -> Any:
+    return _entry(table, key) != EMPTY
+
+
+def get(table: Any, key: Any, default: Any = None) -> Any:
+    entry = _entry(table, key)
+    if entry != EMPTY:
+        return table.values_[entry]
+    if default is _NOTHING:
+        raise KeyError(key)
+    return default
+
+
+def item(table: Any, key: Any) -> Any:
+    return get(table, key, _NOTHING)
+
+
+def _setdefault(table: Any, key: Any, default: Any) -> Any:
+    if not has(table, key):
+        put(table, key, default)
+    return item(table, key)
+
+
+def _discard(table: Any, key: Any) -> None:
+    entry = _entry(table, key)
+    if entry != EMPTY:
+        table.alive[entry] = 0
+        table.removed[0] += 1
+
+
+def remove(table: Any, key: Any) -> None:
+    if not has(table, key):
+        raise KeyError(key)
+    _discard(table, key)
+
+
+def _pop(table: Any, key: Any, default: Any = _NOTHING) -> Any:
+    value = get(table, key, default)
+    _discard(table, key)
+    return value
+
+
+def members(items: Any) -> Any:
+    """The keys of a table, or else `items` itself."""
+    return items.entries(lambda entry: items.keys_[entry]) if is_table(items) else items
+
+
+def _values(table: Any) -> Any:
+    return table.entries(lambda entry: table.values_[entry])
+
+
+def _items(table: Any) -> Any:
+    return table.entries(lambda entry: (table.keys_[entry], table.values_[entry]))
+
+
+def set_of(items: Any = ()) -> Any:
+    result: set[Any] = {*()}
+    for key in members(items):
+        result.add(key)
+    return result
+
+
+def _union(table: Any, other: Any) -> Any:
+    result = set_of(table)
+    for key in members(other):
+        result.add(key)
+    return result
+
+
+def _intersection(table: Any, other: Any) -> Any:
+    return set_of(key for key in members(other) if key in table)
+
+
+def _difference(table: Any, other: Any) -> Any:
+    other = set_of(other)
+    return set_of(key for key in members(table) if key not in other)
+
+
+def _set(items: Any = ()) -> Any:
+    is_ours = needs_a_loop(items) or is_table(items)
+    return set_of(items) if is_ours else {*items}
+
+
+# These take a key first.
+KEYED: dict[str, Callable[..., Any]] = {
+    "add": put, "get": get, "setdefault": _setdefault, "discard": _discard, "remove": remove,
+    "pop": _pop,
+}  # fmt: skip
+METHODS = KEYED | {
+    "keys": members, "values": _values, "items": _items, "union": _union,
+    "intersection": _intersection, "difference": _difference,
+}  # fmt: skip
+OPERATORS = {"or": _union, "and": _intersection, "sub": _difference}
+STAND_INS: dict[Any, Callable[..., Any]] = {set: _set}
