@@ -81,8 +81,8 @@ class Queue:
         """Emits every stage. What is not `live` afterwards is released as early as can be."""
         self._drop_unread(live)
         if self.target.computes_factors:
-            local = {x for x in self.written.keys() - live if x.pointer is None}
-            self.groups = masks.without_masked(bands.banded(self.groups, live), local)
+            inner = {x for x in self.written.keys() - live if x.pointer is None}
+            self.groups = masks.without_masked(bands.banded(self.groups, live), inner)
         needed, plan = set(live), []
         for group in reversed(self.groups):
             plan.append((group, set(group.storages) - needed))

@@ -10,20 +10,22 @@ from modelbuilder.fusion.operations import KNOWN
 _LOWERED_BY_THE_RUNNER = ("affine.",)
 _OTHER_MACHINES = ("gpu.", "tpu.")
 _ONLY_IN_TEXT = ("math.ctlz", "memref.collapse_shape", "memref.expand_shape")
-_NEED_A_HOST = ("mb.lapack.", "mb.print", "mb.sparse.")
+_NEED_A_HOST = ("mb.lapack.", "mb.native.", "mb.print", "mb.random.", "mb.sparse.")
+_GROWING = ("mb.growable", "mb.reserve")
 
 # For each back end: the modules that hold its `RULES`, and the ops that it leaves out on purpose.
 BACKENDS = {
     "cpu": (["fusion.lowering", "backends.cpu.loops.lowering"], _OTHER_MACHINES),
-    "xla": (["backends.xla.replay"], _OTHER_MACHINES),
+    "xla": (["backends.xla.replay"], (*_OTHER_MACHINES, *_GROWING, "mb.compress", "mb.random.")),
     "vulkan": (
         ["fusion.lowering", "backends.gpu.target"],
-        ("tpu.", "mb.growable", "mb.reserve", "mb.native.", *_NEED_A_HOST),
+        ("tpu.", *_GROWING, *_NEED_A_HOST),
     ),
     "tpu": (
         ["backends.tpu.kernels.resident"],
         (
-            *("gpu.", "complex.", "math.erfc", *_NEED_A_HOST, *_ONLY_IN_TEXT),
+            *("gpu.", "complex.", "math.erfc", "mb.compress"),
+            *(*_GROWING, *_NEED_A_HOST, *_ONLY_IN_TEXT),
             *("arith.ceildivsi", "arith.floordivsi", "vector.type_cast"),  # only in text, too
             *("arith.constant", "tensor.empty", "linalg.index"),  # handled without a rule
         ),

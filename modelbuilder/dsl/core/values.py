@@ -454,7 +454,8 @@ class MemRef(Array):
 
 def from_index(index: Index) -> Any:
     """A size or position as users see it: an int, or a traced one."""
-    return index if isinstance(index, int) else Scalar(symbolic.pinned(index))
+    index = index if isinstance(index, int) else symbolic.pinned(index)
+    return index if isinstance(index, int) else Scalar(index)
 
 
 def as_index(value: Any, what: str = "an index") -> Index:
