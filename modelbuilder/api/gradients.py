@@ -14,6 +14,7 @@ from ..dsl.derivatives.sweep import Recording
 from ..errors import ShapeError, TraceError, Where, user_line
 from ..ir import dtypes, trace
 from . import trees
+from .eager import anywhere
 from .interop import frameworks
 from .kernel import Kernel, kernel
 
@@ -26,7 +27,7 @@ def _as_kernel(function: Function) -> Kernel:
 
 def _around(inner: Kernel, wrapper: Function) -> Kernel:
     """`wrapper` as a kernel with the name, the parameters and the back end of `inner`."""
-    return kernel(functools.update_wrapper(wrapper, inner, updated=()), **inner._options)
+    return kernel(anywhere(functools.update_wrapper(wrapper, inner, updated=())), **inner._options)
 
 
 def _traced(leaf: Any) -> Any:

@@ -130,6 +130,10 @@ def test_a_branch_that_is_not_taken_does_no_harm():
     close(mb.grad(lambda x: mb.grad(safe)(x).sum())(points), [0, 0, 0])
 
 
+def test_a_gradient_can_be_checked_like_any_kernel():
+    close(mb.testing.check(mb.grad(lambda x: (x * x).sum()), X, backends=BACKENDS), 2 * X)
+
+
 def test_stop_gradient():
     close(mb.grad(lambda x: (x * mb.stop_gradient({"a": [x * x]})["a"][0]).sum())(X), X * X)
     assert mb.stop_gradient(X) is X

@@ -46,7 +46,7 @@ def _derivative(
         *functions, residuals = split(staged.traced, moving, call.shapes, may_keep)
         is_native = staged.backend == "cpu" or staged.is_replayed
         backend, options = (staged.backend, staged.options) if is_native else ("cpu", {})
-        staged.derivatives[key] = *(Staged(x, backend, options, True) for x in functions), residuals  # type: ignore[arg-type]
+        staged.derivatives[key] = *(Staged(x, backend, options, True) for x in functions), residuals
     forward, backward, residuals = staged.derivatives[key]
     further = forward.signature.results[len(call.shapes) :]
     added = (True,) * (len(residuals) + len(_inexact_results(call)))
@@ -177,7 +177,10 @@ def _transpose_linear(cotangents: Sequence[Any], *operands: Any, linear: Linear)
         # Unless there is a sum to do better, the backward kernel needs nothing around it.
         apply = functools.partial(linear_p.bind, linear=other) if linear.shares else other
         pairs = zip(given, apply(*known, *map(ad.instantiate_zeros, cotangents)), strict=True)
-    return [*[None] * len(known), *(y if ad.is_undefined_primal(x) else None for x, y in pairs)]
+    return [
+        *[None] * len(known),
+        *(y if isinstance(x, ad.UndefinedPrimal) else None for x, y in pairs),
+    ]
 
 
 def _eager_linear(*operands: Any, linear: Linear) -> Any:
@@ -192,7 +195,7 @@ def _compiled_linear(linear: Linear, *operands: Any) -> Any:
 
 def _batch_linear(operands: Sequence[Any], axes: Sequence[Any], *, linear: Linear) -> Any:
     with jax.enable_x64(True):
-        results = jax.vmap(linear, tuple(axes))(*operands)
+        results = jax.vmap(linear.__call__, tuple(axes))(*operands)
     return results, [0] * len(results)
 
 
@@ -203,7 +206,7 @@ def _jvp_linear(primals: Sequence[Any], tangents: Sequence[Any], *, linear: Line
         return linear(*(dict(enumerate(primals)) | dict(zip(moving, values, strict=True))).values())
 
     with jax.enable_x64(True):
-        return jax.jvp(restricted, *([side[i] for i in moving] for side in (primals, tangents)))
+        return jax.jvp(restricted, [primals[i] for i in moving], [tangents[i] for i in moving])
 
 
 def _lower_linear(context: Any, *operands: Any, linear: Linear) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ...backends import xla
-from ...backends.xla.replay import Replay
+from ...backends.xla.executable import Replayed
+from ...backends.xla.replay import RULES, Replay
 from ...dsl.derivatives.rules.pointwise import GUARDED_PRODUCT
 from ...ir import mlir, routines
 from .jax_primitive import Call
@@ -46,6 +46,6 @@ def transposed(
     pushforward: Call, point: Sequence[Any], zeros: Sequence[Any], cotangents: Sequence[Any]
 ) -> list[Any]:
     """The transpose of `pushforward(*point, *tangents)`, where `zeros` are like the tangents."""
-    replayed = xla.Replayed(pushforward.staged.module, {**xla.RULES, "arith.select": _select})
+    replayed = Replayed(pushforward.staged.module, {**RULES, "arith.select": _select})
     pullback = jax.vjp(lambda *given: pushforward.traced(replayed, *point, *given), *zeros)[1]
     return list(pullback(list(cotangents)))

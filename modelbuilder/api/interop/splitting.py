@@ -68,7 +68,10 @@ class Traced:
         return tuple(
             next(found)
             if result.tied is None
-            else tuple(named.get(x, x) for x in self.signature.parameters[result.tied].shape)
+            else tuple(
+                named[x] if isinstance(x, str) else x
+                for x in self.signature.parameters[result.tied].shape
+            )
             for result in results
         )
 

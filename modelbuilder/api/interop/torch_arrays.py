@@ -93,7 +93,7 @@ def for_dynamo(kernel: Any) -> Callable[..., Any]:
         return kernel(*args, **kwargs)
 
     general: Any = torch._dynamo.nonstrict_trace(call)  # takes and returns any container
-    exportable: Any = torch.compiler.allow_in_graph(call)  # type: ignore[no-untyped-call]
+    exportable: Any = torch.compiler.allow_in_graph(call)
     for function in (general, exportable):  # Dynamo tells one kernel from another by the code
         function.__code__ = function.__code__.replace()
     return lambda *args, **kwargs: (exportable if torch.compiler.is_exporting() else general)(

@@ -25,7 +25,7 @@ _recorded: dict[str, "Operator"] = {}
 
 class Pullback(NamedTuple):
     moving: tuple[int, ...]
-    count: int  # type: ignore[assignment]  # of the results whose gradients it takes
+    results: int  # how many of them it takes the gradients of
     backward: "Operator"
     residuals: Sequence[int]
 
@@ -63,8 +63,8 @@ class Operator:
         """This function with its `pullback`, and if it `keeps` any, with further residuals."""
         if (key := (moving, shapes, keeps)) not in self._derivatives:
             *functions, residuals = split(self.traced, moving, shapes, lambda dtype: keeps)
-            forward, backward = (Operator(x, self.backend, self.options) for x in functions)  # type: ignore[arg-type]
-            forward.pullback = Pullback(moving, len(shapes), backward, residuals)  # type: ignore[arg-type]
+            forward, backward = (Operator(x, self.backend, self.options) for x in functions)
+            forward.pullback = Pullback(moving, len(shapes), backward, residuals)
             self._derivatives[key] = forward
         return self._derivatives[key]
 
@@ -81,7 +81,7 @@ class Operator:
         if is_recording(tensors) and not is_transforming():
             results = torch.ops.modelbuilder.call(operator.name, tensors)
         else:
-            results = _Function.apply(operator, *tensors)  # type: ignore[no-untyped-call]
+            results = _Function.apply(operator, *tensors)
         return list(results[: len(self.signature.results)])
 
 
@@ -139,19 +139,19 @@ def _gradients(context: Any, given: Sequence[Any]) -> list[Any]:
     if not (
         pullback
         and {*context.moving} <= {*pullback.moving}
-        and all(x is None for x in given[pullback.count :])
+        and all(x is None for x in given[pullback.results :])
     ):
         pullback, known = operator.alone(context.moving, context.shapes), known[:count]
     # PyTorch's complex gradients are the conjugates of ours.
     seeds = [
         _zeros(context, i) if given[i] is None else given[i].conj()
-        for i in _inexact(operator, pullback.count)
+        for i in _inexact(operator, pullback.results)
     ]
     found = (x.conj().resolve_conj() for x in pullback.backward(*known, *seeds))
     return list(map(dict(zip(pullback.moving, found, strict=True)).get, range(count)))
 
 
-class _Function(torch.autograd.Function):
+class _Function(torch.autograd.Function):  # type: ignore[misc]
     """The operator outside graphs: quicker to call, and with a forward mode."""
 
     @staticmethod
@@ -191,14 +191,14 @@ class _Function(torch.autograd.Function):
         return results, (0,) * len(results)
 
 
-@torch.library.custom_op(
+@torch.library.custom_op(  # type: ignore[untyped-decorator]
     "modelbuilder::call", mutates_args=(), schema="(str kernel, Tensor[] arguments) -> Tensor[]"
 )
 def _call(kernel: str, arguments: Sequence[Any]) -> list[Any]:
     return _named(kernel).run(arguments)
 
 
-@_call.register_fake
+@_call.register_fake  # type: ignore[untyped-decorator]
 def _call_without_data(kernel: str, arguments: Sequence[Any]) -> list[Any]:
     pairs = zip(
         (operator := _named(kernel)).shapes(arguments), operator.signature.results, strict=True

@@ -77,7 +77,7 @@ class Forward:
 
     @contextmanager
     def inside(
-        self, op: mlir.Operation, reverse: mlir.Operation, trip: Index | None = None
+        self, op: mlir.Operation, reverse: mlir.Operation | None, trip: Index | None = None
     ) -> Iterator[None]:
         """Says that the body of `op` is being reversed, into that of `reverse`."""
         outer, scope = next(reversed(self._scopes.values()), _Scope(op, None)), _Scope(op, trip)
@@ -108,7 +108,8 @@ class Forward:
                     scope.known[value] = self._taped(value)
         return self._found(wanted)
 
-    def _found(self, value: mlir.Value) -> mlir.Value | None:
+    def _found(self, value: mlir.Value) -> Any:
+        """The value that stands for `value` here, or None if there is none yet."""
         scope = self._scopes.get(holder_of(value))
         return value if scope is None else scope.known.get(value)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...errors import UnsupportedError
 from ...ir import effects, mlir, routines
@@ -65,7 +65,7 @@ def needs_of(
             writers[buffer].append(op)
     needs, seen, waiting = Needs(set(), []), set(), list(wanted)
 
-    def keep(op: mlir.Operation) -> None:
+    def keep(op: Any) -> None:
         while op in every and op not in needs.ops:
             needs.ops.add(op)
             ends = [x for block in _blocks(op) for x in mlir.operations(block)[-1].operands]

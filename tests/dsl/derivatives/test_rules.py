@@ -38,7 +38,7 @@ def test_special_functions():
 
     def every(x, y):
         pairs = [f(x, y) for f in (s.betaln, s.rel_entr, s.xlogy, s.xlog1py)]
-        last = [s.gammainc(1.5, x), s.gammaincc(1.5, x), s.betainc(2, 3, x)]
+        last = [s.gammainc(1.5, x), s.gammaincc(1.5, x), s.betainc(2, 3, x), np.ldexp(x, 3)]
         return [*(getattr(s, name)(x) for name in names.split()), *pairs, *last]
 
     slopes_agree(every, np.array([0.2, 0.7]), 1.3, backends=["cpu"])

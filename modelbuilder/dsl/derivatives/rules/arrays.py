@@ -117,7 +117,7 @@ def _compress(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
     source, mask, axis = op.operands[0], sweep.primal(op.operands[1]), mlir.attribute(op, "axis")
     padded = np.pad(gradient, [(int(i == axis), 0) for i in range(gradient.ndim)])
     places = np.where(mask, mask.cumsum().reshape(mask.shape), 0)
-    sweep.add(source, padded[(*[slice(None)] * axis, places)])
+    sweep.add(source, np.take(padded, places, axis))
 
 
 def _gather(array: Any, positions: Any, outside: Any) -> Any:

@@ -36,7 +36,7 @@ def _shifted(totals: Any) -> Any:
 def products_of_others(x: Any, axes: Sequence[int]) -> Any:
     """For each element, the product along `axes` without it. No division, so zeros are safe."""
     moved = np.moveaxis(x, axes, range(len(axes))).copy()
-    count = from_index(symbolic.product(moved._shape[: len(axes)]))  # type: ignore[attr-defined]
+    count = from_index(symbolic.product(moved._shape[: len(axes)]))
     line = moved.reshape(count, *moved.shape[len(axes) :])
     others = _shifted(line.cumprod(0)) * _shifted(line[::-1].cumprod(0))[::-1]
     return np.moveaxis(others.copy().reshape(moved.shape), range(len(axes)), axes)

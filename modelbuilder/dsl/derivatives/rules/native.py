@@ -18,6 +18,7 @@ _ROOT_PI, _ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
 
 # For each operand, its slope as a function of `scipy.special`, the result and the operands.
 _SLOPES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
+    "ldexp": (lambda s, y, x, n: np.ldexp(np.ones_like(x), n), None),
     "gammaln": (lambda s, y, x: s.psi(x),),
     "gamma": (lambda s, y, x: y * s.psi(x),),
     "psi": (lambda s, y, x: s._ufuncs._zeta(2, x),),
@@ -51,13 +52,13 @@ _SLOPES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
 @rule("mb.native.ufunc")
 def _ufunc(sweep: Sweep, op: mlir.Operation, gradient: Any, *others: Any) -> None:
     home, _, name = mlir.attribute(op, "function").rpartition(".")
-    slopes = _SLOPES.get(name, ()) if home.startswith("scipy.") else ()
+    slopes = _SLOPES.get(name, ())
     for number, operand in enumerate(op.operands):
         if operand in sweep.active:
             if not slopes or (slope := slopes[number]) is None:
                 raise refusal(op, f"{home}.{name}, by its argument {number},")
             values = map(sweep.primal, (op.result, *op.operands))
-            sweep.add(operand, times(gradient, slope(sys.modules["scipy.special"], *values)))
+            sweep.add(operand, times(gradient, slope(sys.modules.get("scipy.special"), *values)))
 
 
 @rule("mb.native.sort")

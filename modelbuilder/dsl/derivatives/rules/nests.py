@@ -95,7 +95,7 @@ class Body(Sweep):
 
     def _tabulated(self, value: mlir.Value, dtype: DType) -> Any:
         """Runs the part of the body that computes `value`."""
-        needed, ops = {value: None}, []
+        needed, ops = {value: None}, list[mlir.Operation]()
         for op in reversed(self.nest.body):
             if any(result in needed for result in op.results):
                 ops.insert(0, op)

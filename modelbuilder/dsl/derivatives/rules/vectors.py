@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....ir import mlir, nests, symbolic
+from ....ir.combiners import COMBINERS
 from ..sweep import Sweep, rule
 from .arrays import accumulate, cleared, place_of
 from .functions import gradients_of
@@ -72,7 +73,7 @@ def _slice(op: mlir.Operation, x: Any) -> Any:
 
 @_like("vector.multi_reduction")
 def _reduce(op: mlir.Operation, x: Any, start: Any) -> Any:
-    ufunc = nests.COMBINERS[nests.vector_combiner(op)].ufunc
+    ufunc = COMBINERS[nests.vector_combiner(op)].ufunc
     return ufunc(start, ufunc.reduce(x, tuple(mlir.attribute(op, "reduction_dims"))))
 
 
