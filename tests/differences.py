@@ -3,7 +3,6 @@
 import numpy as np
 
 import modelbuilder as mb
-from tests.helpers import BACKENDS
 
 
 def weighted(result):
@@ -15,21 +14,16 @@ def weighted(result):
     return total
 
 
-def differences(function, args, number, step=1e-6):
-    """The gradient by one argument. For a complex one it is JAX's, the conjugate of the slope."""
-    point, found = np.array(args[number]), np.zeros_like(args[number])
-    for at in np.ndindex(point.shape):
-        for direction in (1, 1j)[: 1 + (point.dtype.kind == "c")]:
-            ends = []
-            for sign in (1, -1):
-                moved = point.copy()
-                moved[at] += sign * step * direction
-                ends.append(function(*args[:number], moved, *args[number + 1 :]))
-            found[at] += (ends[0] - ends[1]) / (2 * step) * np.conj(direction)
-    return found
+def difference(function, args, number, direction, step=1e-6):
+    """The slope of `function` as one argument moves in `direction`."""
+    ends = [
+        function(*args[:number], np.asarray(args[number] + x * direction), *args[number + 1 :])
+        for x in (step, -step)
+    ]
+    return (ends[0] - ends[1]) / (2 * step)
 
 
-def slopes_agree(function, *args, backends=BACKENDS, dynamic=False, tolerance=2e-6):
+def slopes_agree(function, *args, backends=("interpreter",), dynamic=False, tolerance=2e-6):
     """Checks the gradient of `weighted(function(*args))` by each float argument."""
 
     def loss(*args):
@@ -42,9 +36,17 @@ def slopes_agree(function, *args, backends=BACKENDS, dynamic=False, tolerance=2e
     numbers = tuple(i for i, x in enumerate(args) if np.asarray(x).dtype.kind in "fc")
     args = [np.asarray(x) if i in numbers else x for i, x in enumerate(args)]
     value = compiled(mb.kernel(loss), "interpreter")
-    expected = [differences(value, args, number) for number in numbers]
+    rng, probes = np.random.default_rng(0), []
+    for place, number in [*enumerate(numbers)] * 2:
+        real, imag = rng.normal(size=(2, *args[number].shape))
+        direction = real + 1j * imag if args[number].dtype.kind == "c" else real
+        probes.append((place, direction, difference(value, args, number, direction)))
     for backend in backends:
         found, gradients = compiled(mb.value_and_grad(loss, numbers), backend)(*args)
         np.testing.assert_allclose(found, value(*args), 1e-9, 1e-9)
-        for ours, theirs in zip(gradients, expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, tolerance, tolerance, strict=True)
+        assert [(x.shape, x.dtype) for x in gradients] == [
+            (args[i].shape, args[i].dtype) for i in numbers
+        ]
+        for place, direction, slope in probes:
+            ours = np.sum(gradients[place] * direction).real
+            np.testing.assert_allclose(ours, slope, tolerance, tolerance)

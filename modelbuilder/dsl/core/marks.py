@@ -91,7 +91,7 @@ def call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _frozen(x: Any) -> Any:
     """A rule may run long after the trace, when the user has changed a captured array."""
-    return x.copy() if isinstance(x, np.ndarray | list) else x
+    return np.array(x) if isinstance(x, np.ndarray | list) else x
 
 
 def marked(name: str) -> Callable[[Function], Function]:

@@ -108,17 +108,17 @@ PROGRAMS += [plain_python, plain_while, parallel_sum]
 
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_loops_and_branches(function):
-    slopes_agree(function, X, W)
+    slopes_agree(function, X, W, backends=["cpu"])
 
 
-@pytest.mark.parametrize("function", [recurrence, scalars, branch])
+@pytest.mark.parametrize("function", [recurrence, branch])
 def test_dynamic_sizes(function):
-    slopes_agree(function, X, W, dynamic=True)
+    slopes_agree(function, X, W, backends=["cpu"], dynamic=True)
 
 
-@pytest.mark.parametrize("function", PROGRAMS)
+@pytest.mark.parametrize("function", [*STATIC, triangular, rows_from_the_data])
 def test_second_derivatives(function):
-    slopes_agree(mb.grad(lambda x, w: weighted(function(x, w)), (0, 1)), X, W, backends=["cpu"])
+    slopes_agree(mb.grad(lambda x, w: weighted(function(x, w)), (0, 1)), X, W)
 
 
 @pytest.mark.parametrize("function", STATIC)

@@ -180,7 +180,7 @@ SQUARE = {
 @pytest.mark.parametrize("dtype", [float, complex])
 @pytest.mark.parametrize("name", SQUARE)
 def test_square_matrices(name, dtype):
-    slopes_agree(SQUARE[name], normal(2, 3, 3, dtype=dtype), backends=["interpreter"])
+    slopes_agree(SQUARE[name], normal(2, 3, 3, dtype=dtype))
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
@@ -189,7 +189,7 @@ def test_factorizations(shape, dtype):
     def factors(a):
         return *np.linalg.qr(a), *svd(a), *mb.linalg.lu(a)[1:], np.linalg.pinv(a)
 
-    slopes_agree(factors, normal(*shape, dtype=dtype), backends=["interpreter"])
+    slopes_agree(factors, normal(*shape, dtype=dtype))
 
 
 def test_linear_algebra_on_the_cpu():
@@ -197,7 +197,7 @@ def test_linear_algebra_on_the_cpu():
         norms = [np.linalg.norm(a, order) for order in (None, 1, "nuc")]
         return np.linalg.lstsq(a.T, b)[0], np.linalg.det(a[:, :3]), *norms
 
-    slopes_agree(mixed, X, V)
+    slopes_agree(mixed, X, V, backends=["cpu"])
 
 
 @pytest.mark.parametrize("format", ["csr", "coo"])
@@ -209,7 +209,7 @@ def test_sparse_products(format):
         matrix = getattr(mb.sparse, format.upper())((data, *pattern), shape=a.shape)
         return matrix @ x, matrix @ x[:, 0], matrix.T @ x[:3], matrix.toarray()
 
-    slopes_agree(products, a.data, W)
+    slopes_agree(products, a.data, W, backends=["cpu"])
 
 
 def test_tridiagonal_systems():
