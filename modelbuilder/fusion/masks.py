@@ -57,8 +57,9 @@ class _Tails:
 
     def _first_false(self, condition: Node, stage: Stage, axis: Symbol) -> Index | None:
         """A step of `axis` from which `condition` fails, whatever the other loops are at."""
-        is_order = isinstance(condition, Apply) and condition.operation.name == "arith.cmpi"
-        if not is_order or INT_PREDICATES[condition.operation.predicate] != "sle":
+        if not isinstance(condition, Apply) or condition.operation.name != "arith.cmpi":
+            return None
+        if condition.operation.predicate != INT_PREDICATES.index("sle"):
             return None
         column, last = map(self._affine, condition.inputs)
         if column != axis.poly or last is None or stride_of(last, axis) != 0:

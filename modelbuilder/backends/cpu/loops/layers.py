@@ -52,8 +52,8 @@ def roll(lowering: Lowering, found: Repeats, run: Callable[[Sequence[Step]], Non
     lowering.prepare(*(lowering[x] for x in fixed))
     tables = {first: stack(I64, count) for first in arrays}
     for first, table in tables.items():
-        for number, array in enumerate(arrays[first]):
-            table[number] = array.load.storage.pointer
+        for slot, array in enumerate(arrays[first]):
+            table[slot] = array.load.storage.pointer
     with scf.loop(0, count) as number, lowering.region():
         views = {}
         for first, table in tables.items():

@@ -82,7 +82,7 @@ class _Pattern:
             detail = self._numbered(node.storage, self._storage)
             indices = (node.offset - node.storage.bias, *node.strides)
         inputs = tuple(map(self._numbers.get, node.inputs))
-        return type(node), node.dtype, detail, inputs, *map(self._index, indices)
+        return type(node).__name__, node.dtype, detail, inputs, *map(self._index, indices)
 
 
 class _Hidden(NamedTuple):

@@ -102,7 +102,8 @@ class _Product:
     def depth_block(self) -> Box:
         """The last loops of the sum. A block takes this much of the first, and all the others."""
         *outer, (axis, size) = self.depth.items()
-        most, inner = self.deepest() * self.group, {}
+        most = self.deepest() * self.group
+        inner: Box = {}
         while outer and isinstance(size, int) and size <= most:
             run = {axis: size, **inner}
             is_long = is_nonnegative(symbolic.product(run.values()) - _SHORTEST_RUN)
