@@ -16,6 +16,7 @@ from .survey import Access, Loop, Survey
 _LARGEST_BODY = 3000  # ops
 _LARGEST_ARRAY = 32  # elements of an array that is made inside; its operations are unrolled
 _SHORT = 16  # trips of a loop that LLVM unrolls
+_UNROLLED = 32  # cycles of a body that it vectorises well after that
 _TYPICAL_TRIPS = 32
 _GATHER, _SCATTER = 1.5, 2.5  # for each lane, in scalar accesses; twice that under a mask
 _IDLING = 1.5  # how much longer lanes take over a loop that they leave at different times
@@ -145,7 +146,8 @@ def plan_lanes(survey: Survey, totals: Sequence[mlir.Value]) -> LaneChoice | Non
     if len(loop.ops) > _LARGEST_BODY or not all(_is_supported(survey, op) for op in loop.ops):
         return None
     is_plain = not any(survey.remains(op) or op.name in ELEMENTARY for op in loop.ops)
-    if (is_plain and not loop.loops) or not all(map(_is_simple, loop.loops)):
+    is_flat = all(_trips(x) <= _SHORT for x in loop.loops) and _cost_alone(survey, 1) <= _UNROLLED
+    if (is_plain and (is_flat or not loop.loops)) or not all(map(_is_simple, loop.loops)):
         return None  # LLVM vectorises the first kind by itself
     if any(_trips(inner) > _SHORT and is_independent(survey, inner) for inner in loop.loops):
         return None  # which is the better place for lanes
