@@ -39,6 +39,12 @@ def capture(function: mlir.Operation, first: Sequence[mlir.Value] = ()) -> list[
     return captured
 
 
+def is_written(argument: mlir.Value) -> bool:
+    """Whether a flat kernel, which makes no views, writes to one of its arguments."""
+    is_buffer = isinstance(argument.type, ir.MemRefType)
+    return is_buffer and any(use.owner.operation.name != "memref.load" for use in argument.uses)
+
+
 def kernel_name(launch: mlir.Operation) -> str:
     return str(launch.attributes["kernel"].value[-1])
 

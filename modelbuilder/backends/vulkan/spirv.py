@@ -18,9 +18,8 @@ from ...ir.dtypes import I32, I64, U32, DType
 from ...ir.gpu import Triple
 from ...ir.mlir import DYNAMIC, ir
 from ...ir.registers import Reg
-from ...ir.signature import Signature
 from ...ir.trace import create, emit, new_block
-from ..gpu.launches import ANY_GRID
+from ..gpu.launches import ANY_GRID, is_written
 from . import formats, repairs
 from .failures import Check
 from .memory import Memory
@@ -82,7 +81,7 @@ def compile(kernels: Sequence[mlir.Operation]) -> list[Shader]:
 
 
 def _written(kernel: mlir.Operation) -> list[bool]:
-    return [x.written for x in Signature.of(kernel).parameters if x.kind == "memref"]
+    return [is_written(x) for x in mlir.body(kernel).arguments if isinstance(x.type, ir.MemRefType)]
 
 
 def _entry_point(kernel: mlir.Operation) -> str:
@@ -117,13 +116,15 @@ def _flatten(kernel: mlir.Operation) -> tuple[mlir.Module, Thread]:
 
 
 def _emit_body(kernel: mlir.Operation, entry: mlir.Block) -> Thread:
+    layout = ir.Attribute.parse(_layout(kernel))
+
     def binding(number: int, dtype: DType) -> Memory:
         return Memory(
             emit(
                 "hal.interface.binding.subspan",
                 [[], [symbolic.to_value(1)]],  # a size that nothing reads
                 storage_type(DYNAMIC, dtype, "StorageBuffer"),
-                layout=ir.Attribute.parse(_layout(kernel)),
+                layout=layout,
                 binding=ir.IntegerAttr.get(ir.IndexType.get(), number),
             ),
             dtype,

@@ -42,7 +42,7 @@ class Chip:
 
     @property
     def target(self) -> Target:
-        # Narrow accesses are not merged into unaligned ones. On RDNA, "cumode" keeps a workgroup
+        # Narrow accesses are not merged into unaligned words. On RDNA, "cumode" keeps a workgroup
         # on one compute unit, so that a barrier need not clear a cache.
         features = "-unaligned-access-mode" * (self.maker is AMD) + ",+cumode" * (
             "gfx1" in self.arch

@@ -11,8 +11,7 @@ from ....errors import BackendError, UnsupportedError
 from ....ir import dtypes, gpu, mlir
 from ....ir.gpu import Triple
 from ....ir.routines import MAX_CHECK_VALUES
-from ....ir.signature import Signature
-from ..launches import ANY_GRID
+from ..launches import ANY_GRID, is_written
 from .chips import MOST_THREADS, Maker
 
 CLAIM = 1 + MAX_CHECK_VALUES  # the word of the status that decides which thread is the first
@@ -41,7 +40,7 @@ class Layout:
             )
         ops = list(mlir.walk(kernel))
         self.kernel, self.size = kernel, gpu.workgroup_size(kernel)
-        self.written = [parameter.written for parameter in Signature.of(kernel).parameters]
+        self.written = list(map(is_written, mlir.body(kernel).arguments))
         self.checks = [op for op in ops if op.name == "mb.check"]
         self.takes_any_grid = ANY_GRID in kernel.attributes
         self.workgroup_bytes = sum(bytes_of(op) for op in ops if op.name == "memref.alloc")
