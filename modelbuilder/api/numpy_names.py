@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..dsl.core import dispatch
-from ..dsl.python import numpy_stand_ins
+from ..dsl.python.stand_ins import numpy_stand_ins
 from ..ir import scalar_ops
 
 _FROM_SCIPY = ("erf", "erfc", "expit", "log_expit")

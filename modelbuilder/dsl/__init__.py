@@ -1,6 +1,7 @@
 """The language: from Python to MLIR. It knows nothing of back ends.
 
 python/      runs the user's function
+flow/        its loops and branches
 core/        the traced values that it runs on
 arrays/      NumPy's functions on those
 native/      those that call the native code which NumPy and SciPy ship

@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -174,7 +174,7 @@ def nested(kind: str, op: mlir.Operation | None, name: str = "") -> Iterator[Reg
 
 
 @contextmanager
-def revisited(region: Region, before: mlir.Operation) -> Iterator[None]:
+def revisited(region: Region, before: mlir.Operation | None) -> Iterator[None]:
     """Goes back to emit ops before one in `region`. Arrays that have changed since are unsafe."""
     trace = current()
     previous, closed = trace.region, [r for r in region.inside(trace.root) if not r.open]
@@ -182,7 +182,7 @@ def revisited(region: Region, before: mlir.Operation) -> Iterator[None]:
     for opened in closed:
         opened.open = True
     try:
-        with ir.InsertionPoint(before):
+        with ir.InsertionPoint(before) if before else nullcontext():
             yield
     finally:
         trace.region = previous

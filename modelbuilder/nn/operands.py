@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..dsl.core.values import Value, describe
-from ..dsl.python import numpy_stand_ins
+from ..dsl.python.stand_ins import numpy_stand_ins
 from ..errors import TraceError
 from ..ir import dtypes
 

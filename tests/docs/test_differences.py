@@ -182,13 +182,15 @@ def _():
     only_numpy_takes(mb.TraceError, "leaves a traced", lambda x: log.append(x * 2), X)
 
 
-@row("Rebinding under a condition")
+@row("Python's state under a condition")
 def _():
-    def keep_best(state, x):
-        if x.sum() > state["best"]:
-            state["best"] = x.sum()
+    state = {"seen": False}
 
-    only_numpy_takes(mb.TraceError, "data decides", keep_best, {"best": 0.0}, X)
+    def note(x):
+        if x.sum() > 0:
+            state["seen"] = True
+
+    only_numpy_takes(mb.TraceError, "data decides", note, X)
 
 
 @row("pandas, and subclasses that override")

@@ -437,7 +437,7 @@ def _poly(value: Any) -> Poly | None:
     return value._content if is_index else None
 
 
-def identity(value: Any) -> Hashable:
+def identity(value: Any) -> Any:
     """Equal for two values that nothing but `is` can tell apart."""
     if isinstance(value, Array):
         return value._cell, value._view

@@ -1,6 +1,7 @@
 """What a name holds when the paths to it disagree about more than numbers."""
 
 import enum
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -41,7 +42,7 @@ class OneOf:
         return (self == other) == 0
 
     def _known(self) -> Any:
-        return self.options[self.index]
+        return self.options[operator.index(self.index)]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

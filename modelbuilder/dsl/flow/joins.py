@@ -8,6 +8,7 @@ A block of statements is a function that returns True if its path has ended, by 
 """
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -130,7 +131,7 @@ class Edge(NamedTuple):
 
 def edge_here(variables: Sequence[Variable], since: int) -> Edge:
     values = [carriers.hold(variable.get(), since) for variable in variables]
-    return Edge(trace.current().region, mlir.producer(Reg.of(True, BOOL).value), values)
+    return Edge(trace.current().region, Reg.of(True, BOOL).value.owner.operation, values)
 
 
 def refusal(variable: Variable, mismatch: MismatchError) -> MismatchError:
@@ -241,7 +242,7 @@ def has_jumped(before: Sequence[int]) -> Reg | None:
     """Whether a path has left for a join ahead since `edge_counts`, or None if none can have."""
     pairs = zip(paths().joins, before, strict=True)
     flags = [join.is_taken() for join, count in pairs if len(join.edges) > count]
-    return functools.reduce(Reg.__or__, flags) if flags else None
+    return functools.reduce(operator.or_, flags) if flags else None
 
 
 def guard(before: Sequence[int]) -> None:

@@ -4,7 +4,6 @@ Python's object stays behind as a key, by which the hooks find what stands for i
 """
 
 import functools
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,7 +98,7 @@ def _home_of(value: Any) -> Any:
 def _moved(value: Any, layout: Any) -> Any:
     home = _home_of(value)
     outermost = next(iter(trace.current().region.inside(home)), None)
-    with trace.revisited(home, outermost.op) if outermost else nullcontext():
+    with trace.revisited(home, outermost.op if outermost else None):
         new = layout.holding(value)
     retire(value, new, outermost)
     return new

@@ -153,7 +153,7 @@ def _is_about_values(error: BaseException) -> bool:
         return False
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     is_pythons = not errors.is_library_file(frame.f_code.co_filename)
-    is_pythons |= frame.f_globals["__name__"].endswith(".python.runtime")  # a hook did it for them
+    is_pythons |= frame.f_globals["__name__"].endswith((".operators", ".places"))  # a hook did it
     is_common = isinstance(error, ArithmeticError | LookupError | UnboundLocalError)
     return isinstance(error, ModelBuilderError) or (is_pythons and is_common)
 

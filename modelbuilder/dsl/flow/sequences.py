@@ -224,7 +224,9 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
     lengths = [column.length for column in columns]
     for length in lengths[1:] if strict else ():
         message = "zip() got arguments of the lengths {} and {}"
-        routines.require_equal(*map(symbolic.relu, (lengths[0], length)), DomainError, message)
+        routines.require_equal(
+            symbolic.relu(lengths[0]), symbolic.relu(length), DomainError, message
+        )
     length = functools.reduce(symbolic.minimum, lengths)
     return Cursor(Counted(((0, length),), lambda k: tuple(column.nth(k) for column in columns)))
 

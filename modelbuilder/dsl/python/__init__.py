@@ -1,18 +1,13 @@
 """Running the user's Python.
 
-Rewriting a function
-    source           finds its syntax tree
-    scopes           which names are live where; `sites` sums that up for each statement
-    expressions      sends calls, subscripts and choices through hooks
-    statements       makes each block a function
-    rewriting        compiles the result
-
-Running it
-    runtime          the hooks for expressions; `blocks` has those for statements
-    calls            the hook for calls, which asks `purity` what a region may call
-    captures         arrays from outside
-    control          `mb.range` and its kin; `variables` has `mb.var`
-
+rewriter/    turns a function's statements and expressions into calls of hooks
+runtime      runs the result, and lists the hooks
+names        the hooks for names; `captures` has the arrays from outside
+operators    for operators, and `places` for attributes and subscripts
+containers   for what changes a list, a dict or a set
+blocks       for statements, which it hands to `flow`
+calls        for calls; it asks `purity` what a region may call
 stand_ins/   what is called in place of Python's and NumPy's functions
+control      `mb.range` and its kin; `variables` has `mb.var`
 sourceless/  functions that cannot be rewritten
 """

@@ -17,8 +17,9 @@ from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.joins import Block, Join, Variable
 from ..flow.loops import Loop, Names
 from ..flow.tables import TracedTable
-from . import control, python_builtins
-from .sites import Site
+from . import control
+from .rewriter.sites import Site
+from .stand_ins import python_builtins
 
 Body = Callable[[Any, Any], bool | None]
 

@@ -9,61 +9,55 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Callable, Hashable
-from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, TypeGuard
 
 from ...ir import trace
 from ..core import operands, ownership
 from ..core.values import Value
 from ..flow import recursion, sequences
-from . import (
-    captures,
-    numpy_stand_ins,
-    purity,
-    python_builtins,
-    python_loops,
-    python_math,
-    python_tables,
-    rewriting,
-    sourceless,
-)
+from . import captures, purity
+from .rewriter import rewriting
+from .sourceless import copies
+from .stand_ins import numpy_stand_ins, python_builtins, python_loops, python_math, python_tables
 
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS | python_loops.STAND_INS
 _STAND_INS |= python_tables.STAND_INS
+_NUMBA_CONTAINERS: dict[str, type] = {"List.empty_list": list, "Dict": dict, "Dict.empty": dict}
 _WRITTEN_OUT = (python_loops.__name__, python_tables.__name__)  # ours, but rewritten too
 
 
-def is_the_users(function: Any) -> bool:
+def is_the_users(function: Any) -> TypeGuard[FunctionType]:
     if not isinstance(function, FunctionType):
         return False
     module = function.__globals__.get("__name__")
     return module in _WRITTEN_OUT or not purity.is_library(module)
 
 
-def callee(function: Any, runtime: ModuleType) -> Any:
+def callee(function: Any) -> Any:
     """What to call in place of `function`."""
     if not trace.is_tracing():
         return function
     if is_the_users(function):
-        return _users(function, runtime)
+        return _users(function)
     if isinstance(function, MethodType) and is_the_users(function.__func__):
-        return MethodType(_users(function.__func__, runtime), function.__self__)
+        return MethodType(_users(function.__func__), function.__self__)
     if type(function) is functools.partial:
         args = map(captures.constant, function.args)
         keywords = {key: captures.constant(x) for key, x in function.keywords.items()}
-        return functools.partial(callee(function.func, runtime), *args, **keywords)
-    if (found := _from_numba(function, runtime)) is not None:
+        return functools.partial(callee(function.func), *args, **keywords)
+    if (found := _from_numba(function)) is not None:
         return found
     if callable(function) and is_the_users(call := type(function).__call__):
-        return MethodType(_users(call, runtime), function)
+        return MethodType(_users(call), function)
     found = _stand_in(function)
     if is_the_users(found):
-        return _converted(found, runtime)
+        return _converted(found)
     if found is None and isinstance(function, type) and not purity.is_library(function.__module__):
-        return functools.partial(_construct, function, runtime)
+        return functools.partial(_construct, function)
     if purity.takes_functions(function):
-        return functools.partial(_with_callees, found or purity.checked(function), runtime)
+        return functools.partial(_with_callees, found or purity.checked(function))
     return found or purity.checked(function)
 
 
@@ -73,29 +67,28 @@ def _stand_in(function: Any) -> Any:
     return _STAND_INS.get(function) or numpy_stand_ins.find(function)
 
 
-def _with_callees(function: Any, runtime: ModuleType, /, *args: Any, **kwargs: Any) -> Any:
+def _with_callees(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     def hooked(value: Any) -> Any:
         is_function = callable(value) and not (isinstance(value, type) and function is not map)
-        return (lambda *a, **k: callee(value, runtime)(*a, **k)) if is_function else value
+        return (lambda *a, **k: callee(value)(*a, **k)) if is_function else value
 
     return function(*map(hooked, args), **{key: hooked(x) for key, x in kwargs.items()})
 
 
-def _from_numba(function: Any, runtime: ModuleType) -> Any:
-    numba = sys.modules.get("numba")
-    if numba is None:
+def _from_numba(function: Any) -> Any:
+    if (numba := sys.modules.get("numba")) is None:
         return None
     if function is numba.prange:
         return sequences.NumbaRange
-    if (typed := sys.modules.get("numba.typed")) and isinstance(function, type | MethodType):
-        if function is typed.List:
-            return callee(list, runtime)
-        if function in (typed.List.empty_list, typed.Dict, typed.Dict.empty):
-            return lambda *_, **__: ownership.made([] if function == typed.List.empty_list else {})
     if isinstance(function, numba.core.dispatcher.Dispatcher):
-        return _converted(function.py_func, runtime)
+        return _converted(function.py_func)
     if isinstance(function, numba.core.types.Number | numba.core.types.Boolean):
         return numpy_stand_ins.find(captures.constant(function))
+    if str(getattr(function, "__module__", "")).startswith("numba.typed."):
+        if function.__qualname__ == "List":
+            return callee(list)
+        if class_ := _NUMBA_CONTAINERS.get(function.__qualname__):
+            return lambda *_, **__: ownership.made(class_())
     return None
 
 
@@ -107,33 +100,33 @@ def _package(function: FunctionType) -> str:
     return str(function.__globals__.get("__name__")).partition(".")[0]
 
 
-def _users(function: FunctionType, runtime: ModuleType) -> Callable[..., Any]:
+def _users(function: FunctionType) -> Callable[..., Any]:
     is_installed = function.__code__.co_filename.startswith(_INSTALLED)
     is_own = not is_installed or _package(function) in trace.current().note(_OwnPackages)
     if is_own or function.__module__ in _WRITTEN_OUT or ownership.in_region():
-        return _converted(function, runtime)
+        return _converted(function)
 
     # Another package may be large, and needs rewriting only where it meets traced values.
     def call(*args: Any, **kwargs: Any) -> Any:
         is_wanted = operands.has_traced([*args, *kwargs.values()])
-        return (_converted(function, runtime) if is_wanted else function)(*args, **kwargs)
+        return (_converted(function) if is_wanted else function)(*args, **kwargs)
 
     return call
 
 
-def entry(function: Any, runtime: ModuleType) -> Callable[..., Any]:
+def entry(function: Any) -> Callable[..., Any]:
     """`callee`, for the function that the user has decorated."""
     if is_the_users(inner := getattr(function, "py_func", function)):
         trace.current().note(_OwnPackages).add(_package(inner))
-    return callee(function, runtime)
+    return callee(function)
 
 
-def _converted(function: FunctionType, runtime: ModuleType) -> Callable[..., Any]:
+def _converted(function: FunctionType) -> Callable[..., Any]:
     made: Any = function
     if not rewriting.is_rewritten(function):
-        made = rewriting.rewritten(function, runtime)
+        made = rewriting.rewritten(function)
         if made is None:
-            return sourceless.traced(function, lambda other: callee(other, runtime))
+            return copies.traced(function, callee)
         made.__defaults__ = tuple(map(captures.constant, function.__defaults__ or ()))
         made.__kwdefaults__ = function.__kwdefaults__
     if made.__code__.co_flags & inspect.CO_GENERATOR:
@@ -142,7 +135,7 @@ def _converted(function: FunctionType, runtime: ModuleType) -> Callable[..., Any
     return made if is_ours else functools.partial(recursion.call, made)
 
 
-def _construct(class_: Any, runtime: ModuleType, /, *args: Any, **kwargs: Any) -> Any:
+def _construct(class_: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls one of the user's classes."""
     if type(class_).__call__ is not type.__call__ or is_the_users(class_.__new__):
         if not issubclass(class_, tuple) and not hasattr(class_, "__members__"):
@@ -154,7 +147,7 @@ def _construct(class_: Any, runtime: ModuleType, /, *args: Any, **kwargs: Any) -
     start: Any = type(made).__init__
     is_generated = dataclasses.is_dataclass(class_) and not hasattr(class_, "__post_init__")
     if is_the_users(start) and not (is_generated and start.__code__.co_filename.startswith("<")):
-        start = _users(start, runtime)
+        start = _users(start)
     if start is not object.__init__ or args or kwargs:
         start(made, *args, **kwargs)
     return made

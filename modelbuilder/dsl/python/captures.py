@@ -10,7 +10,7 @@ from ...ir import dtypes, trace
 from ..algebra import sparse
 from ..arrays import creation
 from ..core import operands
-from .numpy_stand_ins import traced_version
+from .stand_ins.numpy_stand_ins import traced_version
 
 
 class Captured(np.ndarray[Any, Any]):

@@ -15,7 +15,7 @@ from ..flow import branches, sequences
 from ..flow.branches import to_condition
 from ..flow.joins import Block, Variable
 from ..flow.sequences import Counted
-from . import frames
+from .sourceless import frames
 
 
 class Repetition:

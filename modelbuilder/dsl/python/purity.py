@@ -114,6 +114,7 @@ def _call(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any)
     result = function(*args, **kwargs)
     is_array = isinstance(result, np.ndarray) and result.base is None
     is_new = isinstance(function, type) or name in _COPIERS or is_array
+    is_new |= hasattr(type(result), "__next__") and name not in ("get", "next", "getattr", "pop")
     if is_new and not isinstance(result, Value) and not any(result is x for x in args):
         ownership.made(result)
     return result

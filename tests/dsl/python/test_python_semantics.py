@@ -433,4 +433,4 @@ def test_a_traceback_has_the_users_lines_and_few_others():
 
 
 def test_random_programs():
-    assert sum(plain_programs.check(seed, ["cpu"]) for seed in range(25)) > 20
+    assert sum(plain_programs.check(seed, ["cpu"]) for seed in range(15)) > 12

@@ -1,13 +1,13 @@
 """Compiles a function's rewritten tree, and gives it the function's own globals and closure."""
 
 import ast
-import copy
 import inspect
 import itertools
+import pickle
 import re
 import warnings
 import weakref
-from types import CellType, CodeType, FunctionType, ModuleType, TracebackType
+from types import CellType, CodeType, FunctionType, SimpleNamespace, TracebackType
 from typing import NamedTuple
 
 from . import scopes, source
@@ -17,7 +17,9 @@ from .statements import SITES, Statements, define
 
 # A function that looks at its own frame would see the rewriting.
 _INTROSPECTION = {"locals", "eval", "exec"}
-_HOOKS = ("modelbuilder.dsl.python", "modelbuilder.dsl.flow")
+_OUR_FRAMES = ("modelbuilder.dsl.python", "modelbuilder.dsl.flow")
+
+HOOKS = SimpleNamespace()  # filled by `runtime`
 
 
 class _Rewritten(NamedTuple):
@@ -34,8 +36,8 @@ def is_rewritten(function: FunctionType) -> bool:
     return function.__code__.co_qualname.startswith(RUNTIME)
 
 
-def rewritten(function: FunctionType, runtime: ModuleType) -> FunctionType | None:
-    """`function`, calling into `runtime`. None if it has no source that can be rewritten."""
+def rewritten(function: FunctionType) -> FunctionType | None:
+    """`function`, calling the hooks. None if it has no source that can be rewritten."""
     code = function.__code__
     by_file = _cache.setdefault(code, {})  # equal code may come from different files
     if code.co_filename not in by_file:
@@ -43,7 +45,7 @@ def rewritten(function: FunctionType, runtime: ModuleType) -> FunctionType | Non
     if (found := by_file[code.co_filename]) is None:
         return None
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    cells |= {RUNTIME: CellType(runtime), SITES: CellType(found.sites)}
+    cells |= {RUNTIME: CellType(HOOKS), SITES: CellType(found.sites)}
     closure = tuple(cells[name] for name in found.code.co_freevars)
     made = FunctionType(found.code, function.__globals__, function.__name__, None, closure)
     made.__qualname__ = function.__qualname__
@@ -56,7 +58,7 @@ def _compiled(function: FunctionType) -> _Rewritten | None:
         return None
     if (original := source.definition_of(function)) is None:
         return None
-    node, rewriter = copy.deepcopy(original), Statements()
+    node, rewriter = pickle.loads(pickle.dumps(original)), Statements()
     if scopes.reads([node]) & _INTROSPECTION:
         return None
     _mangle(node, code.co_qualname)
@@ -102,9 +104,9 @@ def as_written(traceback: TracebackType | None) -> TracebackType | None:
         frame = traceback.tb_frame
         if re.search(rf"\.{RUNTIME}\d+$", frame.f_code.co_qualname) and kept:
             kept.pop()
-        is_hook = frame.f_globals.get(
-            "__package__"
-        ) in _HOOKS and not frame.f_code.co_qualname.startswith(RUNTIME)
+        is_hook = str(frame.f_globals.get("__name__")).startswith(
+            _OUR_FRAMES
+        ) and not frame.f_code.co_qualname.startswith(RUNTIME)
         if not is_hook or not traceback.tb_next:
             kept.append(traceback)
         traceback = traceback.tb_next

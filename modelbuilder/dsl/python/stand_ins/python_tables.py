@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..flow.moves import table_for
-from ..flow.sequences import needs_a_loop
-from ..flow.tables import EMPTY, TracedTable, first_slot, is_table
+from ...flow.moves import table_for
+from ...flow.sequences import needs_a_loop
+from ...flow.tables import EMPTY, TracedTable, first_slot, is_table
 
 _NOTHING: Any = object()
 

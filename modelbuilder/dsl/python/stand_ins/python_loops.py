@@ -4,8 +4,8 @@ import builtins
 from collections.abc import Callable
 from typing import Any
 
-from ..core.ownership import made
-from ..flow.sequences import needs_a_loop
+from ...core.ownership import made
+from ...flow.sequences import needs_a_loop
 from .python_builtins import extreme, unhooked
 from .python_tables import members
 

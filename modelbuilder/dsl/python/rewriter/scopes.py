@@ -1,6 +1,8 @@
 """What a function's text says about its names: which are assigned where, and which are live."""
 
 import ast
+import copy
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -94,6 +96,7 @@ class Scope:
     again: dict[ast.stmt, Names] = field(default_factory=dict)  # at the top of a loop
 
     def __post_init__(self) -> None:
+        self._reads = functools.cache(lambda node: reads([node]))
         body = _body(self.function)
         nodes = list(walk(body))
         self.own = own_names(self.function)
@@ -110,7 +113,8 @@ class Scope:
 
     def read_first(self, loop: ast.For) -> Names:
         """The names that an iteration may read before it assigns them."""
-        scope = Scope(self.function)
+        scope = copy.copy(self)
+        scope.after, scope.again = {}, {}
         return scope._block(loop.body, Names(), _Exits()) - {*bindings([loop.target])}
 
     def _block(self, block: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
@@ -127,10 +131,10 @@ class Scope:
             case ast.Continue():
                 return exits.continue_
             case ast.Return() | ast.Raise():
-                return reads([node])
+                return self._reads(node)
             case ast.If():
                 arms = self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
-                return reads([node.test]) | arms
+                return self._reads(node.test) | arms
             case ast.For() | ast.While():
                 return self._loop(node, live, exits)
             case ast.With():
@@ -146,25 +150,25 @@ class Scope:
                 heads = (part for case in node.cases for part in (case.pattern, case.guard))
                 return live.union(*cases, reads([node.subject, *heads]))
             case ast.Assign(targets=targets):
-                return live - {*bindings(targets)} | reads([node])
+                return live - {*bindings(targets)} | self._reads(node)
             case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr()):
-                return live - {name} | reads([node.value])
+                return live - {name} | self._reads(node.value)
             case ast.FunctionDef(name=name):
-                return live - {name} | reads([node])
-        return live | reads([node])
+                return live - {name} | self._reads(node)
+        return live | self._reads(node)
 
     def _loop(self, node: ast.For | ast.While, live: Names, exits: _Exits) -> Names:
         is_for = isinstance(node, ast.For)
         head = node.target if isinstance(node, ast.For) else node.test
         assigned = frozenset(bindings([head]) if is_for else ())
-        top = self._block(node.orelse, live, exits) | reads([head])
+        top = self._block(node.orelse, live, exits) | self._reads(head)
         top = Names() if is_endless(node) else top
         # Going round again can make live only what the body reads first, so two passes settle it.
         top |= self._block(node.body, top, _Exits(live, top)) - assigned
         if any(isinstance(inner, ast.stmt) and hasattr(inner, "body") for inner in node.body):
             self._block(node.body, top, _Exits(live, top))
         self.again[node] = top | self._always
-        return top | reads([node.iter]) if isinstance(node, ast.For) else top
+        return top | self._reads(node.iter) if isinstance(node, ast.For) else top
 
 
 def unbind_counters(function: ast.FunctionDef) -> None:

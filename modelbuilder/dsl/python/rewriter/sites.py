@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ..flow.real_loops import Traits
+from ...flow.real_loops import Traits
 from . import scopes
 from .scopes import Names, Scope
 
@@ -74,7 +74,7 @@ def _update(name: str, node: ast.AST) -> Iterator[tuple[str, int]]:
         case ast.Assign([target], ast.BinOp(left, op, right) as value) if _is(name, target):
             kind = _OPERATORS.get(type(op))
             while isinstance(value, ast.BinOp) and _OPERATORS.get(type(value.op)) == kind:
-                left = value = value.left  # type: ignore[assignment]
+                left = value = value.left
             commutes = not isinstance(op, ast.Sub | ast.Div)
             if kind and (_is(name, left) or (commutes and _is(name, right))):
                 yield kind, 2

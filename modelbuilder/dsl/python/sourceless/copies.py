@@ -13,10 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import TraceError
-from ..core import ownership
-from ..flow import attempts
-from . import captures, frames, numpy_stand_ins, purity, python_builtins, snapshots, source
+from ....errors import TraceError
+from ...core import ownership
+from ...flow import attempts
+from .. import captures, purity
+from ..rewriter import source
+from ..stand_ins import numpy_stand_ins, python_builtins
+from . import frames, snapshots
 
 Callee = Callable[[Any], Callable[..., Any]]
 

@@ -5,17 +5,17 @@ traced one to dispatch on.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, cast
 
 import numpy as np
 
-from ...errors import UnsupportedError
-from ...ir import trace
-from ..arrays import creation
-from ..core import dispatch, operands
-from ..core.values import Scalar
-from ..flow import lists, sequences
+from ....errors import UnsupportedError
+from ....ir import trace
+from ...arrays import creation
+from ...core import dispatch, operands
+from ...core.values import Scalar
+from ...flow import lists, sequences
 
 _CONSTRUCTORS = [
     np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
@@ -51,20 +51,21 @@ def traced_version(function: Any, always: bool = False) -> Callable[..., Any]:
 
 @functools.cache
 def _caster(type_: Any) -> Callable[..., Any]:
-    def cast(value: Any = 0) -> Any:
+    def converted(value: Any = 0) -> Any:
         if not operands.has_traced(value):
             return type_(value)
         if isinstance(value, Scalar):
             return Scalar(operands.to_reg(value, np.dtype(type_)))
         return operands.scalar_if_no_axes(creation.asarray(value, type_))
 
-    return cast
+    return converted
 
 
 def _ndarray(shape: Any, dtype: Any = float, *others: Any, order: Any = None, **more: Any) -> Any:
     if others or more:
         return np.ndarray(shape, dtype, *others, order=order, **more)  # type: ignore[misc]
-    return traced_version(np.empty)(shape, dtype, order or "C")
+    empty: Any = np.empty
+    return traced_version(empty)(shape, dtype, order or "C")
 
 
 _OTHERS: dict[Any, Callable[..., Any]] = {
@@ -82,7 +83,7 @@ def is_constructor(value: Any) -> bool:
 def find(function: Any) -> Callable[..., Any] | None:
     """The stand-in for a function or class, which must be hashable, if it has one."""
     if isinstance(function, type) and issubclass(function, np.number | np.bool):
-        return _caster(function)
+        return _caster(cast(Hashable, function))
     if function in dispatch.IMPLEMENTATIONS and not isinstance(function, np.ufunc):
         return traced_version(function) if function.__module__.startswith("numpy") else None
     return _OTHERS.get(function) or dispatch.stand_in_for(function)

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import BoundsError, DomainError, RangeError, TraceError
-from ...ir import routines, symbolic, trace
-from ...ir.dtypes import F64, I64, U64
-from ...ir.registers import Reg
-from ..arrays import creation
-from ..core import dispatch, operands, ownership
-from ..core.values import Array, Scalar, as_index, describe, from_index
-from ..flow import attempts, branches, numbers, sequences
-from ..flow.choices import OneOf
-from ..flow.lists import TracedList
-from ..flow.tables import TracedTable
-from ..intrinsics import printing
+from ....errors import BoundsError, DomainError, RangeError, TraceError
+from ....ir import routines, symbolic, trace
+from ....ir.dtypes import F64, I64, U64
+from ....ir.registers import Reg
+from ...arrays import creation
+from ...core import dispatch, operands, ownership
+from ...core.values import Array, Scalar, as_index, describe, from_index
+from ...flow import attempts, branches, numbers, sequences
+from ...flow.choices import OneOf
+from ...flow.lists import TracedList
+from ...flow.tables import TracedTable
+from ...intrinsics import printing
 
 
 def unhooked(function: Callable[..., Any], *args: Any) -> Any:
@@ -195,7 +195,7 @@ def extreme(plain: Callable[..., Any], best: Any, other: Any) -> Any:
     return Scalar(wins.select(*(operands.to_reg(x, dtype) for x in (other, best))), weak)
 
 
-def element(items: Sequence[Any], index: Scalar) -> Any:
+def element(items: Sequence[Any], index: Any) -> Any:
     """`items[index]`, of a tuple or a list."""
     if not is_run_time(index) or not items:
         return items[index]

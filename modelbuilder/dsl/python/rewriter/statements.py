@@ -60,6 +60,7 @@ class Statements(Expressions):
         self._serials = itertools.count()
         self._scope: Any = None
         self._has_frame = False
+        self._numbers: dict[ast.AST, int] = {}  # of the current function's sites
 
     def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
         made: list[ast.stmt] = []
@@ -271,7 +272,9 @@ class _Raw(ast.expr):
     """An expression that is already rewritten."""
 
     _fields = ("value",)
-    value: ast.expr
+
+    def __init__(self, value: ast.expr) -> None:
+        self.value = value
 
 
 class _Argument(_Raw):

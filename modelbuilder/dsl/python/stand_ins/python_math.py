@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DomainError, RangeError
-from ...ir import routines, scalar_ops
-from ..arrays import elementwise
-from ..core import operands
-from ..core.values import Scalar
-from ..flow import branches
+from ....errors import DomainError, RangeError
+from ....ir import routines, scalar_ops
+from ...arrays import elementwise
+from ...core import operands
+from ...core.values import Scalar
+from ...flow import branches
 from .python_builtins import is_run_time, real, to_int
 
 STAND_INS: dict[Any, Callable[..., Any]] = {}

@@ -50,7 +50,7 @@ def _may_define(node: ast.AST, code: CodeType) -> bool:
     body = node.body
     spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if c is not None and d]
     start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    inside = [start <= first and last <= end for first, last in spans]  # type: ignore[operator]
+    inside = [start <= first and last <= end for first, last in spans]
     whole = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     others = [span for span, is_in in zip(spans, inside, strict=True) if not is_in]
     return code.co_name == "<lambda>" and any(inside) and all(span == whole for span in others)

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from ...errors import TraceError, Where, is_library_file
-from ..core.values import Value
+from ....errors import TraceError, Where, is_library_file
+from ...core.values import Value
 from . import snapshots
 
 _JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}

@@ -1,0 +1,60 @@
+"""The hooks for reading and assigning names."""
+
+from types import FunctionType
+from typing import Any
+
+from ...ir import trace
+from ..core import ownership
+from ..core.values import Scalar, Value
+from ..flow import joins, moves
+from ..flow.branches import choose
+from ..flow.choices import UNBOUND, Lost, Maybe
+from ..flow.raising import raised
+from . import captures
+
+PLAIN = {int, float, bool, str, type(None), Scalar, tuple, FunctionType}
+
+
+def peek(value: Any) -> Any:
+    """The value of a name, which may be None on some paths."""
+    if type(value) in PLAIN or isinstance(value, Value):
+        return value
+    if isinstance(value, Lost):
+        raise value.error
+    if isinstance(value, Maybe) and value.absent is UNBOUND:
+        return _present(value, UnboundLocalError("a variable is read before it is assigned"))
+    if type(value) in moves.MOVABLE and trace.is_tracing():
+        return moves.current(value)
+    if hasattr(type(value), "__next__"):
+        ownership.require_usable(value)
+    return value
+
+
+def load(value: Any) -> Any:
+    """The value of a name, for a use that None is no good for."""
+    if type(value) in PLAIN:
+        return value
+    if isinstance(value := peek(value), Maybe):
+        return _present(value, TypeError("a value is None where a number or an array is needed"))
+    return value
+
+
+def _present(value: Maybe, error: Exception) -> Any:
+    def fail() -> None:
+        raise raised(error)
+
+    choose(value.present, lambda: None, fail)
+    return value.value
+
+
+def captured(value: Any) -> Any:
+    """The value of a global, or of a variable of a function that was not traced."""
+    return load(captures.constant(value)) if trace.is_tracing() else value
+
+
+def storing(name: str, reader: FunctionType) -> None:
+    """Comes before a store to a variable that is global, or that `reader` has in its closure."""
+    if ownership.in_region():
+        cells = [variable.cell for variable in joins.paths().shared]
+        if not any(cell is other for cell in reader.__closure__ or () for other in cells):
+            raise ownership.changed(f"'{name}'")

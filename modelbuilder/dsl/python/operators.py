@@ -1,0 +1,122 @@
+"""The hooks for operators."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import dispatch, operands, ownership
+from ..core.ownership import made
+from ..core.values import Array, Scalar, Value
+from ..flow import branches, sequences
+from ..flow.branches import choose, negation
+from ..flow.choices import Maybe, OneOf
+from ..flow.lists import TracedList
+from ..flow.tables import TracedTable
+from . import calls, containers
+from .calls import callee
+from .names import PLAIN, load
+from .stand_ins import python_loops, python_tables
+
+
+def truth(value: Any) -> Any:
+    if isinstance(value, Maybe):
+        return choose(value.present, lambda: truth(value.value), lambda: False)
+    return branches.truth(value)
+
+
+def both(first: Any, second: Callable[[], Any]) -> Any:
+    return choose(first, second, lambda: first)
+
+
+def either(first: Any, second: Callable[[], Any]) -> Any:
+    return choose(first, lambda: first, second)
+
+
+def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], Any]) -> Any:
+    name = names[0]
+    if name in ("is", "is not"):
+        result = _is(left, right)
+        result = negation(result) if name == "is not" else result
+    elif name in ("in", "not in"):
+        result = _contains(right, left)
+        result = negation(result) if name == "not in" else result
+    elif type(left) is type(right) is tuple and operands.has_traced([left, right]):
+        result = callee(python_loops.compare_tuples)(getattr(operator, name), left, right)
+    else:
+        result = getattr(operator, name)(left, right)
+    return (
+        both(result, lambda: compare(names[1:], right, later[0](), *later[1:])) if later else result
+    )
+
+
+def _is(left: Any, right: Any) -> Any:
+    if isinstance(left, OneOf) or isinstance(right, OneOf):
+        return load(left) == load(right)
+    traced, other = (left, right) if isinstance(left, Value | Maybe) else (right, left)
+    if isinstance(traced, Maybe):
+        return (
+            negation(traced.present)
+            if other is None
+            else both(traced.present, lambda: _is(traced.value, other))
+        )
+    if isinstance(traced, Scalar) and traced._weak and traced.dtype == bool and type(other) is bool:
+        return traced if other else negation(traced)
+    return left is right
+
+
+def _contains(container: Any, value: Any) -> Any:
+    if containers.is_table(container, value):
+        return callee(python_tables.has)(container, value)
+    is_array = isinstance(container, Array) and not isinstance(container, dispatch.Overriding)
+    if is_array or (isinstance(container, np.ndarray) and isinstance(value, Value)):
+        return truth(np.any(container == value))
+    if isinstance(container, TracedList) or (
+        isinstance(value, OneOf) and type(container) is not str
+    ):
+        return callee(python_loops.contains)(container, value)
+    is_listed = isinstance(container, tuple | list | set | frozenset | range | sequences.Range)
+    if is_listed and (
+        operands.has_traced([container, value]) or type(container) is sequences.Range
+    ):
+        return callee(python_loops.contains)(container, value)
+    return value in container
+
+
+def special(value: Any, name: str) -> Any:
+    """The method for an operator, if the user has written it."""
+    found = None if type(value) in PLAIN else getattr(type(value), name, None)
+    return callee(found) if calls.is_the_users(found) else None
+
+
+_BINARY = {"and": operator.and_, "or": operator.or_}
+
+
+def binary(name: str, left: Any, right: Any) -> Any:
+    if type(left) in PLAIN:
+        method, order = special(right, f"__r{name}__"), (right, left)
+    else:
+        is_overridden = type(right) is not type(left) and isinstance(right, type(left))
+        method, order = None if is_overridden else special(left, f"__{name}__"), (left, right)
+    if name == "add" and {type(left), type(right)} in ({TracedList}, {TracedList, list}):
+        return callee(python_loops.concatenated)(left, right)
+    if name in python_tables.OPERATORS and TracedTable in (type(left), type(right)):
+        return callee(python_tables.OPERATORS[name])(left, right)
+    if method and (found := method(*order)) is not NotImplemented:
+        return found
+    result = (_BINARY.get(name) or getattr(operator, name))(left, right)
+    return made(result) if isinstance(result, list | np.ndarray | set | dict) else result
+
+
+def in_place(name: str, left: Any, right: Any) -> Any:
+    if method := special(left, f"__i{name}__"):
+        return method(left, right)
+    if name == "add" and type(left) in (list, TracedList):
+        callee(python_loops.extend)(left, right)
+        return load(left)
+    if not hasattr(type(left), f"__i{name}__"):
+        return binary(name, left, right)
+    if not isinstance(left, Value):
+        ownership.require_own(left)
+    return getattr(operator, f"i{name}")(left, right)

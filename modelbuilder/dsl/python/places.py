@@ -1,0 +1,142 @@
+"""The hooks for attributes and subscripts, on both sides of an assignment."""
+
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...ir import trace
+from ..arrays import creation
+from ..core import dispatch, operands, ownership
+from ..core.ownership import made
+from ..core.values import Array, Scalar, Value, Vector
+from ..flow import joins, moves
+from ..flow.lists import TracedList
+from ..flow.tables import TracedTable
+from . import calls, containers
+from .calls import callee
+from .names import captured, load
+from .operators import in_place, special
+from .stand_ins import python_builtins, python_tables
+
+
+def attribute(owner: Any, name: str) -> Any:
+    if trace.is_tracing() and (method := containers.method(owner, name)):
+        return method
+    if not isinstance(owner, Value | np.ndarray):
+        found = getattr(type(owner), name, None)
+        if isinstance(found, property) and calls.is_the_users(found.fget):
+            return load(callee(found.fget)(owner))
+        if isinstance(owner, type(sys)):
+            return captured(getattr(owner, name))
+    return load(getattr(owner, name))
+
+
+def _is_traced(key: Any) -> bool:
+    items = key if isinstance(key, tuple) else (key,)
+    return operands.has_traced(
+        [[k.start, k.stop, k.step] if isinstance(k, slice) else k for k in items]
+    )
+
+
+def item(owner: Any, key: Any) -> Any:
+    if isinstance(owner, Array | Scalar | Vector | TracedList):
+        return owner[key]
+    if containers.is_table(owner, key):
+        return callee(python_tables.item)(owner, key)
+    if method := special(owner, "__getitem__"):
+        return load(method(owner, key))
+    if not isinstance(key, int | str) and _is_traced(key):
+        if isinstance(owner, np.ndarray):
+            return creation.captured(owner)[key]
+        if isinstance(owner, tuple | list) and isinstance(key, Scalar):
+            return python_builtins.element(owner, key)
+        if stand_in := dispatch.stand_in_for(getattr(owner, "__getitem__", None)):
+            return stand_in(key)
+    result = owner[key]
+    return made(result) if isinstance(key, slice) and type(owner) is list else load(result)
+
+
+def _is_carried(owner: Any, holder: Any, key: Any) -> bool:
+    """Has the joins carry an entry of `owner`, if a region may rebind that."""
+    if not ownership.in_region() or type(holder) is not dict or not isinstance(key, str):
+        return False
+    home = ownership.home_of(owner)
+    if home is None or key not in holder or not moves.must_move(owner):
+        return False
+    joins.carry(f"'{key}'", holder, key, home)
+    return True
+
+
+class _Stores:
+    """Stands for an object that is being stored to, or deleted from."""
+
+    owner: Any
+
+    def __init__(self, owner: Any) -> None:
+        object.__setattr__(self, "owner", owner)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if method := special(self.owner, "__setitem__"):
+            return method(self.owner, key, value)
+        if (
+            type(self.owner) in (list, TracedList)
+            and trace.is_tracing()
+            and not isinstance(key, slice)
+        ):
+            moves.list_for(self.owner, value, at=key)[key] = value
+            return None
+        if containers.is_table(self.owner, key, value):
+            return callee(python_tables.put)(self.owner, key, value)
+        if not _is_carried(self.owner, self.owner, key):
+            ownership.require_own(self.owner)
+        self.owner[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        if type(self.owner) in (list, TracedList) and trace.is_tracing():
+            del moves.list_for(self.owner)[key]
+            return
+        if containers.is_table(self.owner, key):
+            return callee(python_tables.remove)(self.owner, key)
+        ownership.require_own(self.owner)
+        del self.owner[key]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        found = getattr(type(self.owner), name, None)
+        if isinstance(found, property) and calls.is_the_users(found.fset):
+            return callee(found.fset)(self.owner, value)
+        is_plain = type(self.owner).__setattr__ in (object.__setattr__, SimpleNamespace.__setattr__)
+        if not (is_plain and _is_carried(self.owner, getattr(self.owner, "__dict__", None), name)):
+            ownership.require_own(self.owner, f"the attribute '{name}'")
+        setattr(self.owner, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        ownership.require_own(self.owner)
+        delattr(self.owner, name)
+
+
+def target(owner: Any) -> Any:
+    is_ours = isinstance(owner, Value) or type(owner).__module__.startswith("modelbuilder.dsl.")
+    return (
+        owner
+        if is_ours and not isinstance(owner, np.ndarray | TracedList | TracedTable)
+        else _Stores(owner)
+    )
+
+
+class Place:
+    """The left side of `a[i] += x` or `a.b += x`, which is read before the right side."""
+
+    def __init__(self, owner: Any, key: Any, is_attribute: bool) -> None:
+        self._owner, self._key, self._is_attribute = owner, key, is_attribute
+        self._old = attribute(owner, key) if is_attribute else item(owner, key)
+
+    def update(self, name: str, value: Any) -> None:
+        new, owner = in_place(name, self._old, value), target(self._owner)
+        if new is self._old and isinstance(owner, _Stores) and ownership.in_region():
+            return  # the container already holds what was changed in place
+        if self._is_attribute:
+            setattr(owner, self._key, new)
+        else:
+            owner[self._key] = new
