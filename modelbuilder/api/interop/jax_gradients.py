@@ -8,6 +8,7 @@ kernel again, so is every higher derivative.
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -118,7 +119,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
     return results, [found.get(number, zero) for number, zero in enumerate(zeros)]
 
 
-class Linear(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Linear:
     """The map from tangents to tangents, or its transpose. What `backward` knows comes first."""
 
     backward: Call
@@ -171,7 +173,7 @@ def _abstract_linear(*operands: Any, linear: Linear) -> Sequence[Any]:
 def _transpose_linear(cotangents: Sequence[Any], *operands: Any, linear: Linear) -> list[Any]:
     (known, given), other = (
         linear.parted(operands),
-        linear._replace(is_transposed=not linear.is_transposed),
+        replace(linear, is_transposed=not linear.is_transposed),
     )
     with jax.enable_x64(True):
         # Unless there is a sum to do better, the backward kernel needs nothing around it.

@@ -199,6 +199,7 @@ def test_nested_vmap_and_its_gradient():
     close(jax.vmap(jax.vmap(cubes), 1)(args[1]), args[1].transpose(1, 0, 2) ** 3)
 
 
+@pytest.mark.smoke
 def test_no_example_has_its_own_gradient_of_shared_weights():
     kernel = mb.kernel(lambda x, w: np.where(x @ w > 0, np.sqrt(x @ w), 0).sum())
     args = random(11, 13), random(13, 17)
