@@ -41,9 +41,6 @@ class Recorder:
 
     def finish(self, returned: Any, parameters: Sequence[Value]) -> None:
         """Returns the results and the written parameters from the IR, and completes the recipe."""
-        present = None
-        if isinstance(returned, Maybe):
-            returned, present = returned.value, returned.present
         objects = [node for node in self._nodes if containers.is_object(type(node))]
         direct = trees.Flattener(objects, self._is_captured)
         direct.add(returned)
@@ -60,10 +57,6 @@ class Recorder:
                 self.changed.append(number)
                 self._write_back(number)
         self.recipe.answer = self._tree(returned, is_returned=True)
-        if present is not None:
-            self.recipe.answer = self.recipe.step(
-                _if_present, self.recipe.answer, self._result(present)
-            )
         self.has_hidden_results = len(self._results) > count
         functions.return_inferred([value for _, _, value in self._results.values()], ties)
 
@@ -82,6 +75,8 @@ class Recorder:
             parts = [x for x in (leaf.alive, leaf.keys_, leaf.values_) if x is not None]
             refs = [self._leaf(part, is_returned) for part in parts]
             return self.recipe.step(tables.to_python, self.recipe.constant(leaf.layout), *refs)
+        if isinstance(leaf, Maybe):
+            return self.recipe.step(_if_present, self._tree(leaf.value), self._result(leaf.present))
         if isinstance(leaf, OneOf):
             options = self.recipe.constant(leaf.options)
             return self.recipe.step(operator.getitem, options, self._result(leaf.index))

@@ -67,6 +67,9 @@ def hold(value: Any, since: int) -> Held:
         value = Lost(value)
     if isinstance(value, Lost):
         return Held(value)
+    if isinstance(value, Maybe):
+        parts = [hold(part, since) for part in (value.value, value.present)]
+        return Held(value.absent) if value.present is False else Held(value, parts)
     if isinstance(value, TracedList):
         return Held(value, [Held(column.copy()) for column in value.columns()])
     if isinstance(value, range | Range):
@@ -449,6 +452,8 @@ def identity(value: Any) -> Any:
 def _is_visible(value: Any) -> bool:
     if isinstance(value, Value | TracedList | TracedTable):
         return (value._region if isinstance(value, Value) else value.home).open
+    if isinstance(value, Maybe):
+        value = value.value, value.present
     if isinstance(value, OneOf):
         value = value.index
     if isinstance(value, Range):

@@ -3,6 +3,7 @@
 import enum
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..core.values import Scalar
@@ -16,7 +17,8 @@ class Lost(NamedTuple):
     error: Exception
 
 
-class Maybe(NamedTuple):
+@dataclass(eq=False)
+class Maybe:
     """A value on some paths, and on the others `absent`, which is None or UNBOUND."""
 
     value: Any

@@ -15,7 +15,7 @@ from ..core.layouts import Alias, SharingError
 from ..core.values import Array
 from . import joins, moves
 from .carriers import Carrier, Copy, Held, MismatchError, Planner, Same
-from .choices import Lost
+from .choices import UNBOUND, Lost, Maybe
 from .joins import Edge, Variable
 
 
@@ -89,6 +89,10 @@ class Header:
             copy.loaded = copy.standing_for_sources(copy.lend())
             copy.loaded._cell.home = self._entry.region
         self._bind()
+        for variable in self._variables[: self._moving]:
+            # An earlier iteration may have given it a value, whose type is not known yet.
+            if (value := variable.get()) is None or value is UNBOUND:
+                variable.set(Maybe(None, False, value))
 
     def _bind(self) -> None:
         for variable, carrier in zip(self._variables, self._plan, strict=True):

@@ -6,7 +6,7 @@ from typing import Any
 from ...ir import trace
 from ..core import ownership
 from ..core.values import Scalar, Value
-from ..flow import joins, moves
+from ..flow import joins, moves, recursion
 from ..flow.branches import choose
 from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.raising import raised
@@ -58,3 +58,14 @@ def storing(name: str, reader: FunctionType) -> None:
         cells = [variable.cell for variable in joins.paths().shared]
         if not any(cell is other for cell in reader.__closure__ or () for other in cells):
             raise ownership.changed(f"'{name}'")
+
+
+def passing(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `function`, which can take a value that may be None only if it is rewritten."""
+    if getattr(getattr(function, "__func__", function), "func", None) is recursion.call:
+        return function(*args, **kwargs)
+    return function(*map(_if_maybe, args), **{key: _if_maybe(x) for key, x in kwargs.items()})
+
+
+def _if_maybe(value: Any) -> Any:
+    return load(value) if isinstance(value, Maybe) else value

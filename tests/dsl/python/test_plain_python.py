@@ -433,6 +433,24 @@ def rebinds_parts_of_objects(x, state):
     return tracker.best, tracker.steps
 
 
+def smoothed(previous, value):
+    return value if previous is None else (previous + value) / 2
+
+
+@case(np.tile(X, 30))
+def uses_what_an_earlier_iteration_left(x):
+    last = mean = never = None
+    for i in range(len(x)):
+        if i == 0:  # noqa: SIM108
+            total = 1.0
+        else:
+            total = total / 2 + (x[i] - last)
+        last, mean = x[i], smoothed(mean, x[i])
+        if mean > 100:
+            never = i
+    return total, mean, never
+
+
 @case(N)
 def matches(n):
     out = np.zeros(len(n))

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from . import scopes
 
@@ -15,6 +15,7 @@ OPERATORS = {
     ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift",
     ast.RShift: "rshift", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
 }  # fmt: skip
+_SEE_THEIR_CALLER = ("super", "warn", "vars", "dir")
 _COMPARISONS = {
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
@@ -61,6 +62,10 @@ def _can_wait(nodes: Sequence[ast.AST]) -> bool:
     return not any(isinstance(node, binding) for node in scopes.walk(nodes))
 
 
+def _is_load(node: ast.AST) -> TypeGuard[ast.Call]:
+    return getattr(getattr(node, "func", None), "attr", "") == "load"
+
+
 class Expressions(ast.NodeTransformer):
     def __init__(self) -> None:
         self.local: frozenset[str] = frozenset()  # the names of this function and those around it
@@ -69,9 +74,12 @@ class Expressions(ast.NodeTransformer):
 
     def unchecked(self, node: ast.expr) -> ast.expr:
         """`visit`, for a place that takes a value which may be None as it is."""
+        if isinstance(node, ast.Tuple):
+            node.elts = [self.unchecked(item) for item in node.elts]
+            return node
         visited = self.visit(node)
-        if getattr(getattr(visited, "func", None), "attr", "") == "load":
-            visited.func.attr = "peek"
+        if _is_load(visited):
+            visited.func.attr = "peek"  # type: ignore[attr-defined]
         return visited
 
     def condition(self, node: ast.expr) -> ast.expr:
@@ -147,6 +155,13 @@ class Expressions(ast.NodeTransformer):
         if called in ("str", "repr", "format"):
             node.args = [x if isinstance(x, ast.Starred) else self._field(x) for x in node.args]
         node.func = hook("callee", node.func, node.func)
+        given = [*node.args, *(keyword.value for keyword in node.keywords)]
+        names = [x for x in given if _is_load(x) and isinstance(x.args[0], ast.Name)]
+        if names and called not in _SEE_THEIR_CALLER:
+            for argument in names:
+                argument.func.attr = "peek"  # type: ignore[attr-defined]
+            node.args.insert(0, node.func)
+            node.func = located(ast.Attribute(name(RUNTIME), "passing", ast.Load()), node.func)
         return hook("load", node, node)
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:

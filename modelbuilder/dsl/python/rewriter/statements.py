@@ -150,7 +150,9 @@ class Statements(Expressions):
     visit_Nonlocal = visit_Global
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        is_plain = all(isinstance(target, ast.Name) for target in node.targets)
+        parts = (x for target in node.targets for x in getattr(target, "elts", [target]))
+        is_plain = all(isinstance(part, ast.Name) for part in parts)
+        is_plain &= isinstance(node.value, ast.Tuple) or isinstance(node.targets[0], ast.Name)
         node.value = self.unchecked(node.value) if is_plain else self.visit(node.value)
         node.targets = [self.visit(target) for target in node.targets]
         return node
