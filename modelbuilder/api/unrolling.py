@@ -8,18 +8,31 @@ from typing import Any
 
 from ..backends import protocol
 from ..dsl.flow.attempts import UNROLL_LIMITS
+from ..dsl.flow.parallel import SCALAR_SHARES
 from ..errors import ModelBuilderError, UnsupportedError
 from ..ir import mlir, routines
 from .program import Program
 
 _TAKE_ANY_LOOP = ("cpu", "interpreter")
 _TAKE_BOUNDED_SIZES = ("tpu",)
+_GPUS, _GPU_SHARES = ("cuda", "rocm", "vulkan"), 2**14  # each share of a reduction is one thread
 
 
 def suited_to(
     backend: str, options: dict[str, Any], traced: Callable[..., Program], is_staged: bool
 ) -> Program:
-    """The program with the most real loops that works. JAX may differentiate one that is staged."""
+    """The program for this back end. JAX may differentiate one that is staged."""
+    token = SCALAR_SHARES.set(_GPU_SHARES if backend in _GPUS else SCALAR_SHARES.get())
+    try:
+        return _with_most_loops(backend, options, traced, is_staged)
+    finally:
+        SCALAR_SHARES.reset(token)
+
+
+def _with_most_loops(
+    backend: str, options: dict[str, Any], traced: Callable[..., Program], is_staged: bool
+) -> Program:
+    """The program with the most real loops that works."""
     if backend in _TAKE_BOUNDED_SIZES and not is_staged:
         program = traced(dynamic_sizes=True)
         if not program.has_guessed or not _is_refused(program, backend, options):

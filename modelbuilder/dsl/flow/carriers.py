@@ -138,7 +138,8 @@ class Number(Leaf):
             trace.create("memref.store", [Reg.of(0, self.dtype, self.lanes).value, self._slot])
 
     def store(self, held: Held) -> None:
-        trace.create("memref.store", [operands.to_reg(held.source, self.dtype).value, self._slot])
+        number = held.source if held.contents is None else held.contents[()]
+        trace.create("memref.store", [operands.to_reg(number, self.dtype).value, self._slot])
 
     def load(self) -> Any:
         reg = Reg(trace.emit("memref.load", [self._slot], self._slot.type.element_type), self.dtype)
@@ -317,7 +318,8 @@ class Planner:
                 return Same(identity(source), source)
         if any(x is None or x is UNBOUND or isinstance(x, Maybe) for x in sources):
             return self._optional(values, is_moving)
-        if all(map(is_number, sources)):
+        others = [source for source in sources if not is_number(source)]
+        if len(others) < len(sources) and all(isinstance(x, Array) and not x.ndim for x in others):
             return self._number(sources)
         if dispatch.overrider(sources) is not None:  # a carrier would make a plain array of it
             raise _mismatch(sources)

@@ -6,6 +6,7 @@ has its own totals, and those are combined in order. So the number of threads ch
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from .sequences import Counted
 
 _MOST_SHARES, _FEWEST_SHARES = 256, 8
 _PARTIAL_ELEMENTS = 2**20  # in all the shares of an array together, unless that leaves too few
+SCALAR_SHARES = ContextVar("shares", default=_MOST_SHARES)  # a GPU wants many more
 
 
 class Reduction(NamedTuple):
@@ -136,6 +138,8 @@ def _combined(reduction: Reduction, initial: Any, partials: Array, weak: bool) -
 
 def _shares_for(initial: Any) -> int:
     sizes = getattr(initial, "_shape", ())
+    if not sizes:
+        return SCALAR_SHARES.get()
     if not all(isinstance(size, int) for size in sizes):
         return _FEWEST_SHARES
     return max(_FEWEST_SHARES, min(_MOST_SHARES, _PARTIAL_ELEMENTS // max(math.prod(sizes), 1)))

@@ -451,6 +451,20 @@ def uses_what_an_earlier_iteration_left(x):
     return total, mean, never
 
 
+@case(np.array(5.0))
+def array_with_no_axes(x):
+    while x > 1:
+        x = x / 2
+    return x
+
+
+@case(N.reshape(4, 5))
+def set_in_each_iteration(rows):
+    for i in range(20):
+        shared = set(rows[i % 4]).intersection(rows[0, :2])
+        rows[i % 4, 4] += rows[i % 4, 0] in shared
+
+
 @case(N)
 def matches(n):
     out = np.zeros(len(n))
