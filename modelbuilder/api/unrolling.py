@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..backends import protocol
-from ..dsl.flow.attempts import UNROLL_LIMITS
+from ..dsl.flow.attempts import MODEST_LIMIT
 from ..dsl.flow.parallel import SCALAR_SHARES
 from ..errors import ModelBuilderError, UnsupportedError
 from ..ir import mlir, routines
@@ -40,7 +40,7 @@ def _with_most_loops(
     program = traced(dynamic_sizes=backend in _TAKE_ANY_LOOP and not is_staged)
     if program.has_guessed and is_staged and _may_lack_derivative(program):
         with suppress(ModelBuilderError):
-            unrolled = traced(least_limit=UNROLL_LIMITS[1])
+            unrolled = traced(least_limit=MODEST_LIMIT)
             program = program if _may_lack_derivative(unrolled) else unrolled
     if (
         program.has_guessed

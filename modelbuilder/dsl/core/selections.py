@@ -62,7 +62,8 @@ def mask_of(array: Array) -> Mask:
         if mask.array._region.open and redundancy.are_equal(mask.value, value):
             return mask
     frozen, size = Tensor._of(value, array._shape, array.dtype), symbolic.product(array._shape)
-    count = symbolic.from_reg(np.sum(frozen)._reg, low=0, high=size) if size != 0 else 0
+    total: Any = np.sum(frozen) if size != 0 else None
+    count = 0 if total is None else symbolic.from_reg(total._reg, low=0, high=size)
     masks.append(Mask(frozen, value, count))
     trace.on_discard(masks.pop)
     return masks[-1]

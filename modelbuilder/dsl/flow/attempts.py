@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 # If a trace fails, the function is traced again with loops up to the next of these lengths
 # unrolled, and with its number arguments fixed wherever they decide anything.
 UNROLL_LIMITS = (0, 100, math.inf)
-TRY_LIMIT = 1000  # a handler sees only the errors of tracing, so loops around one unroll this far
+MODEST_LIMIT = 1000  # how far loops unroll for a `try`, a function with no source, or JAX
 
 
 @dataclass
@@ -92,7 +92,7 @@ def prefer_python(what: str) -> None:
 def unroll_limit(has_try: bool = False) -> float:
     """The length up to which Python runs a loop. Above 0, it also runs every branch that it can."""
     limit = trace.current().unroll_limit
-    return max(limit, TRY_LIMIT) if has_try or current().handlers else limit
+    return max(limit, MODEST_LIMIT) if has_try or current().handlers else limit
 
 
 class _GuessError(Exception):
@@ -116,7 +116,7 @@ def with_more_unrolling(
 ) -> Result:
     """Calls `traced` with each of the limits, until one works."""
     errors: list[Any] = []
-    for limit in (limit for limit in UNROLL_LIMITS if limit >= least):
+    for limit in (least, *(limit for limit in UNROLL_LIMITS if limit > least)):
         try:
             return traced(limit)
         except Exception as error:

@@ -196,7 +196,7 @@ class Loop:
         """Traces the iterations that are left as a loop of the program."""
         traits, shared, length = self._traits, joins.paths().shared, self._static_length()
         is_guess = not traits.kind and self._origin() != "data"
-        is_modest = is_guess and (length or 0) <= attempts.TRY_LIMIT
+        is_modest = is_guess and (length or 0) <= attempts.MODEST_LIMIT
         is_short = self._can_unroll() and length is not None and length <= _RESIZING
         is_cheap = is_short and self._items is not None and not traits.nests
         items = self._items and self._items.part(self._done, self._items.length)

@@ -75,7 +75,8 @@ class _Slices:
         if dtypes.kind(dtype) in "fc":
             result = np.where(self._is_nan, math.nan, result)
         result, extra = result.astype(dtype), result.ndim - len(self.shape)
-        return np.expand_dims(result, [extra + i for i in self._axes]) if keepdims else result
+        kept = tuple(extra + i for i in self._axes)
+        return np.expand_dims(result, kept) if keepdims else result
 
 
 def _median(function: Any, skips_nan: bool) -> None:

@@ -58,9 +58,8 @@ def _logsumexp(
     peak = _finite_peak(x, axis)
     # The largest terms are added last, so that a total just above 1 keeps its digits.
     terms = weights * np.exp(x - peak)
-    largest, rest = (
-        np.where(part, terms, 0).sum(axis, keepdims=keepdims) for part in (x == peak, x != peak)
-    )
+    parts: list[Any] = [np.where(part, terms, 0) for part in (x == peak, x != peak)]
+    largest, rest = (part.sum(axis, keepdims=keepdims) for part in parts)
     total = largest + rest
     size = np.log(abs(total) if return_sign else total)
     is_close = (largest == 1) & (rest > -0.5)

@@ -282,7 +282,7 @@ class Survey:
         lowered: Lazy = self.lowering[array]
         shape = lowered.shape
         strides = lowered.strides if lowered.is_view else symbolic.row_major_strides(shape)
-        return Window(array, (array,), (0,) * len(shape), shape, (1,) * len(shape), strides)
+        return Window(array, array, (0,) * len(shape), shape, (1,) * len(shape), strides)
 
     def _view(self, op: mlir.Operation) -> Window:
         source, *dynamic = op.operands
@@ -292,7 +292,8 @@ class Survey:
             is_whole_rank = op.result.type.rank == len(sizes)
             return _part(window, offsets, sizes, steps) if is_whole_rank else _somewhere(window)
         varies = any(x in self.depths for i in (*offsets, *sizes) for x in symbolic.leaves(i))
-        if varies or window.frame != (source,) or steps != symbolic.row_major_strides(sizes):
+        is_whole = not isinstance(window.frame, tuple | None) and window.frame == source
+        if varies or not is_whole or steps != symbolic.row_major_strides(sizes):
             return _somewhere(window)
         rank = len(sizes)
         return Window(source, (source, offsets, sizes), (0,) * rank, sizes, (1,) * rank, steps)
