@@ -54,7 +54,7 @@ def table_layout(table: Any, *entries: tuple[Any, Any]) -> TableLayout | None:
     if values is None:
         return TableLayout(for_keys, None)
     for_values = layout_of([*values, *(value for _, value in entries)])
-    return for_values and TableLayout(for_keys, for_values)
+    return TableLayout(for_keys, for_values) if for_values else None
 
 
 class TracedTable:
@@ -64,7 +64,7 @@ class TracedTable:
         self.layout, self.home = layout, trace.current().region
         self.keys_, self.values_ = (
             TracedList(layout.keys),
-            layout.values and TracedList(layout.values),
+            TracedList(layout.values) if layout.values else None,
         )
         self.slots, self.alive, self.removed = (TracedList(_INTS) for _ in range(3))
         if isinstance(old, TracedTable):

@@ -48,7 +48,9 @@ def _list_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name == "extend":
         return callee(python_loops.extend)(owner, *args)
     items = args[-1:] if name in ("append", "insert") else ()
-    return getattr(moves.list_for(owner, *items), name)(*args, **kwargs)
+    is_blind = name == "sort" and type(owner) is list and not kwargs.get("key")
+    at = tuple(owner) if is_blind and len(owner) > 1 else None  # the data would decide the order
+    return getattr(moves.list_for(owner, *items, at=at), name)(*args, **kwargs)
 
 
 def generated(source: Any, element: Callable[[Any], Any], keep: Any) -> Any:

@@ -69,3 +69,9 @@ def passing(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _if_maybe(value: Any) -> Any:
     return load(value) if isinstance(value, Maybe) else value
+
+
+def assigned(reader: Any, value: Any) -> Any:
+    """`name := value`, for the one name that `reader` has in its closure."""
+    reader.__closure__[0].cell_contents = value
+    return value

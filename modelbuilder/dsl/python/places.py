@@ -20,6 +20,8 @@ from .names import captured, load
 from .operators import in_place, special
 from .stand_ins import python_builtins, python_tables
 
+_PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
+
 
 def attribute(owner: Any, name: str) -> Any:
     if trace.is_tracing() and (method := containers.method(owner, name)):
@@ -106,7 +108,7 @@ class _Stores:
         found = getattr(type(self.owner), name, None)
         if isinstance(found, property) and calls.is_the_users(found.fset):
             return callee(found.fset)(self.owner, value)
-        is_plain = type(self.owner).__setattr__ in (object.__setattr__, SimpleNamespace.__setattr__)
+        is_plain = type(self.owner).__setattr__ in _PLAIN_SETTERS
         if not (is_plain and _is_carried(self.owner, getattr(self.owner, "__dict__", None), name)):
             ownership.require_own(self.owner, f"the attribute '{name}'")
         setattr(self.owner, name, value)

@@ -79,7 +79,7 @@ vars(rewriting.HOOKS).update(
     negation=negation, compare=operators.compare, binary=operators.binary,
     in_place=operators.in_place, attribute=places.attribute, item=places.item, keys=np.s_,
     target=places.target, Place=places.Place, callee=calls.callee,
-    passing=names.passing, made=made,
+    passing=names.passing, assigned=names.assigned, made=made,
     generated=containers.generated, listed=containers.listed, Frame=blocks.frame_for,
     raised=raised, in_message=in_message, pattern=pattern, trying=trying, handling=handling,
     finishing=finishing,

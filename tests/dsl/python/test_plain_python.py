@@ -1,5 +1,7 @@
 """Loops and branches as people write them. The undecorated function is the oracle."""
 
+import cmath
+import heapq
 import math
 
 import numpy as np
@@ -463,6 +465,34 @@ def set_in_each_iteration(rows):
     for i in range(20):
         shared = set(rows[i % 4]).intersection(rows[0, :2])
         rows[i % 4, 4] += rows[i % 4, 0] in shared
+
+
+@case(X)
+def assigns_in_a_condition(x):
+    i = 0
+    while i < len(x) and (v := x[i]) < 1.5:
+        i += 1
+    return i, v
+
+
+@case(X)
+def heaps(x):
+    heap = [(x[i], i) for i in range(int(x[0] * 0) + 5)]
+    heapq.heapify(heap)
+    for i, v in enumerate(x):
+        if v > 0:
+            heapq.heappush(heap, (v, i))
+        else:
+            heapq.heappushpop(heap, (-v, i))
+    return heapq.heappop(heap), heap, sorted([x[0], x[1], x[2]])
+
+
+@case(N, X)
+def more_mathematics(n, x):
+    v, z = abs(x[0]) + 0.3, complex(x[0], x[1])
+    counts = math.factorial(n[2]), math.comb(n[0], 3), math.gcd(n[0], 12), math.lcm(n[0], 12)
+    reals = math.gamma(v), math.erf(v), math.frexp(v), math.fmod(v, 0.2), math.isclose(v, 1)
+    return counts, reals, math.prod(k % 3 + 1 for k in n), cmath.exp(z), cmath.polar(z)
 
 
 @case(N)

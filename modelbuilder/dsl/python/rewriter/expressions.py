@@ -56,12 +56,6 @@ def thunk(body: ast.expr, *names: str) -> ast.Lambda:
     return located(ast.Lambda(signature(*names), body), body)
 
 
-def _can_wait(nodes: Sequence[ast.AST]) -> bool:
-    """Whether these mean the same inside a lambda."""
-    binding = ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await
-    return not any(isinstance(node, binding) for node in scopes.walk(nodes))
-
-
 def _is_load(node: ast.AST) -> TypeGuard[ast.Call]:
     return getattr(getattr(node, "func", None), "attr", "") == "load"
 
@@ -69,8 +63,23 @@ def _is_load(node: ast.AST) -> TypeGuard[ast.Call]:
 class Expressions(ast.NodeTransformer):
     def __init__(self) -> None:
         self.local: frozenset[str] = frozenset()  # the names of this function and those around it
+        self.lazy: frozenset[str] = frozenset()  # those that `:=` assigns through their cells
         self.self_name = ""
         self.in_message = False  # of an exception
+
+    def _can_wait(self, nodes: Sequence[ast.AST]) -> bool:
+        """Whether these mean the same inside a lambda."""
+        return not any(
+            isinstance(node, ast.Yield | ast.YieldFrom | ast.Await)
+            or (isinstance(node, ast.NamedExpr) and node.target.id not in self.lazy)
+            for node in scopes.walk(nodes)
+        )
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
+        if node.target.id not in self.lazy:
+            return self.generic_visit(node)
+        reader = thunk(located(name(node.target.id), node))
+        return hook("assigned", node, reader, self.visit(node.value))
 
     def unchecked(self, node: ast.expr) -> ast.expr:
         """`visit`, for a place that takes a value which may be None as it is."""
@@ -84,7 +93,7 @@ class Expressions(ast.NodeTransformer):
 
     def condition(self, node: ast.expr) -> ast.expr:
         """`visit`, where only the truth of the value matters."""
-        if isinstance(node, ast.BoolOp) and _can_wait(node.values[1:]):
+        if isinstance(node, ast.BoolOp) and self._can_wait(node.values[1:]):
             return self._chain(node, [self.condition(value) for value in node.values])
         return hook("truth", node, self.unchecked(node))
 
@@ -94,12 +103,12 @@ class Expressions(ast.NodeTransformer):
         return hook(function, node, first, thunk(self._chain(node, rest))) if rest else first
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if not _can_wait(node.values[1:]):
+        if not self._can_wait(node.values[1:]):
             return self.generic_visit(node)
         return self._chain(node, [self.visit(value) for value in node.values])
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if not _can_wait([node.body, node.orelse]):
+        if not self._can_wait([node.body, node.orelse]):
             return self.generic_visit(node)
         arms = (thunk(self.unchecked(arm)) for arm in (node.body, node.orelse))
         return hook("load", node, hook("choose", node, self.condition(node.test), *arms))
@@ -110,7 +119,7 @@ class Expressions(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if not _can_wait(node.comparators[1:]):
+        if not self._can_wait(node.comparators[1:]):
             return self.generic_visit(node)
         visit = self.unchecked if isinstance(node.ops[0], ast.Is | ast.IsNot) else self.visit
         first, second = map(visit, (node.left, node.comparators[0]))
@@ -183,7 +192,7 @@ class Expressions(ast.NodeTransformer):
         (first, *others), outside = node.generators, self.local
         source = self.visit(first.iter)
         self.local |= {*scopes.bindings(generator.target for generator in node.generators)}
-        is_simple = not others and not first.is_async and _can_wait([node])
+        is_simple = not others and not first.is_async and self._can_wait([node])
         if is_simple and isinstance(node, ast.ListComp | ast.GeneratorExp):
             # `lambda item: [body for target in [item]][0]` unpacks as the comprehension would.
             def of_item(body: ast.expr) -> ast.Lambda:
@@ -210,10 +219,11 @@ class Expressions(ast.NodeTransformer):
     visit_GeneratorExp = _comprehension
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
-        outside = self.local
+        outside = self.local, self.lazy
         self.visit_defaults(node.args)
-        self.local |= scopes.own_names(node)
-        node.body, self.local = self.unchecked(node.body), outside
+        self.local, self.lazy = self.local | scopes.own_names(node), frozenset()
+        node.body = self.unchecked(node.body)
+        self.local, self.lazy = outside
         return node
 
     def visit_defaults(self, arguments: ast.arguments) -> None:

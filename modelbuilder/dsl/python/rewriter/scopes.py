@@ -105,7 +105,10 @@ class Scope:
         inner = [node for node in nodes if isinstance(node, (*_FUNCTIONS, ast.GeneratorExp))]
         self.captured = reads(inner) & self.own
         everywhere = (node for function in inner for node in ast.walk(function))
-        self.shared = _declared(everywhere, ast.Nonlocal) & self.own
+        lazy = [value for x in nodes if isinstance(x, ast.BoolOp) for value in x.values[1:]]
+        targets = (x.target.id for x in walk(lazy) if isinstance(x, ast.NamedExpr))
+        self.lazy = Names() if self.is_generator else Names(targets) & self.own  # `a and (b := c)`
+        self.shared = _declared(everywhere, ast.Nonlocal) & self.own | self.lazy
         tries = [node for node in nodes if isinstance(node, ast.Try)]
         self._always = self.captured | reads(x for t in tries for x in (*t.handlers, *t.finalbody))
         if isinstance(self.function, ast.FunctionDef):

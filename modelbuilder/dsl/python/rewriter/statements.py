@@ -107,7 +107,7 @@ class Statements(Expressions):
         _expand(node)
         scopes.unbind_counters(node)
         scope = self._scope = Scope(node)
-        self.local = (self.local | scope.own) - scope.globals
+        self.local, self.lazy = (self.local | scope.own) - scope.globals, scope.lazy
         self.self_name, self.in_message = [*scopes.parameters(node), "self"][0], False
         compound = [x for x in scopes.walk(node.body) if isinstance(x, _COMPOUND)]
         self._has_frame = bool(compound or scope.shared) and not scope.is_generator

@@ -1,6 +1,9 @@
-"""Python's built-ins that loop, written out. They are rewritten as the user's functions are."""
+"""Python's own functions that loop, written out. They are rewritten as the user's functions are."""
 
 import builtins
+import heapq
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -75,6 +78,74 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return result
 
 
+def _prod(items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def _comb(n: Any, k: Any, /) -> Any:
+    if not needs_a_loop((n, k)):
+        return unhooked(math.comb, n, k)
+    n, k, result = operator.index(n), operator.index(k), 1
+    if n < 0 or k < 0:
+        raise ValueError("comb() takes non-negative integers")
+    for step in range(min(k, n - k)):
+        result = result * (n - step) // (step + 1)
+    return result if k <= n else 0
+
+
+def _factorial(n: Any, /) -> Any:
+    if not needs_a_loop((n,)):
+        return unhooked(math.factorial, n)
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    return _prod(range(2, n + 1))
+
+
+def _rise(heap: Any, at: Any, item: Any, top: Any = 0) -> None:
+    """Puts `item` at the hole `at`, or as far above it as it belongs."""
+    while at > top and item < heap[(at - 1) // 2]:
+        heap[at] = heap[(at - 1) // 2]
+        at = (at - 1) // 2
+    heap[at] = item
+
+
+def _sink(heap: Any, top: Any, item: Any) -> None:
+    """Fills the hole `top`. As in `heapq`, it goes down to a leaf, and `item` rises from there."""
+    at = top
+    while (child := 2 * at + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[at], at = heap[child], child
+    _rise(heap, at, item, top)
+
+
+def _heappush(heap: Any, item: Any, /) -> None:
+    heap.append(item)
+    _rise(heap, len(heap) - 1, item)
+
+
+def _heapreplace(heap: Any, item: Any, /) -> Any:
+    least = heap[0]
+    _sink(heap, 0, item)
+    return least
+
+
+def _heappop(heap: Any, /) -> Any:
+    last = heap.pop()
+    return _heapreplace(heap, last) if heap else last
+
+
+def _heappushpop(heap: Any, item: Any, /) -> Any:
+    return _heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+def _heapify(heap: Any, /) -> None:
+    for top in reversed(range(len(heap) // 2)):
+        _sink(heap, top, heap[top])
+
+
 def extend(target: Any, items: Any) -> None:
     for item in items[:] if items is target else items:
         target.append(item)
@@ -119,4 +190,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     builtins.sum: _sum, builtins.any: _any, builtins.all: _all,
     builtins.min: _min, builtins.max: _max, builtins.pow: _pow,
     builtins.list: listed, builtins.sorted: _sorted,
+    math.prod: _prod, math.comb: _comb, math.factorial: _factorial,
+    heapq.heappush: _heappush, heapq.heappop: _heappop, heapq.heapreplace: _heapreplace,
+    heapq.heappushpop: _heappushpop, heapq.heapify: _heapify,
 }  # fmt: skip
