@@ -193,6 +193,6 @@ def test_a_traced_value_cannot_outlive_its_kernel():
 def test_a_long_loop_that_must_unroll_says_why():
     def slow(x):
         for i in range(10**9):
-            x = x + {0: 1}.get(i, 2)
+            x = x + len({0: "a"}.get(i, "bc"))
 
     refuses(mb.TraceError, r"(?s)50,000 operations.*A dict or a set", slow, X, backends=["cpu"])

@@ -70,6 +70,6 @@ def test_mismatched_sizes_raise(backend):
         mb.kernel(lambda a: a.max(), backend=backend).compile(line)(random(0))
 
 
-def test_python_cannot_loop_over_a_dynamic_size():
-    with pytest.raises(mb.TraceError, match=r"mb\.range"):
-        mb.kernel(lambda x: [x[i] for i in range(len(x))]).mlir(MATRIX)
+def test_python_loops_over_a_dynamic_size():
+    rows = mb.kernel(lambda x: [2 * v for v in x]).compile(mb.spec(("n",), np.float64))
+    assert [rows(np.arange(n, dtype=float)) for n in (0, 3)] == [[], [0, 2, 4]]

@@ -25,7 +25,7 @@ _CONSTRUCTORS = [
 _CONVERTERS = [np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray]
 # The first argument of every other function is one array.
 _JOINERS = [np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select]
-_JOINERS += [np.block, np.lexsort, np.ravel_multi_index]
+_JOINERS += [np.block, np.lexsort, np.ravel_multi_index, np.linalg.multi_dot]
 
 
 @functools.cache
