@@ -24,8 +24,8 @@ def in_region() -> bool:
 
 
 def made(value: Object) -> Object:
-    """Notes that `value` is new."""
-    if trace.is_tracing():
+    """Notes that `value` is new, and so keeps it. Arrays are large, and matter only in a region."""
+    if in_region() if isinstance(value, np.ndarray) else trace.is_tracing():
         state = trace.current()
         state.note(_Homes).setdefault(id(value), (value, state.region))
     return value

@@ -20,7 +20,7 @@ def refuse_race(home: trace.Region, position: Index | mlir.Value) -> None:
         if region.kind == "mb.prange" and region.op and not _varies(position, region.op):
             raise TraceError(
                 "every iteration of mb.prange writes to this same place, so they would race",
-                fix="Give each iteration its own element and reduce afterwards, or use mb.range.",
+                fix="Give each iteration its own element and reduce afterwards, or use range.",
             )
 
 

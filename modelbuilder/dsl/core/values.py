@@ -221,12 +221,15 @@ class Value:
         return known
 
     def __bool__(self) -> bool:
-        fix = "Write `&`, `|` and `~` for and, or and not; np.where or mb.if_ for if."
+        fix = (
+            "Libraries and generators are not compiled. Move the test into a plain function, or "
+            "write it with `&`, `|`, `~`, and np.where or mb.if_."
+        )
         return bool(self._demand("bool(), `if`, `and`, `or` or a chained comparison", fix))
 
     def __index__(self) -> int:
-        fix = "Loop with mb.range, make arrays with mb.zeros, and index mb.asarray(array)."
-        return operator.index(self._demand("Python's range, a list or a NumPy array", fix)[()])
+        fix = "Index an array (mb.asarray makes one), or loop in a function that has source."
+        return operator.index(self._demand("Using it as Python's own int", fix)[()])
 
     def __int__(self) -> int:
         return int(self._demand("int()", "Use .astype(int)."))
@@ -354,6 +357,8 @@ class Vector(_Sized):
 
 class Array(_Sized):
     """A mutable array with NumPy's meaning: a view of a cell."""
+
+    _may_be_another = False  # paths have met, so `is` cannot be answered
 
     def __init__(self, cell: Cell, view: View | None = None, writeable: bool = True) -> None:
         super().__init__()

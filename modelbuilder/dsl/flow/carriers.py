@@ -191,6 +191,7 @@ class Copy(Leaf):
         reasons = (source._cell.read_only for source in sources)
         is_captured = len(sources) < len(self.sources)
         array._cell.read_only = "a captured array" if is_captured else max(reasons, default="")
+        array._may_be_another = True
         array._writeable = all(source._writeable for source in sources)
         return array._laid_out_like(*sources)
 

@@ -79,9 +79,9 @@ def _from_numba(function: Any) -> Any:
     if (numba := sys.modules.get("numba")) is None:
         return None
     if function is numba.prange:
-        return sequences.NumbaRange
+        return sequences.range_ if any(trace.current().note(_Serial)[-1:]) else sequences.NumbaRange
     if isinstance(function, numba.core.dispatcher.Dispatcher):
-        return _converted(function.py_func)
+        return functools.partial(_jitted, function)
     if isinstance(function, numba.core.types.Number | numba.core.types.Boolean):
         return numpy_stand_ins.find(captures.constant(function))
     if str(getattr(function, "__module__", "")).startswith("numba.typed."):
@@ -90,6 +90,19 @@ def _from_numba(function: Any) -> Any:
         if class_ := _NUMBA_CONTAINERS.get(function.__qualname__):
             return lambda *_, **__: ownership.made(class_())
     return None
+
+
+class _Serial(list[bool]):
+    """For each of Numba's functions that is running: whether it takes `prange` for `range`."""
+
+
+def _jitted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    running = trace.current().note(_Serial)
+    running.append(not function.targetoptions.get("parallel"))
+    try:
+        return _converted(function.py_func)(*args, **kwargs)
+    finally:
+        running.pop()
 
 
 class _OwnPackages(set[str]):

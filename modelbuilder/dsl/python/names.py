@@ -6,7 +6,7 @@ from typing import Any
 from ...ir import trace
 from ..core import ownership
 from ..core.values import Scalar, Value
-from ..flow import joins, moves, recursion
+from ..flow import attempts, joins, moves, recursion
 from ..flow.branches import choose
 from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.raising import raised
@@ -64,6 +64,8 @@ def passing(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls `function`, which can take a value that may be None only if it is rewritten."""
     if getattr(getattr(function, "__func__", function), "func", None) is recursion.call:
         return function(*args, **kwargs)
+    if any(isinstance(value, Maybe) for value in kwargs.values()):
+        attempts.prefer_python("an option that may be None")
     return function(*map(_if_maybe, args), **{key: _if_maybe(x) for key, x in kwargs.items()})
 
 

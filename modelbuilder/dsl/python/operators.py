@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import TraceError
 from ..core import dispatch, operands, ownership
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
@@ -63,6 +64,10 @@ def _is(left: Any, right: Any) -> Any:
         )
     if isinstance(traced, Scalar) and traced._weak and traced.dtype == bool and type(other) is bool:
         return traced if other else negation(traced)
+    are_two = isinstance(left, Array) and isinstance(right, Array) and left is not right
+    if are_two and (left._may_be_another or right._may_be_another):
+        fix = "Keep a flag that says which array it is."
+        raise TraceError("`is` on an array that a loop or a branch has chosen", fix=fix)
     return left is right
 
 

@@ -287,6 +287,25 @@ def test_a_write_that_a_copy_would_miss_is_refused():
     refuses(mb.TraceError, "share memory", function, X)
 
 
+def test_which_array_a_branch_chose_is_not_guessed():
+    def function(x):
+        y = x if x[0] > 0 else x + 1
+        return y is x
+
+    refuses(mb.TraceError, "`is`", function, X)
+
+
+def test_an_option_that_starts_as_none():
+    def function(a):
+        axis, total = None, 0.0
+        for _ in range(20):
+            total += np.sum(a, axis=axis).max()
+            axis = 0
+        return total
+
+    agree(function, TABLE)
+
+
 def test_number_arguments_stay_run_time_values():
     traces = []
 
@@ -378,8 +397,15 @@ def test_numbas_helpers_and_prange():
     def clipped(v):
         return numba.float32(0) if v < 0 else numba.float32(v)
 
+    @numba.njit
+    def running(x):
+        totals = x.copy()
+        for i in numba.prange(1, len(x)):
+            totals[i] += totals[i - 1]
+        return totals[-1]
+
     def function(x):
-        total = last = 0.0
+        total, last = 0.0, running(x)
         for i in numba.prange(len(x)):
             total += clipped(x[i])
         for i in numba.prange(len(x)):

@@ -53,7 +53,7 @@ _NUMBERS: dict[Any, tuple[Kind, type]] = {
 }
 
 
-class Plan(np.ndarray[Any, Any]):
+class CallTable(np.ndarray[Any, Any]):
     """The head of a plan. It keeps alive all that the plan's words point to."""
 
     kept: list[Any]
@@ -77,7 +77,7 @@ def _kind(parameter: Parameter, is_checked: bool) -> tuple[int, type]:
     return _NUMBERS[parameter.dtype] if parameter.weak else (Kind.SCALAR, parameter.dtype.type)
 
 
-def _object(plan: Plan, expected: Expected) -> list[int]:
+def _object(plan: CallTable, expected: Expected) -> list[int]:
     same, apart, parts = expected.same_as, expected.apart_from, expected.parts
     fields = {
         Object.KIND: Kind.UNUSED if parts is None else Kind.CONTAINER,
@@ -94,7 +94,7 @@ def _object(plan: Plan, expected: Expected) -> list[int]:
     return [fields.get(field, 0) for field in Object]
 
 
-def _objects(plan: Plan, signature: Signature, request: Shortcut, is_checked: bool) -> int:
+def _objects(plan: CallTable, signature: Signature, request: Shortcut, is_checked: bool) -> int:
     records = [_object(plan, expected) for expected in request.objects]
     names, seen = signature.size_names, set()
     for number, slot in sorted((number, slot) for slot, number in enumerate(request.passed)):
@@ -129,13 +129,13 @@ def make(
     fail: Callable[[bytes], Any],
     is_checked: bool,
     is_brief: bool,
-) -> Plan:
+) -> CallTable:
     """The plan for an entry point and its shape function. `fail` raises from an error record.
 
     If `is_checked`, the arguments come from the call boundary, and they and the results are all
     arrays. If `is_brief`, the kernel takes too little time to release the GIL for.
     """
-    plan, recipe = np.zeros(len(Head), np.int64).view(Plan), request.recipe
+    plan, recipe = np.zeros(len(Head), np.int64).view(CallTable), request.recipe
     plan.kept = [constants]
     table = [*[0] * len(signature.parameters), *(array.ctypes.data for array in constants)]
     results = [
@@ -192,7 +192,7 @@ def _method(launch: int) -> tuple[Any, Any]:
     return (ctypes.c_void_p * 4)(*fields), name
 
 
-def bind(launch: int, plan: Plan) -> Callable[..., Any]:
+def bind(launch: int, plan: CallTable) -> Callable[..., Any]:
     """A built-in function that runs the launcher at the address `launch` on `plan`."""
     prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
