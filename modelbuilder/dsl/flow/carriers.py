@@ -58,6 +58,8 @@ def hold(value: Any, since: int) -> Held:
     """Records `value`. What is newer than the serial number `since` was made on this path."""
     if isinstance(value, Array):
         view = value._view
+        if "_cell" not in vars(value) and value._region.serial > since:
+            value = value._viewed(view)  # `.real` computes its cell on demand, which soon it cannot
         numbers = (view.start, *view.offsets, *view.shape)
         contents = Tensor._of(value._tensor(), value._shape, value.dtype)
         return Held(value, [Held(from_index(number)) for number in numbers], contents)

@@ -495,6 +495,13 @@ def more_mathematics(n, x):
     return counts, reals, math.prod(k % 3 + 1 for k in n), cmath.exp(z), cmath.polar(z)
 
 
+@case(X + 2j)
+def returns_a_real_part(z):
+    if z[0] == 0:
+        return np.zeros(len(z))
+    return (z / z[0]).real
+
+
 @case(N)
 def matches(n):
     out = np.zeros(len(n))
