@@ -204,7 +204,7 @@ class Loop:
         header = Header([*self._names.again, *more], shared, not is_short, may_lose)
         real = RealLoop(header, items, self._more, traits, self._iteration, self._leave_unless)
         state = trace.current()
-        state.has_guessed, is_outermost = state.has_guessed or is_guess, state.region is state.root
+        state.has_guessed |= is_guess
         restore = joins.saved([*self._names.assigned, *shared, self._more])
         for _ in range(_MOST_TRACES):
             try:
@@ -212,6 +212,7 @@ class Loop:
                     start, large = state.op_count, attempts.current().large_integers
                     ended = real.emit()
                     is_small = is_cheap and (state.op_count - start) * (length or 0) <= _EXACT_OPS
+                    is_outermost = state.region is state.root  # so it has opened no guard either
                     if is_small and is_outermost and attempts.current().large_integers > large:
                         raise TraceError("a Python int may pass 64 bits")
                     return ended

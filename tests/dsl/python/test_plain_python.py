@@ -502,6 +502,14 @@ def returns_a_real_part(z):
     return (z / z[0]).real
 
 
+@case(N, 7)
+def returns_from_a_loop_of_large_products(p, n):
+    for j in range(20):
+        if p[j] < j * n % 11:
+            return j
+    return -1
+
+
 @case(N)
 def matches(n):
     out = np.zeros(len(n))
