@@ -9,6 +9,7 @@ whichever type a name has been widened to.
 import copy
 import linecache
 import random
+import re
 import sys
 import warnings
 
@@ -184,7 +185,7 @@ def check(seed, backends):
             try:
                 found = outcome(kernel, arguments)
             except mb.TraceError as error:
-                if "share" not in error.args[0]:  # the one thing here that the manual rules out
+                if not re.search("share|items widen", error.args[0]):  # as the manual says
                     raise
                 return False
             wanted = outcome(function, arguments)

@@ -24,6 +24,7 @@ class Attempts:
     """The attempts and the `try` statements that are open in one trace."""
 
     has_fallback: list[bool] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)  # their serial numbers
     short: list[trace.Region] = field(default_factory=list)  # those around a short loop
     large_integers: int = 0  # the places so far where one may pass 64 bits, as Python's own can
     handlers: list[Callable[[], Any]] = field(default_factory=list)  # each gives its classes
@@ -44,6 +45,7 @@ def attempt(has_fallback: bool, is_short: bool = False) -> Iterator[None]:
     block = ir.InsertionPoint.current.block
     length, op_count, marks = len(block.operations), state.op_count, len(state.marks)
     attempts.has_fallback.append(has_fallback)
+    attempts.starts.append(next(trace.clock))
     attempts.short += [state.region] * is_short
     try:
         with state.journal.undone_on_error():
@@ -56,6 +58,7 @@ def attempt(has_fallback: bool, is_short: bool = False) -> Iterator[None]:
         raise
     finally:
         attempts.has_fallback.pop()
+        attempts.starts.pop()
         del attempts.short[len(attempts.short) - is_short :]
 
 

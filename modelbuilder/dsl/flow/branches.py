@@ -11,7 +11,7 @@ from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
 from ..core import operands
 from ..core.values import Array, Scalar, Value, Vector, describe, from_index
-from . import attempts, joins, raising
+from . import attempts, joins, moves, raising
 from .choices import Lost
 from .joins import Block, Join, Variable
 from .lists import TracedList
@@ -80,22 +80,22 @@ def branch(
                 return join.go_on(before)
         except Exception as error:
             restore()
-            if isinstance(error, _MoreEntriesError):
+            if isinstance(error, _StartAgainError):
                 continue
             if not is_knowable:
                 raise
         return bool((then if condition else otherwise)())
 
 
-class _MoreEntriesError(Exception):
-    """An arm has rebound part of an object, which the branch must carry from its start."""
+class _StartAgainError(Exception):
+    """An arm has rebound part of an object or moved a container, which matters from the start."""
 
 
 def _arms(
     condition: Scalar, blocks: Sequence[Block], restore: Block, join: Join, name: str
 ) -> None:
     require_statements("a branch")
-    entries = len(joins.entries())
+    entries, began = len(joins.entries()), next(trace.clock)
     outside, op = trace.current().region, trace.create("scf.if", [condition.value], [], 2)
 
     def arrive() -> None:
@@ -108,8 +108,8 @@ def _arms(
             with trace.new_block(op, region=number), trace.nested("mb.if_", op, name):
                 joins.run_region(block, arrive)
                 trace.create("scf.yield")
-            if len(joins.entries(outside)) != entries:
-                raise _MoreEntriesError
+            if len(joins.entries(outside)) != entries or moves.has_moved_since(began):
+                raise _StartAgainError
 
 
 def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

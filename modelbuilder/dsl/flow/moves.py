@@ -27,7 +27,7 @@ class _Moves:
 
 
 def has_moved_since(serial: int) -> bool:
-    """Whether a loop that began then may have read a list that it later changed."""
+    """Whether a loop or a branch that began then may have used a container before it moved."""
     return any(home < serial < at for at, home, _ in trace.current().note(_Moves).changes)
 
 
@@ -84,9 +84,15 @@ def _widened(value: Any, layout: Any, items: Any) -> Any:
     if layout == getattr(value, "layout", None):
         return value
     state, moves = trace.current(), trace.current().note(_Moves)
+    home = _home_of(value)
+    inside = state.region.inside(home) if hasattr(value, "layout") else []
+    # What a region has done to the narrower one is lost, unless that region is traced again.
+    if inside and not any(home.serial < x < inside[0].serial for x in attempts.current().starts):
+        message = "a container's items widen after a jump that the data decides"
+        raise TraceError(message, fix="Convert the first items to the widest type.")
     keys = [id(key) for key, now in moves.made.values() if now is value]
     moves.wanted |= dict.fromkeys([id(value), *keys], layout)
-    moves.changes.append((next(trace.clock), _home_of(value).serial, value))
+    moves.changes.append((next(trace.clock), home.serial, value))
     state.has_guessed = True
     return _moved(value, layout)
 

@@ -35,7 +35,11 @@ def main(library):
     for case in cases:
         report(*case)
     call, product = Vendor._call, cases[2]
-    Vendor._call = lambda self, op, xs, *rest, **kw: call(self, op, [*xs, xs[0]], *rest, **kw)
+
+    def with_extra_operand(self, op, format, xs, *rest, **kw):
+        return call(self, op, format, [*xs, xs[0]], *rest, **kw)
+
+    Vendor._call = with_extra_operand
     report(*product)
     Vendor._call = lambda *arguments, transpose: call(*arguments, flipped=transpose)
     report(*product)

@@ -511,6 +511,16 @@ def returns_from_a_loop_of_large_products(p, n):
 
 
 @case(N)
+def list_widens_in_the_second_arm(n):
+    found = []
+    if n[0] > 5:
+        found.append(3)
+    else:
+        found.append(n[1])
+    return np.array(found)
+
+
+@case(N)
 def matches(n):
     out = np.zeros(len(n))
     for i in range(len(n)):
