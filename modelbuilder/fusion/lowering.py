@@ -44,6 +44,11 @@ def is_cheap(array: Lazy) -> bool:
     return formulas.cost(array.node) <= _CHEAP
 
 
+def _is_lent_to_read(buffer: mlir.Value) -> bool:
+    op = mlir.producer(buffer)
+    return op is not None and "read_only" in op.attributes
+
+
 class Lowering:
     """The state of one entry point while it is lowered."""
 
@@ -270,9 +275,15 @@ class Lowering:
     def enter(self, op: mlir.Operation) -> None:
         """Gets ready for an op whose regions may run any number of times."""
         used, written = mlir.free_values(op), effects.written_buffers(op)
-        for value in used:
-            if value in self.buffers and effects.root_buffer(value) in written:
-                self.protect(self.buffers[value].load.storage)
+        buffers = [value for value in used if value in self.buffers]
+        changing = [
+            self.buffers[x].load.storage for x in buffers if effects.root_buffer(x) in written
+        ]
+        for storage in changing:
+            self.protect(storage)
+        for value in filter(_is_lent_to_read, buffers):  # it holds a tensor, which must not change
+            if self.buffers[value].load.storage in changing:
+                self.buffers[value] = self.copy(self.buffers[value])
         for value in used:
             if value in self.tensors and not is_cheap(self.tensors[value]):
                 self.tensors[value] = self.copy(self.tensors[value])

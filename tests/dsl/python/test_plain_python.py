@@ -520,6 +520,19 @@ def list_widens_in_the_second_arm(n):
     return np.array(found)
 
 
+@case(X, A)
+def reads_a_copy_while_it_writes_the_original(x, a):
+    for t in range(20):
+        old, row = x.copy(), a[t].copy()
+        for i in range(1, 20):
+            x[i] = old[i - 1] + old[i] / 2
+            a[t, i] = row[i - 1]
+        before = x.copy()
+        if x[t] > 0:
+            x[0] = 9
+            x[1] = before[0]
+
+
 @case(N)
 def matches(n):
     out = np.zeros(len(n))
