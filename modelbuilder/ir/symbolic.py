@@ -6,6 +6,7 @@ Whoever feeds results back in, step after step, calls `pinned`, so that none gro
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -465,3 +466,15 @@ def _symbol_value(symbol: Symbol, known: dict[Symbol, mlir.Value]) -> mlir.Value
         return low.select(remainder + y, remainder).value
     quotient = x / y
     return low.select(quotient - 1, quotient).value
+
+
+# The ops on indices that can be read back as polynomials.
+INDEX_OPS: dict[str, Callable[[Index, Index], Index]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.maxsi": maximum,
+    "arith.minsi": minimum,
+    "arith.divui": lambda a, b: a // (b or 1),
+    "arith.remui": lambda a, b: a % (b or 1),
+}

@@ -1,22 +1,11 @@
 """Reads a function's `index` values as polynomials, in which each loop counts from 0 by ones."""
 
-import operator
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ...ir import mlir, symbolic
 from ...ir.mlir import ir
 from ...ir.symbolic import Index, Symbol
 
-_OPERATIONS: dict[str, Callable[[Index, Index], Index]] = {
-    "arith.addi": operator.add,
-    "arith.subi": operator.sub,
-    "arith.muli": operator.mul,
-    "arith.maxsi": symbolic.maximum,
-    "arith.minsi": symbolic.minimum,
-    "arith.divui": lambda a, b: a // (b or 1),
-    "arith.remui": lambda a, b: a % (b or 1),
-}
 _MOST_TERMS = 16
 
 
@@ -57,8 +46,8 @@ class Indices:
                 return count.start + (0 if count.trips == 1 else count.step * count.trip.poly)
         elif op.name == "arith.constant":
             return int(mlir.attribute(op, "value"))
-        elif op.name in _OPERATIONS:
-            return _OPERATIONS[op.name](*map(self, op.operands))
+        elif op.name in symbolic.INDEX_OPS:
+            return symbolic.INDEX_OPS[op.name](*map(self, op.operands))
         return Symbol(value).poly
 
     def count(self, loop: mlir.Operation) -> Count | None:

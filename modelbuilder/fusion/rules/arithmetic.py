@@ -1,7 +1,6 @@
 """Rules for constants, and for scalar ops outside linalg bodies. Indices stay symbolic."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...errors import UnsupportedError
@@ -15,21 +14,11 @@ from ..lowering import Lowering, rule
 from ..operations import KNOWN, Operation
 from .elements import node_of
 
-_SYMBOLIC: dict[str, Callable[[Index, Index], Index]] = {
-    "arith.addi": operator.add,
-    "arith.subi": operator.sub,
-    "arith.muli": operator.mul,
-    "arith.maxsi": symbolic.maximum,
-    "arith.minsi": symbolic.minimum,
-    "arith.divui": lambda a, b: a // (b or 1),
-    "arith.remui": lambda a, b: a % (b or 1),
-}
-
 
 def symbolic_result(op: mlir.Operation, operands: Sequence[Index]) -> Index | None:
     """The result of an op on indices, if it can be kept symbolic."""
-    is_symbolic = op.name in _SYMBOLIC and isinstance(op.result.type, ir.IndexType)
-    return _SYMBOLIC[op.name](*operands) if is_symbolic else None
+    is_symbolic = op.name in symbolic.INDEX_OPS and isinstance(op.result.type, ir.IndexType)
+    return symbolic.INDEX_OPS[op.name](*operands) if is_symbolic else None
 
 
 @rule("arith.constant", "complex.constant")
