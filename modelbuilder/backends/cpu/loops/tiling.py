@@ -126,10 +126,12 @@ class _Product:
             threads = 1
         n, period = symbolic.product(self.columns.values()), _strides(self.columns)[0]
         assert isinstance(period, int)
-        step = math.lcm(tile.columns, period) if period <= tile.columns else period
         fits = _PACKED_BYTES // tile.dtype.itemsize
         fits //= words if isinstance(words, int) else self.deepest()
-        widest = max((schedule.tile_n or min(fits, _MOST_COLUMNS)) // step, 1) * step
+        most = schedule.tile_n or min(fits, _MOST_COLUMNS * (1 + (self.deepest() < _DEPTH)))
+        step = math.lcm(tile.columns, period)
+        step = step if step <= max(most, tile.columns) else period
+        widest = max(most // step, 1) * step
         down = maximum(ceildiv(strips, ceildiv(schedule.tile_m or _MOST_ROWS, tile.rows)), 1)
         across = maximum(ceildiv(n, widest), 1)
         # Cutting columns packs nothing twice, but balances only if they make enough whole panels.
