@@ -50,7 +50,10 @@ def _chain(groups: Sequence[Group], last_use: dict[Storage, Group | None]) -> li
 def _refined(group: Group, rows: Shape) -> Group | None:
     """`group`, with all its stages beginning with the loops `rows`."""
     stages: list[Stage] = []
+    # A product has put last the batches that share a right factor. They go back to their places.
+    batches = sorted(range(len(group.layout) - 2), key=group.layout.__getitem__)
     for stage in group.stages:
+        stage = stage.regrouped([[i] for i in (*batches, *range(len(batches), len(stage.loops)))])
         if (refined := stage.refined(rows)) is None:
             return None
         stages.append(refined)

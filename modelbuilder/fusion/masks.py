@@ -13,11 +13,13 @@ from typing import NamedTuple
 from ..ir import symbolic
 from ..ir.dtypes import I64
 from ..ir.registers import INT_PREDICATES
-from ..ir.symbolic import Index, Symbol
+from ..ir.symbolic import Index
 from .formulas import Apply, Constant, Given, Load, Node, Position, Storage, stride_of
 from .grouping import Group
 from .operations import identity
 from .stages import Stage
+
+_FAR = 2**44  # a position beyond this might overflow a sum, so it rules nothing out
 
 
 class _Tail(NamedTuple):
@@ -27,10 +29,10 @@ class _Tail(NamedTuple):
     value: float
 
 
-def _runs_along(place: Load, axis: Symbol) -> bool:
-    """Whether `axis` is the column of the element at `place`."""
-    step, rest = symbolic.split(place.offset, axis)
-    if place.inputs or step != 1 or not place.storage.shape:
+def _runs_along(place: Load, stage: Stage, loop: int = -1) -> bool:
+    """Whether `loop` goes over one whole row of the storage at `place`."""
+    step, rest = symbolic.split(place.offset, stage.axes[loop])
+    if place.inputs or step != 1 or place.storage.shape[-1:] != (stage.loops[loop],):
         return False
     return symbolic.exact_quotient(rest, place.storage.shape[-1]) is not None
 
@@ -46,17 +48,22 @@ class _Tails:
         if node.dtype != I64:
             return None
         if isinstance(node, Constant):
-            return int(node.number or 0)
+            number = int(node.number or 0)
+            return number if abs(number) < _FAR else None
         if isinstance(node, Given):
-            return self._given.setdefault(node, symbolic.from_reg(node.value))
+            if node not in self._given:
+                is_near = (node.value > -_FAR) & (node.value < _FAR)
+                self._given[node] = symbolic.from_reg(is_near.select(node.value, _FAR << 8))
+            return self._given[node]
         name = node.operation.name if isinstance(node, Apply) else ""
         if name not in ("arith.addi", "arith.index_cast"):
             return None
         terms = [x for x in map(self._affine, node.inputs) if x is not None]
         return sum(terms) if len(terms) == len(node.inputs) else None
 
-    def _first_false(self, condition: Node, stage: Stage, axis: Symbol) -> Index | None:
-        """A step of `axis` from which `condition` fails, whatever the other loops are at."""
+    def _first_false(self, condition: Node, stage: Stage) -> Index | None:
+        """A step of the last loop from which `condition` fails, whatever the others are at."""
+        axis = stage.axes[-1]
         if not isinstance(condition, Apply) or condition.operation.name != "arith.cmpi":
             return None
         if condition.operation.predicate != INT_PREDICATES.index("sle"):
@@ -72,12 +79,11 @@ class _Tails:
 
     def of(self, node: Node, stage: Stage, is_finite: bool) -> _Tail | None:
         """The tail along the last loop. With `is_finite`, all else is taken to be finite."""
-        axis = stage.axes[-1]
         if isinstance(node, Load):
-            return self.of_storage.get(node.storage) if _runs_along(node, axis) else None
+            return self.of_storage.get(node.storage) if _runs_along(node, stage) else None
         name = node.operation.name if isinstance(node, Apply) else ""
         if name == "arith.select" and isinstance(otherwise := node.inputs[2], Constant):
-            start = self._first_false(node.inputs[0], stage, axis)
+            start = self._first_false(node.inputs[0], stage)
             is_real = node.dtype.kind == "f" and otherwise.number is not None
             return _Tail(start, float(otherwise.number)) if start is not None and is_real else None
         if not is_finite or name not in ("arith.subf", "math.exp", "arith.mulf"):
@@ -108,7 +114,7 @@ def _sum_ends(stages: Sequence[Stage], local: Container[Storage]) -> dict[Stage,
         if stage.reduced and stage.combine and tail.value == identity(stage.combine):
             ends[stage] = symbolic.minimum(symbolic.relu(tail.start), stage.loops[-1])
         is_only = not stage.combine and storage in local and writers[storage] == 1
-        if is_only and _runs_along(stage.target, stage.axes[-1]):
+        if is_only and _runs_along(stage.target, stage):
             tails.of_storage[storage] = tail
     return ends
 
@@ -125,13 +131,13 @@ def without_masked(groups: Sequence[Group], local: Container[Storage]) -> list[G
         storage, loop = stage.target.storage, len(stage.loops) - 1
         if (size := ends.get(stage)) is None:
             loop = stage.kept - 1
-            if stage.kept and storage in local and _runs_along(stage.target, stage.axes[loop]):
-                size = needed.get(storage) if stage.loops[loop] == storage.shape[-1] else None
+            if stage.kept and storage in local and _runs_along(stage.target, stage, loop):
+                size = needed.get(storage)
         if not is_allowed or (len(group.stages) > 1 and loop < group.shared):
             size = None
         for read in stage.reads:
             before = needed.get(read.storage, 0)
-            if size is None or before is None or not _runs_along(read, stage.axes[loop]):
+            if size is None or before is None or not _runs_along(read, stage, loop):
                 needed[read.storage] = None
             else:
                 needed[read.storage] = size if before == 0 else symbolic.maximum(before, size)

@@ -22,6 +22,7 @@ CHAINS = {
     "plain": lambda q, k, v: softmax(q @ k.mT) @ v,
     "one head": lambda q, k, v: softmax(q[0] @ k[0].T) @ v[0],
     "shared keys": lambda q, k, v: softmax(q @ k[0].T) @ v[1],
+    "keys shared by a batch": lambda q, k, v: mb.nn.attention(q, k[0], v[0], 2, causal=True),
     "repeated": lambda q, k, v: softmax(q @ k[:1].repeat(2, 0).mT) @ v[:1].repeat(2, 0),
     "causal": causal,
     "added mask": lambda q, k, v: (
@@ -79,6 +80,17 @@ def test_keys_past_the_mask_are_not_read(queries, kv_heads):
         q = random(queries or count, 64)
         unset = np.where(np.arange(400)[:, None] < offset + len(q), v, np.nan)
         assert_close(run(q, k, unset, np.array(offset)), cached(q, k, v, offset))
+    for offset in (2**63 - 1, -(2**63)):
+        assert_close(run(q, k, v, np.array(offset)), cached(q, k, v, offset))
+
+
+def test_a_masked_array_that_is_read_across_its_rows():
+    def function(q):
+        w = np.where(np.arange(40) <= np.arange(30)[:, None] + 1, np.tanh(q), 0)
+        return w.reshape(2, -1).sum(1) * w.max(1)[:2], mb.nn.attention(q, q, q, causal=True)
+
+    q = abs(random(30, 40))
+    assert_close(mb.kernel(function)(q)[0], function(q)[0])
 
 
 def test_plain_numpy_still_multiplies_what_is_masked():
