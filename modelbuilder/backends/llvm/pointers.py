@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir import dtypes, mlir, structured, symbolic
+from ...ir import dtypes, mlir, scf, structured, symbolic
 from ...ir.dtypes import BOOL, I8, I16, I32, I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
@@ -196,6 +196,13 @@ class Pointer:
             return Pair(*(half.load(lanes, 2 * stride, mask) for half in self._halves()))
         is_gather = isinstance(self.value.type, ir.VectorType)
         if lanes and stride != 1 and not is_gather:
+            if not isinstance(stride, int) and symbolic.relu(stride - 1) == 0:  # it may broadcast
+                return scf.choose(
+                    to_i64(stride).eq(1),
+                    lambda: [self.load(lanes, mask=mask)],
+                    lambda: [self._spread(stride, lanes).load(lanes, mask=mask)],
+                    [Reg.of(0, self.dtype, (lanes,))],
+                )[0]
             if mask is not None or not isinstance(stride, int) or abs(stride) > _SHUFFLED_STRIDES:
                 return self._spread(stride, lanes).load(lanes, mask=mask)
             first = min(stride * (lanes - 1), 0)

@@ -8,7 +8,7 @@ from ...errors import MatrixShapeError, ShapeError, TraceError
 from ...ir import dtypes, routines, structured, symbolic
 from ...ir.dtypes import F64, DType
 from ...ir.lapack_table import MAX_INTEGER, PRECISIONS, PREFIX, ROUTINES, Call
-from ..core import operands
+from ..core import broadcasting, operands
 from ..core.operands import as_array
 from ..core.values import Array, Tensor, describe, from_index
 
@@ -73,7 +73,7 @@ def _common_batch(arrays: list[Array], cores: list[tuple[Any, ...]]) -> tuple[An
         np.broadcast_to(as_array(array.dtype.type(0)), array.shape[: array.ndim - len(core)])
         for array, core in zip(arrays, cores, strict=True)
     ]
-    return tuple(map(from_index, operands.broadcast_shapes(batches)))
+    return tuple(map(from_index, broadcasting.common_shape(batches)))
 
 
 def _require_countable(use: Call) -> None:

@@ -10,7 +10,7 @@ from ...ir import dtypes, routines, structured, symbolic, trace
 from ...ir.dtypes import BOOL, I64
 from ...ir.registers import Reg
 from ...ir.symbolic import Index
-from ..core import hooks, operands, selections
+from ..core import broadcasting, hooks, operands, selections
 from ..core.dispatch import display_name, implements
 from ..core.operands import as_array, as_operand
 from ..core.values import Array, Scalar, Tensor, Value, Vector, as_index, describe
@@ -64,20 +64,20 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
     if selection.arrays:
         return _scatter(array, selection, value, "set")
     if lanes := tuple(getattr(cell.value.type.element_type, "shape", ())):
-        operands.require_broadcasts(value, lanes)
+        broadcasting.require_broadcasts(value, lanes)
         if not view.axes and not isinstance(value, Array):
             return cell.store(view, value._reg.broadcast(lanes))
     if isinstance(value, Vector):
         fix = "Use mb.vector.store(vector, array, index)."
         raise TraceError(f"cannot assign the vector {describe(value)} to an array", fix=fix)
-    operands.require_broadcasts(value, view.shape)
+    broadcasting.require_broadcasts(value, view.shape)
     if not view.axes:
         return cell.store(view, value[(0,) * value.ndim]._reg)
     if isinstance(value, Scalar):
         filled = structured.fill(view.shape, value._reg)
         value = Tensor._of(filled, view.shape, array.dtype)
     if value._cell is not cell or value._view != view:  # `x[i] += y` assigns x[i] to itself
-        cell.write(view, operands.aligned(value, len(view.shape)))
+        cell.write(view, broadcasting.aligned(value, view.shape))
     return None
 
 
@@ -99,7 +99,7 @@ def _spread(value: Value, part: Array, mask: Array, first: int) -> Value | None:
 
 
 def _assign_masked(part: Array, mask: Array, first: int, value: Value) -> None:
-    operands.require_broadcasts(value, part._shape)
+    broadcasting.require_broadcasts(value, part._shape)
     mask = mask[(..., *[None] * (part.ndim - first - mask.ndim))]
     if not trace.current().region.is_parallel_to(part._cell.home):
         part[...] = np.where(mask, value, part)
@@ -109,20 +109,20 @@ def _assign_masked(part: Array, mask: Array, first: int, value: Value) -> None:
     flat = creation.from_function(
         view.shape, I64, lambda *i: symbolic.to_reg(view.origin + symbolic.dot(i, view.strides))
     )
-    updates = structured.arranged(operands.aligned(as_array(value), part.ndim), view.shape)
+    updates = broadcasting.spread(as_array(value), view.shape)
     part._cell.scatter(view, np.where(mask, flat, -1).value, updates, "set")  # type: ignore[attr-defined]
 
 
 def _scatter(array: Array, selection: Selection, value: Value, combine: str) -> None:
     view, shape = selection.view, selection.shape
-    operands.require_broadcasts(value, shape)
+    broadcasting.require_broadcasts(value, shape)
 
     def flat(at: list[Index]) -> Reg:
         return symbolic.to_reg(view.origin + symbolic.dot(at, view.strides)).cast(I64)
 
     positions = selection.tabulate(I64, flat)
     if 0 not in (*shape, *view.shape):
-        updates = structured.arranged(operands.aligned(as_array(value), len(shape)), shape)
+        updates = broadcasting.spread(as_array(value), shape)
         array._target().scatter(view, positions, updates, combine)
 
 

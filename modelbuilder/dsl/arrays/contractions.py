@@ -11,7 +11,7 @@ from ...ir import dtypes, routines, structured
 from ...ir.dtypes import DType
 from ...ir.registers import Reg
 from ...ir.symbolic import Index
-from ..core import hooks, operands
+from ..core import broadcasting, hooks, operands
 from ..core.dispatch import implements
 from ..core.layouts import Layout
 from ..core.operands import as_array, as_axes, scalar_if_no_axes
@@ -21,10 +21,13 @@ from . import shapes
 Labels = Sequence[Hashable]  # one for each axis; equal labels are one loop
 
 
-def _contract(terms: Sequence[tuple[Array, Labels]], output: Labels, dtype: DType) -> Tensor:
+def _contract(
+    terms: Sequence[tuple[Array, Labels]], output: Labels, dtype: DType, is_exact: bool = False
+) -> Tensor:
     """Sums the product of one or two arrays over the labels that `output` lacks.
 
-    Sizes of 1 broadcast. The result is in `dtype`, widened.
+    Sizes of 1 broadcast, but if `is_exact` the summed ones are known to match. The result is in
+    `dtype`, widened.
     """
 
     def problem() -> str:
@@ -33,9 +36,15 @@ def _contract(terms: Sequence[tuple[Array, Labels]], output: Labels, dtype: DTyp
     sizes: dict[Hashable, Index] = dict.fromkeys(output, 1)
     for array, labels in terms:
         for label, size in zip(labels, array._shape, strict=True):
-            sizes[label] = operands.broadcast_sizes(sizes.get(label, 1), size, problem)
-    loops, work = list(sizes), dtypes.widened(dtype)
-    inputs = [operands.along(array, map(loops.index, labels)) for array, labels in terms]
+            if label in output or not is_exact:
+                sizes[label] = broadcasting.common_size(sizes.get(label, 1), size, problem)
+            elif label not in sizes or isinstance(size, int):
+                sizes[label] = size
+    loops, work, inputs = list(sizes), dtypes.widened(dtype), []
+    for array, labels in terms:
+        own = {x: n for x, n in zip(labels, array._shape, strict=True) if x not in output}
+        extents = tuple((sizes | own if is_exact else sizes).values())
+        inputs.append(broadcasting.along(array, map(loops.index, labels), extents))
 
     def step(*elements: Reg) -> Reg:
         first, *others = (x.cast(dtype).cast(work) for x in elements[:-1])
@@ -62,7 +71,7 @@ def _product(
                 raise ShapeError(f"{problem}: the inner sizes {size} and {other} differ", fix=fix)
             message = routines.literal(problem) + ": the inner sizes {} and {} differ"
             routines.require_equal(size, other, ShapeError, message)
-    result = _contract([(a, a_labels), (b, b_labels)], output, dtype)
+    result = _contract([(a, a_labels), (b, b_labels)], output, dtype, is_exact=True)
     return scalar_if_no_axes(result.astype(dtype, copy=False))
 
 

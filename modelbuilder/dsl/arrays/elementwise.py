@@ -12,7 +12,7 @@ from ...ir import dtypes, routines, scalar_ops, structured
 from ...ir.dtypes import BOOL, F64, I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
-from ..core import dispatch, hooks, layouts, marks, operands, selections
+from ..core import broadcasting, dispatch, hooks, layouts, marks, operands, selections
 from ..core.dispatch import display_name, implements
 from ..core.operands import as_operand, is_weak, scalar_if_no_axes
 from ..core.values import Array, Scalar, Tensor, Value, Vector, describe, form_of, from_reg
@@ -35,7 +35,7 @@ def pointwise(
     if any(isinstance(x, Vector) for x in inputs):
         return _on_vectors(element, inputs, as_dtypes, dtype)
     arrays = [x for x in inputs if isinstance(x, Array)]
-    shape = operands.broadcast_shapes(arrays)
+    shape = broadcasting.common_shape(arrays)
     # Converting a scalar may need a check, and checks stay outside the body.
     pairs = [
         (operands.to_reg(x, as_dtype) if isinstance(x, Scalar) else x, as_dtype)
@@ -51,7 +51,7 @@ def pointwise(
 
     if not arrays:
         return Scalar(body())
-    sources = [operands.aligned(array, len(shape)) for array in arrays]
+    sources = [broadcasting.aligned(array, shape) for array in arrays]
     result = Tensor._of(structured.tabulate(shape, dtype, sources, body), shape, dtype)
     selections.follow(result, inputs, functools.partial(_on_sources, element, as_dtypes, dtype))
     return result._laid_out_like(*arrays)
@@ -77,7 +77,7 @@ def _on_vectors(
     if any(t.kind == "c" for t in (*as_dtypes, dtype)):
         raise UnsupportedError("vectors cannot hold complex numbers")
     inputs = [_constant_vector(x) if isinstance(x, Array) else x for x in inputs]
-    shape: Any = operands.broadcast_shapes([x for x in inputs if isinstance(x, Vector)])
+    shape: Any = broadcasting.common_shape([x for x in inputs if isinstance(x, Vector)])
     regs = [reg.broadcast(shape) for reg in map(operands.to_reg, inputs, as_dtypes)]
     return from_reg(element(*regs).cast(dtype))
 
@@ -194,6 +194,16 @@ def _note_form(result: Scalar, ufunc: np.ufunc, inputs: Sequence[Any]) -> None:
         form = _LINEAR[ufunc](*map(form_of, inputs))
         if not isinstance(form, int) and sum(map(len, form.terms)) <= _LONGEST_FORM:
             result._form = form
+
+
+@hooks.in_place.define
+def _in_place(ufunc: np.ufunc, target: Array, other: Any) -> Any:
+    """The target cannot broadcast, and reading it as if it might would take a temporary."""
+    is_late = isinstance(other, Array) and broadcasting.is_late(target._shape, other._shape)
+    if is_late and ufunc is not np.matmul and not isinstance(other, dispatch.Overriding):
+        broadcasting.require_broadcasts(other, target._shape)
+        other = Tensor._of(broadcasting.spread(other, target._shape), target._shape, other.dtype)
+    return store(target, _operator(ufunc, target, other))
 
 
 @hooks.store.define

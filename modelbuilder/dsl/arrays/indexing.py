@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...errors import BoundsError, DomainError, ShapeError, UnsupportedError
-from ...ir import dtypes, routines, structured, symbolic, trace
+from ...ir import dtypes, mlir, redundancy, routines, structured, symbolic, trace
 from ...ir.dtypes import BOOL, I64
 from ...ir.registers import Reg
 from ...ir.symbolic import Index, Shape, is_nonnegative, maximum, minimum, relu
-from ..core import dispatch, hooks, operands, selections
+from ..core import broadcasting, dispatch, hooks, operands, selections
 from ..core.dispatch import implements
 from ..core.layouts import Layout
 from ..core.operands import as_array, as_axis, as_operand
@@ -34,6 +34,7 @@ from . import creation
 from .fallback import are_known
 
 _FAR = 2**61  # beyond any array, yet sums of a few still fit in 64 bits
+_REMEMBERED = 6  # bounds that a new one is compared with
 
 
 def position(index: Index, size: Index, axis: int) -> Index:
@@ -55,13 +56,32 @@ def position(index: Index, size: Index, axis: int) -> Index:
     )
 
 
-def _wrapped(bound: Index, size: Index) -> Index:
-    """A slice's bound counted from the start, and small enough that no sum of a few overflows."""
+class _Bounds(list[tuple[mlir.Value, Index]]):
+    """The bounds of slices that the data gave, each with its symbol."""
+
+
+def _near(bound: Index) -> Index:
+    """A slice's bound, small enough that no sum of a few overflows.
+
+    Equal bounds are one symbol, so that `x[a:b]` and `y[a:b]` are known to have one size.
+    """
     if isinstance(bound, int):
-        bound = max(-_FAR, min(bound, _FAR))
-    elif any(x.role == "data" and x.low is None for x in symbolic.leaves(bound)):
-        near = symbolic.to_reg(bound).cast(I64).minimum(_FAR).maximum(-_FAR)
-        bound = symbolic.from_reg(near, low=0 if is_nonnegative(bound) else -_FAR, high=_FAR)
+        return max(-_FAR, min(bound, _FAR))
+    if not any(x.role == "data" and x.low is None for x in symbolic.leaves(bound)):
+        return bound
+    near = symbolic.to_reg(bound).cast(I64).minimum(_FAR).maximum(-_FAR)
+    known, block = trace.current().note(_Bounds), near.value.owner.operation.block
+    for value, symbol in known[-_REMEMBERED:]:
+        if value.owner.operation.block == block and redundancy.are_equal(value, near.value):
+            return symbol
+    symbol = symbolic.from_reg(near, low=0 if is_nonnegative(bound) else -_FAR, high=_FAR)
+    known.append((near.value, symbol))
+    return symbol
+
+
+def _wrapped(bound: Index, size: Index) -> Index:
+    """A slice's bound counted from the start."""
+    bound = _near(bound)
     return bound + size * minimum(relu(-bound), 1)
 
 
@@ -124,7 +144,7 @@ class Selection:
 
     def __post_init__(self) -> None:
         try:
-            self.index_shape = operands.broadcast_shapes(list(self.arrays.values()))
+            self.index_shape = broadcasting.common_shape(list(self.arrays.values()))
         except ShapeError as error:
             raise BoundsError(error.args[0]) from None
 
@@ -151,7 +171,7 @@ class Selection:
             ]
             return element(at)
 
-        inputs = [operands.aligned(array, end) for array in self.arrays.values()]
+        inputs = [broadcasting.aligned(array, self.shape[:end]) for array in self.arrays.values()]
         return structured.tabulate(self.shape, dtype, inputs, body)
 
 

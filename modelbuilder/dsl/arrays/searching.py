@@ -8,7 +8,7 @@ from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
 from ...ir import dtypes, routines, structured, symbolic, trace
 from ...ir.dtypes import BOOL, F64, I32, I64
 from ...ir.registers import Reg
-from ..core import marks, operands
+from ..core import broadcasting, marks, operands
 from ..core.dispatch import implements
 from ..core.operands import as_array
 from ..core.values import Array, as_size, describe, from_index
@@ -156,8 +156,8 @@ def _histogram(
     is_double = weights is not None and not np.ndim(bins)
     work = operands.result_type(amounts, F64) if is_double else dtypes.widened(amounts.dtype)
     counts, terms = creation.zeros(edges.size - 1, work), as_array(amounts.astype(work))
-    operands.require_broadcasts(terms, values._shape)
-    updates = structured.arranged(operands.aligned(terms, 1), values._shape)
+    broadcasting.require_broadcasts(terms, values._shape)
+    updates = broadcasting.spread(terms, values._shape)
     counts._cell.scatter(counts._view, slots._tensor(), updates, "add")  # which skips the outliers
     counts = counts.astype(amounts.dtype, copy=False)
     return counts / np.diff(edges).astype(F64) / counts.sum() if density else counts, edges

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import ShapeError, UnsupportedError
 from ...ir import routines, structured, symbolic
 from ...ir.symbolic import Shape
-from ..core import hooks, operands
+from ..core import broadcasting, hooks, operands
 from ..core.dispatch import implements
 from ..core.layouts import Alias
 from ..core.operands import as_array, as_axes, as_axis
@@ -172,12 +172,11 @@ def broadcast_to(array: Any, shape: Any) -> Any:
     problem = f"cannot broadcast {describe(source)} to the shape {list(sizes)}"
     routines.require([*sizes, len(sizes) - source.ndim], ShapeError, routines.literal(problem))
     operands.require_addressable(sizes)
-    operands.require_broadcasts(source, sizes)
+    broadcasting.require_broadcasts(source, sizes)
     if isinstance(source, Vector):
         return Vector(source._reg.broadcast(tuple(map(operator.index, shape))))
-    if any(size != 1 and operands.stretches(size) for size in source._shape):
-        # A view would name the first element of an axis that may be empty.
-        copy = structured.arranged(operands.aligned(source, len(sizes)), sizes)
+    if not broadcasting.is_settled(source, sizes):
+        copy = broadcasting.spread(source, sizes)
         return Tensor._of(copy, sizes, source.dtype)._imitating(source, "a broadcast array")
     axes = [*[Axis(1)] * (len(sizes) - source.ndim), *source._view.axes]
     axes = [Axis(n) if a.size == 1 else a for a, n in zip(axes, sizes, strict=True)]
@@ -187,7 +186,7 @@ def broadcast_to(array: Any, shape: Any) -> Any:
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     arrays = [as_array(a) for a in args]
-    shape = tuple(map(from_index, operands.broadcast_shapes(arrays)))
+    shape = tuple(map(from_index, broadcasting.common_shape(arrays)))
     return tuple(broadcast_to(array, shape) for array in arrays)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ShapeError, UnsupportedError
-from ...ir import dtypes
+from ...ir import dtypes, routines, symbolic
 from ...ir.dtypes import BOOL, F64, I64
 from ...ir.registers import Reg
 from ..core import dispatch, hooks, marks, operands
@@ -120,8 +120,8 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @hooks.item.define
 def _item(x: Any) -> Scalar:
-    if any(size != 1 for size in x._shape):
-        raise ShapeError(f".item() needs a single element, not {describe(x)}")
+    message = routines.literal(f".item() needs a single element, not {describe(x)}")
+    routines.require_equal(symbolic.product(x._shape), 1, ShapeError, message)
     dtype = {"b": BOOL, "f": F64, "c": dtypes.C128}.get(dtypes.kind(x.dtype), I64)
     if x.dtype == dtypes.U64:
         raise UnsupportedError(".item() is not supported on uint64", fix="Use .astype(int) first.")

@@ -3,7 +3,7 @@
 functions  opens a function, wraps its arguments, and returns its results
 values     the scalars, vectors and arrays that users handle
 dispatch   leads from NumPy's functions to an implementation, and `hooks` from operators
-operands   constants, promotion and broadcasting
+operands   constants and promotion; `broadcasting` lines them up
 marks      calls that have a derivative of their own
 views      every chain of slices, transposes and reshapes, in one normal form
 cells      the storage behind an array and its views

@@ -20,6 +20,7 @@ class Hook:
 
 
 operator = Hook()  # (ufunc, *operands): as Python's operator for that ufunc
+in_place = Hook()  # (ufunc, array, other): as the operator's augmented assignment
 store = Hook()  # (out, result): as a function's `out=`
 ufunc = Hook()  # (ufunc, method, args, kwargs): as `__array_ufunc__`
 ufunc_at = Hook()  # (ufunc, array, index, *values)

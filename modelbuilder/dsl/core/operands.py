@@ -1,7 +1,6 @@
-"""Turning what users pass into operands: constants, promotion and broadcasting."""
+"""Turning what users pass into operands: constants, promotion, shapes and axes."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,11 @@ from ...errors import (
     TraceError,
     UnsupportedError,
 )
-from ...ir import dtypes, routines, structured, symbolic, trace
+from ...ir import dtypes, routines, structured, symbolic
 from ...ir.dtypes import DType
 from ...ir.registers import Reg
 from ...ir.structured import Operand
-from ...ir.symbolic import Index, Shape
+from ...ir.symbolic import Shape
 from . import dispatch
 from .layouts import Layout, note_byte_order
 from .values import Array, Scalar, Tensor, Value, Vector, as_index, as_size, describe
@@ -131,77 +130,6 @@ def result_type(*operands: Any) -> DType:
     except TypeError:
         listed = " and ".join(map(describe, operands))
         raise TraceError(f"{listed} have no common dtype", fix="Convert with .astype.") from None
-
-
-def stretches(size: Index) -> bool:
-    """Whether an axis broadcasts. A dynamic one does if it is at most 1, as that of `x[:1]` is."""
-    return size == 1 if isinstance(size, int) else symbolic.relu(size - 1) == 0
-
-
-def _stretch(size: Index, wanted: Index, message: str) -> Index:
-    """Makes sure that an axis of `size` broadcasts to `wanted`, and returns the size to go by."""
-    if not stretches(size):
-        _prefer_fixed(size, wanted)
-        return routines.require_equal(size, wanted, ShapeError, message)
-    if size != 1:  # it may be empty, if what it stretches to is too
-        routines.require([size - symbolic.minimum(wanted, 1)], ShapeError, message, size, wanted)
-    return wanted
-
-
-def _prefer_fixed(a: Index, b: Index) -> None:
-    """Specialises on number arguments whose sizes must agree, since one of those may be a 1."""
-    state = trace.current()
-    if state.has_dynamic_sizes and symbolic.leaves(a) != symbolic.leaves(b):
-        values = [symbolic.to_value(size) for size in (a, b)]
-        if "data" not in map(state.origin, values) and len({*map(state.evaluate, values)}) > 1:
-            raise ShapeError(
-                "sizes that number arguments give differ"
-            )  # which a static trace judges
-
-
-def broadcast_sizes(a: Index, b: Index, problem: Callable[[], str]) -> Index:
-    """The common size of two axes."""
-    if a == 1 or b in (1, a):
-        return b if a == 1 else a
-    if stretches(a) and stretches(b):
-        return symbolic.minimum(a, b)
-    message = routines.literal(problem()) + ": the sizes {} and {} differ"
-    return _stretch(b, a, message) if stretches(b) else _stretch(a, b, message)
-
-
-def broadcast_shapes(operands: Sequence[Value]) -> Shape:
-    """The common shape."""
-
-    def problem() -> str:
-        return "cannot broadcast " + " with ".join(map(describe, operands))
-
-    sizes: list[Index] = [1] * max((x.ndim for x in operands), default=0)
-    for x in operands:
-        for axis, size in enumerate(x._shape, len(sizes) - x.ndim):
-            sizes[axis] = broadcast_sizes(sizes[axis], size, problem)
-    return tuple(sizes)
-
-
-def require_broadcasts(x: Value, shape: Shape) -> None:
-    """Makes sure that `x` broadcasts to exactly `shape`, apart from leading axes of size 1."""
-    extra = max(x.ndim - len(shape), 0)
-    problem = f"cannot broadcast {describe(x)} to the shape {list(shape)}"
-    if any(size != 1 for size in x._shape[:extra]):
-        raise ShapeError(problem)
-    for size, wanted in zip(reversed(x._shape), reversed(shape), strict=False):
-        if size not in (1, wanted):
-            _stretch(size, wanted, routines.literal(problem) + ": the sizes {} and {} differ")
-
-
-def along(array: Array, loops: Iterable[int]) -> Operand:
-    """`array` as an operand with an axis for each of `loops`, apart from those that stretch."""
-    pairs = zip(loops, array._shape, strict=True)
-    return array._operand().through([None if stretches(size) else loop for loop, size in pairs])
-
-
-def aligned(array: Array, rank: int) -> Operand:
-    """`array` as an operand of `rank` loops, lined up with the last of them."""
-    return along(array, range(rank - array.ndim, rank))
 
 
 def as_shape(shape: Any) -> Shape:

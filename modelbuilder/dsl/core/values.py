@@ -37,7 +37,7 @@ def _binary(ufunc: np.ufunc) -> tuple[Method, Method]:
 
 
 def _in_place(ufunc: np.ufunc) -> Method:
-    return lambda self, other: hooks.store(self, hooks.operator(ufunc, self, other))
+    return lambda self, other: hooks.in_place(ufunc, self, other)
 
 
 def _method(function: Any) -> Method:

@@ -13,7 +13,7 @@ from ...ir.registers import Reg
 from ...ir.symbolic import Shape
 from ...ir.trace import create, emit
 from ..arrays import elementwise, indexing, shapes
-from ..core import hooks, operands
+from ..core import broadcasting, hooks, operands
 from ..core.values import Array, Tensor, Vector, as_index, describe, from_reg
 
 
@@ -185,7 +185,7 @@ def contract(lhs: Vector, rhs: Vector, acc: Any = None, subscripts: str | None =
         raise UnsupportedError("vectors of bool cannot be contracted")
     work, shape = dtypes.widened(dtype), tuple(sizes[loop] for loop in output)
     if getattr(acc, "ndim", 0):
-        operands.require_broadcasts(acc, shape)
+        broadcasting.require_broadcasts(acc, shape)
     total = operands.to_reg(0 if acc is None else acc, work).broadcast(shape).value
     maps = [
         structured.affine_map(len(loops), tuple(map(loops.index, x))) for x in (left, right, output)

@@ -12,7 +12,7 @@ from ...ir import dtypes, routines, structured
 from ...ir.dtypes import BOOL, F32, F64, I64, DType
 from ...ir.symbolic import Shape
 from ..arrays import creation, shapes
-from ..core import hooks, operands
+from ..core import broadcasting, hooks, operands
 from ..core.operands import as_array, as_axis, as_operand
 from ..core.values import Array, Tensor, Value, as_size, describe, from_index
 from .streams import LEGACY_METHODS, METHODS, Stream
@@ -95,7 +95,7 @@ def _draw(
     """One draw for each element, in order. Each parameter has the result's shape, or no axes."""
     arrays = [as_array(x) for x in parameters]
     shape: Shape = (
-        operands.broadcast_shapes(arrays) if size is None else creation.new_shape(size, dtype)
+        broadcasting.common_shape(arrays) if size is None else creation.new_shape(size, dtype)
     )
     inputs = [shapes.broadcast_to(x, [*map(from_index, shape)]) if x.ndim else x for x in arrays]
     model = structured.empty(shape, dtype)

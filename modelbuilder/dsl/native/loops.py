@@ -8,7 +8,7 @@ import numpy as np
 from ...ir import routines, structured
 from ..arrays import elementwise
 from ..arrays.fallback import are_known
-from ..core import dispatch, hooks, operands
+from ..core import broadcasting, dispatch, hooks, operands
 from ..core.operands import as_operand
 from ..core.values import Array, Scalar, Tensor
 
@@ -26,13 +26,13 @@ def _call(ufunc: np.ufunc, inputs: Any, options: dict[str, Any]) -> Any:
     given = [operands.scalar_if_no_axes(as_operand(x)) for x in inputs]
     types = elementwise.loop_dtypes(ufunc, given, options.get("dtype"))
     arrays = [x for x in given if isinstance(x, Array)]
-    shape, tensors = operands.broadcast_shapes(arrays), []
+    shape, tensors = broadcasting.common_shape(arrays), []
     for x, dtype in zip(given, types, strict=False):
         if isinstance(x, Scalar) or not hasattr(x, "_shape"):
             tensors.append(structured.fill((), operands.to_reg(x, dtype)))
         else:
-            spread = operands.aligned(operands.as_array(x.astype(dtype, copy=False)), len(shape))
-            tensors.append(structured.arranged(spread, shape))
+            array = operands.as_array(x.astype(dtype, copy=False))
+            tensors.append(broadcasting.spread(array, shape))
     outputs = types[ufunc.nin :]
     values = routines.call_routine(
         "native.ufunc",

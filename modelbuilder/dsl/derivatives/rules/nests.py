@@ -13,6 +13,7 @@ from ....ir.nests import Structured
 from ....ir.registers import Reg
 from ....ir.symbolic import Shape
 from ...core import dispatch, operands
+from ...core.broadcasting import aligned
 from ...core.values import Array, Tensor, from_index
 from ...core.views import Axis
 from ..forward import cloned
@@ -103,7 +104,7 @@ class Body(Sweep):
         values = {x: self.forward.value(x) for x in needed if x not in self.loops}
         arguments = [x for x in self.nest.block.arguments if x in needed]
         shape, rank = self.shape(value) or (1,) * self.nest.rank, self.nest.rank
-        inputs = [operands.aligned(operands.as_array(self.primal(x)), rank) for x in arguments]
+        inputs = [aligned(operands.as_array(self.primal(x)), shape) for x in arguments]
 
         def element(*elements: Reg) -> Reg:
             values.update((x, reg.value) for x, reg in zip(arguments, elements, strict=True))
