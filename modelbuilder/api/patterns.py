@@ -8,6 +8,7 @@ from typing import Any
 
 from ..backends import generators
 from ..backends.shortcut import Expected, Shortcut
+from ..dsl.core.identities import Identity
 from . import containers, trees
 from .constants import Static
 from .interop.array_likes import Like
@@ -22,6 +23,8 @@ def request(program: Program, otherwise: Callable[..., Any]) -> Shortcut | None:
     pattern, root = _Pattern(program), program.structure
     arguments = list(map(pattern.add, root.children))
     if len(pattern.objects) + len(program.recipe.steps) > _MOST_OBJECTS:
+        return None
+    if not all(map(pattern.assume, program.identities)):
         return None
     passed = [pattern.leaves[leaf] for leaf in program.passed]
     inputs, keywords = [*pattern.leaves, *pattern.nodes], root.form.keys or ()
@@ -96,6 +99,20 @@ class _Pattern:
         if isinstance(kind, Alias):
             return Expected(same_as=self.leaves[kind.leaf])
         return _equal_to(fixed[leaf]) if leaf in fixed else Expected()
+
+    def assume(self, identity: Identity) -> bool:
+        """Adds a test of what `is` gave, if there is room for it."""
+        expected = self.objects[self.leaves[identity.leaf]]
+        value: Any
+        if identity.other is None:
+            test = operator.is_ if identity.holds else operator.is_not
+            rule, value = "test", functools.partial(test, identity.constant)
+        else:
+            rule, value = "same_as" if identity.holds else "apart_from", self.leaves[identity.other]
+        if getattr(expected, rule) not in (None, value):
+            return False
+        setattr(expected, rule, value)
+        return True
 
     def _identify(self, expected: Expected, number: int) -> None:
         """Says which object a node must be, or must not be, where that could change the answer."""

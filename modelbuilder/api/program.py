@@ -14,6 +14,7 @@ from ..backends.shortcut import Recipe
 from ..dsl.core import functions, ownership, refusals
 from ..dsl.core.cells import Cell
 from ..dsl.core.functions import Spec
+from ..dsl.core.identities import Arguments, Identity
 from ..dsl.core.values import Array, Value
 from ..dsl.flow import attempts
 from ..dsl.native import streams
@@ -84,6 +85,7 @@ class Program:
     marks: Sequence[Any]  # the calls that have a derivative of their own
     has_guessed: bool  # so a trace with more unrolling would differ
     needed_at: dict[int, Where]  # the line that needed each of the `guards`
+    identities: Sequence[Identity]  # the answers that `is` gave
 
     @functools.cached_property
     def passed(self) -> list[int]:
@@ -101,6 +103,9 @@ class Program:
         for leaf, constant in self.fixed.items():
             if not constant.matches(given := call.leaves[leaf]):
                 return f"{self.names[leaf]} = {constant}, not {given!r}"
+        for identity in (x for x in self.identities if not x.fits(call.leaves)):
+            other = "a constant" if identity.other is None else self.names[identity.other]
+            return f"{self.names[identity.leaf]} {'is' if identity.holds else 'is not'} {other}"
         for number, node in enumerate(call.nodes):
             if (
                 node is not self.pinned[number]
@@ -249,14 +254,17 @@ def _trace(
         ]
         for leaf in (leaf for leaf in passed if isinstance(kinds[leaf], array_likes.Like)):
             array_likes.label(traced[leaf], leaves[leaf])
+        # A spec describes many arrays, which are taken to differ.
+        given = [object() if isinstance(x, Spec) else x for x in leaves]
+        state.share(identities := Arguments(given, arguments))
         order = _Order([value._cell for value in values if isinstance(value, Array)])
         with call.lent(arguments, pinned) as (args, kwargs, nodes):
             for node in (x for x in nodes if not around.has(x)):
                 ownership.made(node)
             recorder = Recorder(arguments, nodes, around.has)
             recorder.finish(runtime.run(function, args, kwargs), values)
-        given = map(id, [*args, *kwargs.values(), *arguments])
-        around.settle_logs(dict(zip(given, [*call.arguments, *leaves], strict=True)))
+        traced_ids = map(id, [*args, *kwargs.values(), *arguments])
+        around.settle_logs(dict(zip(traced_ids, [*call.arguments, *leaves], strict=True)))
         if order.reads_first:
             op.attributes["mb.reads_first"] = trace.to_attribute(True)
     return Program(
@@ -275,6 +283,7 @@ def _trace(
         marks=state.marks,
         has_guessed=state.has_guessed,
         needed_at={leaf: folder.used[x] for leaf, x in parameters.items() if x in folder.used},
+        identities=identities.assumed,
     )
 
 

@@ -2,14 +2,13 @@
 
 import copy
 import operator
-import re
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..backends.shortcut import Recipe, Ref, pack
-from ..dsl.core import functions, operands
+from ..dsl.core import functions, operands, text
 from ..dsl.core.values import Array, Value
 from ..dsl.flow import lists, tables
 from ..dsl.flow.choices import Maybe, OneOf
@@ -17,8 +16,6 @@ from ..dsl.python.variables import Var
 from ..errors import TraceError
 from . import containers, surroundings, trees
 from .containers import Form
-
-_PLACEHOLDER = re.compile(r"<(Scalar|Vector|Tensor|MemRef) (bool|[a-z]+\d+)(\[.*?\])?>")
 
 
 class Recorder:
@@ -169,7 +166,7 @@ def _require_constant(leaf: Any, verb: str) -> None:
     name = type(leaf).__name__
     if isinstance(leaf, Var):
         raise TraceError(f"a kernel cannot {verb} an mb.var", fix="Use its .value.")
-    if isinstance(leaf, str | bytes) and _PLACEHOLDER.search(str(leaf)):
+    if isinstance(leaf, str | bytes) and text.has_placeholder(str(leaf)):
         message = f"a kernel cannot {verb} text that is made from a traced value"
         raise TraceError(message, fix="Return the value, and format it outside the kernel.")
     if isinstance(leaf, Iterator):

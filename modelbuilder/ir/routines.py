@@ -4,6 +4,7 @@ A routine is a call to a bodiless function `@mb.NAME.N`, where N tells signature
 options are attributes of the call, and back ends find its rule under "mb.NAME".
 """
 
+import string
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -127,7 +128,12 @@ def check_failure(op: mlir.Operation, values: Sequence[int]) -> ModelBuilderErro
     return error(mlir.attribute(op, "message").format(*map(int, values)), where=mlir.where(op))
 
 
+class _Printer(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return format(value.item(), format_spec) if format_spec else str(value)
+
+
 def printed_line(format: str, dtypes: Sequence[str], values: Sequence[Any]) -> str:
     """The line that an "mb.print" call with these options prints."""
     arrays = (np.asarray(x).view(dtype) for x, dtype in zip(values, dtypes, strict=True))
-    return format.format(*(str(array[()]) for array in arrays)) + "\n"
+    return _Printer().format(format, *(array[()] for array in arrays)) + "\n"

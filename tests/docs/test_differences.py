@@ -70,11 +70,6 @@ def _():
     assert np.shape(corner) == ()
 
 
-@row("Looking at a traced value itself")
-def _():
-    assert mb.kernel(lambda a, b: (f"{a[0]}"[1:-1], a is b))(X, X) == ("Scalar f64", False)
-
-
 @row("Where paths meet")
 def _():
     def first_positive(x):
@@ -127,7 +122,13 @@ def _():
     only_numpy_takes(OverflowError, None, lambda n: n * n, 2**40)
 
 
-@row("A dynamic size")
+@row("Text made from a traced value")
+def _():
+    with pytest.raises(mb.TraceError, match="text"):
+        mb.kernel(lambda x: len(f"{x[0]}"))(X)
+
+
+@row("A size that `mb.spec` leaves dynamic")
 def _():
     with pytest.raises(mb.ShapeError):
         mb.kernel(np.add).compile(mb.spec(("n",), float), X)(X[:1], X)

@@ -10,6 +10,9 @@ cells      the storage behind an array and its views
 growable   storage whose shape changes while the program runs
 selections which arrays a mask selected, and from what
 layouts    whether NumPy would have made a view or a copy
+text       strings that are made from traced values
+identities `is` between arguments
+ownership  which Python objects a region may change
 refusals   makes ours of the errors that Python raises about traced values
 races      writes that the threads of `mb.prange` are certain to share
 """

@@ -14,7 +14,7 @@ from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ...ir.structured import Operand
 from ...ir.symbolic import Index, Shape
-from . import dispatch, hooks
+from . import dispatch, hooks, text
 from .cells import Cell
 from .layouts import Layout
 from .views import View
@@ -74,6 +74,7 @@ class Value:
     __hash__ = object.__hash__
     dtype: DType
     _shape: Shape
+    _weak = False
 
     def __init__(self) -> None:
         self._region = trace.current().region
@@ -108,8 +109,24 @@ class Value:
     def nbytes(self) -> Any:
         return self.size * self.itemsize
 
-    def __repr__(self) -> str:
+    @property
+    def _placeholder(self) -> str:
         return f"<{type(self).__name__} {describe(self)}>"
+
+    def __repr__(self) -> str:
+        return text.Text(self._placeholder)
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, spec: str) -> str:
+        if not trace.is_tracing():
+            return self._placeholder
+        if (known := self._known()) is not None:
+            return format(known.item() if self._weak else known[()], spec)
+        format(np.zeros([1] * self.ndim, dtypes.widened(self.dtype))[()], spec)  # which may raise
+        frozen = self.copy() if isinstance(self, Array) else self
+        return text.field(frozen, spec, self._placeholder)
 
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
@@ -287,17 +304,9 @@ class Scalar(Value):
     def __hash__(self) -> int:
         return hash(self._number("A dict or a set", "Index an array instead."))
 
-    def __str__(self) -> str:
-        return format(self)
-
-    def __format__(self, spec: str) -> str:
-        is_known = trace.is_tracing() and self._known() is not None
-        return format(self._number("format()"), spec) if is_known else repr(self)
-
     def __repr__(self) -> str:
-        if trace.is_tracing() and trace.current().has_guessed:
-            return repr(self._number("repr()"))  # which Python may have, if it runs the loops
-        return super().__repr__()
+        is_known = trace.is_tracing() and self._known() is not None
+        return repr(self._number("repr()")) if is_known else format(self)
 
     def __round__(self, digits: Any = None) -> Any:
         if digits is None or self._weak:

@@ -16,10 +16,10 @@ from ...ir import dtypes, routines, symbolic, trace
 from ...ir.dtypes import BOOL, F64, I64
 from ...ir.mlir import ir
 from ...ir.registers import Reg
+from ..core import text
 from ..core.values import Scalar
 from . import attempts
 
-_FIELD = re.compile(r"\0(\d+):([^\0]*)\0")
 _NUMBER = re.compile(r"<(bool|u?int\d+|float\d+):(.*?):(-?\d+)>")  # a check's values are 64 bits
 
 _raisers: dict[tuple[Any, ...], type[ModelBuilderError]] = {}
@@ -32,17 +32,16 @@ class Unreachable(BaseException):
 @dataclass
 class _Raised:
     errors: list[tuple[BaseException, Where]] = field(default_factory=list)
-    fields: list[Scalar] = field(default_factory=list)
 
 
 class _Field:
-    """A traced number in a message. It prints as a mark that `defer` can find."""
+    """A traced number in a message. The kernel is not specialised on it."""
 
-    def __init__(self, number: int) -> None:
-        self._number = number
+    def __init__(self, value: Scalar) -> None:
+        self._value = value
 
     def __format__(self, spec: str) -> str:
-        return f"\0{self._number}:{spec}\0"
+        return text.field(self._value, spec, self._value._placeholder)
 
     def __repr__(self) -> str:
         return format(self)
@@ -52,11 +51,7 @@ def in_message(value: Any) -> Any:
     """What to format in place of `value`, in the message of an exception."""
     if isinstance(value, tuple):
         return tuple(map(in_message, value)) if type(value) is tuple else value
-    if not isinstance(value, Scalar):
-        return value
-    fields = trace.current().note(_Raised).fields
-    fields.append(value)
-    return _Field(len(fields) - 1)
+    return _Field(value) if isinstance(value, Scalar) else value
 
 
 def raised(error: Any) -> Any:
@@ -77,7 +72,11 @@ def is_the_users(error: BaseException) -> bool:
 
 def needs_values(error: BaseException) -> bool:
     """Whether the message of `error` has traced numbers in it."""
-    return is_the_users(error) and bool(_FIELD.search(str(error)))
+    return is_the_users(error) and any(map(_is_number, text.parts(str(error))))
+
+
+def _is_number(part: str | text.Field) -> TypeGuard[text.Field]:
+    return isinstance(part, text.Field) and isinstance(part.value, Scalar)
 
 
 def defer(error: BaseException) -> None:
@@ -90,9 +89,9 @@ def defer(error: BaseException) -> None:
     if any(isinstance(error, classes()) for classes in attempts.current().handlers):
         message = f"a {type(error).__name__} that the data decides cannot be caught in a kernel"
         raise TraceError(message, fix="Test the condition with an if.", where=where) from error
-    text = error.args[0] if _is_ours(error) else str(error)
-    message, values = _template(text)
-    class_ = type(error) if _is_ours(error) else _raiser(error, bool(_FIELD.search(text)))
+    parts = text.parts(error.args[0] if _is_ours(error) else str(error))
+    message, values = _template(parts)
+    class_ = type(error) if _is_ours(error) else _raiser(error, len(parts) > 1)
     routines.check(Reg.of(False, BOOL), class_, message, *values)
     where = where or getattr(error, "where", None) or _last_line(error)
     *_, check = ir.InsertionPoint.current.block.operations
@@ -132,11 +131,11 @@ def _raiser(error: BaseException, has_fields: bool) -> type[ModelBuilderError]:
 
 def _with_frame(error: BaseException, where: Where) -> BaseException:
     """`error`, with a traceback that ends at the line of its `raise`."""
-    text = linecache.getline(*where).rstrip()
+    line = linecache.getline(*where).rstrip()
     tree = ast.parse("raise error")
     for node in (tree.body[0], *ast.iter_child_nodes(tree.body[0])):
         vars(node).update(lineno=where.line, end_lineno=where.line)
-        vars(node).update(col_offset=len(text) - len(text.lstrip()), end_col_offset=len(text))
+        vars(node).update(col_offset=len(line) - len(line.lstrip()), end_col_offset=len(line))
     with contextlib.suppress(BaseException):
         exec(compile(tree, where.file, "exec").replace(co_name="<kernel>"), {"error": error})
     return error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
@@ -158,22 +157,17 @@ def _is_about_values(error: BaseException) -> bool:
     return isinstance(error, ModelBuilderError) or (is_pythons and is_common)
 
 
-def _template(text: str) -> tuple[str, list[symbolic.Index]]:
+def _template(parts: list[str | text.Field]) -> tuple[str, list[symbolic.Index]]:
     """A check's message, and the values of its fields."""
-    fields, values = trace.current().note(_Raised).fields, list[symbolic.Index]()
-    head, *rest = _FIELD.split(text)
-    message = routines.literal(head)
-    for number, spec, tail in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        value = fields[int(number)]
-        if len(values) == routines.MAX_CHECK_VALUES or value.dtype.kind == "c":
+    message, values = "", list[symbolic.Index]()
+    for part in parts:
+        if not _is_number(part):
+            message += routines.literal(getattr(part, "placeholder", part))
+        elif len(values) == routines.MAX_CHECK_VALUES or part.value.dtype.kind == "c":
             message += "?"
         else:
-            reg = value._reg.cast(I64 if value.dtype.kind in "biu" else F64).bitcast(I64)
+            dtype, spec = dtypes.widened(part.value.dtype), routines.literal(part.spec)
+            reg = part.value._reg.cast(I64 if dtype.kind in "biu" else F64).bitcast(I64)
             values.append(symbolic.from_reg(reg))
-            message += (
-                "{}"
-                if value.dtype.kind == "i" and not spec
-                else f"<{dtypes.widened(value.dtype)}:{routines.literal(spec)}:{{}}>"
-            )
-        message += routines.literal(tail)
+            message += "{}" if dtype.kind == "i" and not spec else f"<{dtype}:{spec}:{{}}>"
     return message, values

@@ -199,7 +199,9 @@ def _rebuilt(kind: Any, numbers: Iterator[mlir.Value], cells: Iterator[Cell]) ->
             Symbol(next(numbers), 0, None, role="size").poly if size is None else size
             for size in kind.shape
         )
-        return Tensor(next(cells), View.whole(tuple(shape), start))
+        array = Tensor(next(cells), View.whole(tuple(shape), start))
+        array._may_be_another = True
+        return array
     return (
         Scalar(Reg(next(numbers), kind.dtype), kind.weak)
         if isinstance(kind, _Number)

@@ -61,6 +61,7 @@ def constant(value: Any) -> Any:
         if id(value) not in made:
             made[id(value)] = value, value.view(Captured)
             made[id(value)][1].flags.writeable = False
+            made[id(value)][1].original = value
         return made[id(value)][1]
     if type(value).__module__ == "numba.core.types.scalars":
         return np.dtype(value.name).type

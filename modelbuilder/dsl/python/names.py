@@ -4,7 +4,7 @@ from types import FunctionType
 from typing import Any
 
 from ...ir import trace
-from ..core import ownership
+from ..core import ownership, text
 from ..core.values import Scalar, Value
 from ..flow import attempts, joins, moves, recursion
 from ..flow.branches import choose
@@ -17,6 +17,8 @@ PLAIN = {int, float, bool, str, type(None), Scalar, tuple, FunctionType}
 
 def peek(value: Any) -> Any:
     """The value of a name, which may be None on some paths."""
+    if type(value) is str:
+        return text.guarded(value)
     if type(value) in PLAIN or isinstance(value, Value):
         return value
     if isinstance(value, Lost):
@@ -32,7 +34,7 @@ def peek(value: Any) -> Any:
 
 def load(value: Any) -> Any:
     """The value of a name, for a use that None is no good for."""
-    if type(value) in PLAIN:
+    if type(value) in PLAIN and type(value) is not str:
         return value
     if isinstance(value := peek(value), Maybe):
         return _present(value, TypeError("a value is None where a number or an array is needed"))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import TraceError
-from ..core import dispatch, operands, ownership
+from ..core import dispatch, operands, ownership, text
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
 from ..flow import branches, sequences
@@ -18,7 +18,7 @@ from ..flow.tables import TracedTable
 from . import calls, containers
 from .calls import callee
 from .names import PLAIN, load
-from .stand_ins import python_loops, python_tables
+from .stand_ins import python_builtins, python_loops, python_tables
 
 
 def truth(value: Any) -> Any:
@@ -68,7 +68,7 @@ def _is(left: Any, right: Any) -> Any:
     if are_two and (left._may_be_another or right._may_be_another):
         fix = "Keep a flag that says which array it is."
         raise TraceError("`is` on an array that a loop or a branch has chosen", fix=fix)
-    return left is right
+    return python_builtins.is_same(left, right)
 
 
 def _contains(container: Any, value: Any) -> Any:
@@ -86,7 +86,7 @@ def _contains(container: Any, value: Any) -> Any:
         operands.has_traced([container, value]) or type(container) is sequences.Range
     ):
         return callee(python_loops.contains)(container, value)
-    return value in container
+    return text.refuse("`in`") if isinstance(value, text.Text) else value in container
 
 
 def special(value: Any, name: str) -> Any:
@@ -111,6 +111,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if method and (found := method(*order)) is not NotImplemented:
         return found
     result = (_BINARY.get(name) or getattr(operator, name))(left, right)
+    if type(result) is str:
+        return text.guarded(result)
     return made(result) if isinstance(result, list | np.ndarray | set | dict) else result
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import TraceError
 from ...ir import trace
-from ..core import ownership
+from ..core import ownership, text
 from ..core.ownership import made
 from ..flow import attempts, joins, raising
 from ..flow.branches import choose, negation
@@ -82,5 +82,5 @@ vars(rewriting.HOOKS).update(
     passing=names.passing, assigned=names.assigned, made=made,
     generated=containers.generated, listed=containers.listed, Frame=blocks.frame_for,
     raised=raised, in_message=in_message, pattern=pattern, trying=trying, handling=handling,
-    finishing=finishing,
+    finishing=finishing, shown=text.plain,
 )  # fmt: skip

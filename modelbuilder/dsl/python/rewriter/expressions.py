@@ -163,6 +163,8 @@ class Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if called in ("str", "repr", "format"):
             node.args = [x if isinstance(x, ast.Starred) else self._field(x) for x in node.args]
+        if called == "warn" and node.args and not isinstance(node.args[0], ast.Starred):
+            node.args[0] = hook("shown", node, node.args[0])
         node.func = hook("callee", node.func, node.func)
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
         names = [x for x in given if _is_load(x) and isinstance(x.args[0], ast.Name)]
@@ -173,9 +175,12 @@ class Expressions(ast.NodeTransformer):
             node.func = located(ast.Attribute(name(RUNTIME), "passing", ast.Load()), node.func)
         return hook("load", node, node)
 
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        return hook("load", node, self.generic_visit(node))
+
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
-        self.generic_visit(node)
-        node.value = self._field(node.value)
+        node.value = self._field(self.visit(node.value))
+        node.format_spec = node.format_spec and self.generic_visit(node.format_spec)  # type: ignore[assignment]
         return node
 
     def _field(self, node: ast.expr) -> ast.expr:

@@ -14,7 +14,8 @@ from ....ir import routines, symbolic, trace
 from ....ir.dtypes import F64, I64, U64
 from ....ir.registers import Reg
 from ...arrays import creation
-from ...core import dispatch, operands, ownership
+from ...core import dispatch, operands, ownership, text
+from ...core.identities import Arguments
 from ...core.values import Array, Scalar, as_index, describe, from_index
 from ...flow import attempts, branches, numbers, sequences
 from ...flow.choices import OneOf
@@ -34,6 +35,8 @@ def model(value: Any) -> type:
         return operands.python_type(value) if value._weak else value.dtype.type
     if isinstance(value, TracedTable):
         return dict if value.layout.values else set
+    if isinstance(value, text.Text):
+        return str
     if isinstance(value, OneOf):
         return type(value.options[0])
     if isinstance(value, sequences.Range | TracedList):
@@ -52,6 +55,12 @@ def _isinstance(value: Any, types: Any) -> bool:
 
 def _type(*args: Any, **kwargs: Any) -> Any:
     return model(args[0]) if len(args) == 1 else type(*args, **kwargs)
+
+
+def is_same(left: Any, right: Any) -> bool:
+    if not trace.is_tracing():
+        return left is right
+    return trace.current().note(Arguments).are_same(left, right)
 
 
 def _hasattr(value: Any, name: str) -> bool:
@@ -220,7 +229,7 @@ def element(items: Sequence[Any], index: Any) -> Any:
 
 def _print(*values: Any, **options: Any) -> None:
     if not ownership.in_region():
-        return print(*values, **options)
+        return print(*(text.plain(text.guarded(str(x))) for x in values), **options)
     attempts.prefer_python("print")
     if options.keys() - {"flush"}:
         raise TraceError("print takes no options in a loop or a branch that the program runs")
@@ -233,5 +242,6 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     range: sequences.range_, enumerate: sequences.enumerate_, zip: sequences.zip_,
     reversed: sequences.reversed_, itertools.product: sequences.product,
     operator.not_: branches.negation, operator.truth: _bool,
-    operator.index: _index,
+    operator.index: _index, operator.is_: is_same, operator.is_not: lambda a, b: not is_same(a, b),
+    id: lambda value: trace.current().note(Arguments).id_of(value),
 }  # fmt: skip
