@@ -20,7 +20,7 @@ from ..dsl.flow import attempts
 from ..dsl.native import streams
 from ..dsl.python import captures, runtime
 from ..errors import TraceError, Where, located_at
-from ..ir import dtypes, mlir, trace
+from ..ir import dtypes, interrupts, mlir, trace
 from ..ir.signature import LARGEST_WEAK_INT, attributes_of
 from . import boundary, containers, trees
 from .builder import ModelBuilder
@@ -179,7 +179,8 @@ def trace_function(
     if around.may_look_up(call.nodes) and not any(isinstance(kinds[x], Spec) for x in held):
         choices.reverse()
     activity = f"tracing {getattr(function, '__name__', 'kernel')!r}"
-    with located_at(function), progress.announced(activity, "A long loop may be getting unrolled."):
+    announced = progress.announced(activity, "A long loop may be getting unrolled.")
+    with interrupts.held(), located_at(function), announced:
         for as_constants in choices:
             try:
                 chosen = with_constant_attributes(call, kinds) if as_constants else kinds

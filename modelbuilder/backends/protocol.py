@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 import numpy as np
 
 from ..errors import BackendError
-from ..ir import mlir, trace
+from ..ir import interrupts, mlir, trace
 from ..ir.mlir import ir
 from ..ir.signature import defined_functions
 from . import progress
@@ -103,7 +103,7 @@ def _invoke(
     verify(module.operation)
     functions = ", ".join(map(repr, defined_functions(module))) or "a module"
     activity = progress.announced(f"compiling {functions} for the {backend} back end")
-    with activity, trace.activated(None), module.context, ir.Location.unknown():
+    with interrupts.held(), activity, trace.activated(None), module.context, ir.Location.unknown():
         return step(module, **options)
 
 

@@ -4,6 +4,7 @@ Writing
     mlir          the only importer of MLIR
     dtypes        NumPy's dtypes as MLIR's types
     trace         the function being built, and `create`, which appends an op to it
+    interrupts    makes Ctrl-C wait until then
     registers     machine arithmetic on a scalar or a vector
     scalar_ops    each ufunc, on one element
     symbolic      sizes and indices as polynomials with bounds

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from ..errors import TraceError, user_line
-from . import mlir
+from . import interrupts, mlir
 from .mlir import ir
 
 MAX_OPS = 50_000
@@ -225,6 +225,7 @@ def create(
     If any operand is a list, the op has operand segments: one for each entry of `operands`.
     Attributes may be plain Python values, and None leaves one out.
     """
+    interrupts.deliver()
     attrs = {key: to_attribute(value) for key, value in attributes.items() if value is not None}
     if any(isinstance(operand, list) for operand in operands):
         groups = [group if isinstance(group, list) else [group] for group in operands]

@@ -161,7 +161,7 @@ class Join:
         try:
             try:
                 ended = bool(block())
-            except (Exception, raising.Unreachable) as error:
+            except BaseException as error:
                 if len(ahead.guards) == depth and not self.edges:
                     raise
                 ended = _stopped_by(error, depth)
@@ -262,7 +262,7 @@ def run_region(block: Block, at_end: Callable[[], None]) -> None:
     depth = len(paths().guards)
     try:
         ended = bool(block())
-    except (Exception, raising.Unreachable) as error:
+    except BaseException as error:
         ended = _stopped_by(error, depth)
     _leave(ended, at_end, depth)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...errors import TraceError
-from ...ir import trace
+from ...ir import interrupts, trace
 from ..core import ownership
 from ..core.layouts import SharingError
 from ..core.values import Scalar, from_index
@@ -91,6 +91,7 @@ class Loop:
         return self._broken.after(lambda: self._finished.after(iterate) or otherwise())
 
     def _iteration(self, item: Any) -> bool:
+        interrupts.deliver()
         self._next = Join(self._again)
         if self._next.after(lambda: self._body(self, item)):
             return True
