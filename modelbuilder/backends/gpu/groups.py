@@ -7,7 +7,7 @@ sizes, so results are repeatable.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ...fusion.formulas import Constant, Lazy, Storage, axes, axis_indices, stride_of, substituted
@@ -16,6 +16,7 @@ from ...fusion.indices import nest, unravel
 from ...fusion.operations import Operation, identity
 from ...fusion.stages import Stage
 from ...ir import scf, symbolic
+from ...ir.dtypes import DType
 from ...ir.registers import Reg
 from ...ir.symbolic import Index, Shape, ceildiv, maximum, minimum, product
 from ..llvm.pointers import Number, joined, parts
@@ -31,8 +32,26 @@ Allocate = Callable[[Storage], None]
 _SHORT_ROW = 32  # elements; one thread takes all of such a row
 _TERMS_PER_THREAD = 64  # a reduction is split into parts of at least this many, for each thread
 _ENOUGH_THREADS = 2**16  # to fill a device
-_ROW_BYTES = 24 * 1024  # of workgroup memory; all desktop GPUs have 32 KiB
+_WORKGROUP_BYTES = 28 * 1024  # all desktop GPUs have 32 KiB
 _FEW_ROWS, _LONG_ROW = 32, 2**15  # together, these would leave most of a device idle
+
+
+@dataclass(frozen=True)
+class _Team:
+    """The threads that share a row, and the memory in which they combine totals of each dtype."""
+
+    thread: Index = 0  # this one's position
+    width: int = 1
+    trees: dict[DType, list[Memory]] = field(default_factory=dict)
+
+
+def _levels(width: int) -> tuple[int, int]:
+    """How many totals there are at each level of the tree that combines those of a team."""
+    return width, 1 << width.bit_length() // 2
+
+
+def _bytes(count: float, dtype: DType) -> float:
+    return count * max(dtype.itemsize, 4)  # Vulkan widens narrow types
 
 
 def _most(size: Index) -> float:
@@ -64,24 +83,26 @@ def emit(device: "Device", group: Group, local: list[Storage], allocate: Allocat
     if len(stages) == 1 or is_idle:
         emit_apart(device, group, allocate)
         return
-    width, rows, room = _width(longest), {}, _ROW_BYTES
+    width, rows = _width(longest), {}
+    totals = {stage.combine.result for stage in stages if stage.combine}
+    room = _WORKGROUP_BYTES - sum(_bytes(sum(_levels(width)), dtype) for dtype in totals)
     for storage in local:
         size = row_size(accesses(stages, storage), shared)
         most = math.inf if size is None else _most(size)
-        if most * storage.dtype.itemsize <= room and (width > 1 or most <= _SHORT_ROW):
+        if _bytes(most, storage.dtype) <= room and (width > 1 or most <= _SHORT_ROW):
             rows[storage] = int(most)
-            room -= rows[storage] * storage.dtype.itemsize
+            room -= _bytes(most, storage.dtype)
     for storage in group.storages:
         if storage not in rows:
             allocate(storage)
-    with _rows(device, "rows", stages[0].loops[:shared], width) as (place, thread):
+    with _rows(device, "rows", stages[0].loops[:shared], width) as (place, team):
         for storage, size in rows.items():
             storage.pointer = (Memory.shared if width > 1 else Memory.private)(storage.dtype, size)
             offset = accesses(stages, storage)[0][0].offset
             strides = (stride_of(offset, axis) for axis in place.point)
             storage.bias = symbolic.dot(place.point.values(), strides)
         for stage in stages:
-            _emit_row(stage.merged(shared), place, thread, width)
+            _emit_row(stage.merged(shared), place, team)
             if width > 1:
                 barrier()
 
@@ -142,22 +163,22 @@ def _split(stage: Stage, partial: Lazy) -> list[Stage]:
 def _emit_alone(device: "Device", stage: Stage) -> None:
     width = 1 if device.launcher.is_inside else _reduction_width(stage)
     kind = "reduction" if stage.combine else "pointwise"
-    with _rows(device, kind, stage.loops[: stage.kept], width) as (place, thread):
-        _emit_row(stage, place, thread, width)
+    with _rows(device, kind, stage.loops[: stage.kept], width) as (place, team):
+        _emit_row(stage, place, team)
 
 
 @contextmanager
-def _rows(device: "Device", kind: str, extents: Shape, width: int) -> Iterator[tuple[Place, Index]]:
-    """`width` threads for each point of the outer loops. Yields it, and the thread's position."""
+def _rows(device: "Device", kind: str, extents: Shape, width: int) -> Iterator[tuple[Place, _Team]]:
+    """Yields a point of the outer loops, and the `width` threads that work on it."""
     if width > 1:
         with device.launcher.workgroup_each(kind, product(extents), width) as (row, thread):
-            yield _at(device.place, row, extents), thread
+            yield _at(device.place, row, extents), _Team(thread, width)
     elif device.launcher.is_inside and len(extents) > 1:  # nested loops need no division
         with nest(extents) as indices:
-            yield device.place.moved(dict(zip(axes(len(extents)), indices, strict=True))), 0
+            yield device.place.moved(dict(zip(axes(len(extents)), indices, strict=True))), _Team()
     else:
         with device.launcher.thread_each(kind, product(extents)) as row:
-            yield _at(device.place, row, extents), 0
+            yield _at(device.place, row, extents), _Team()
 
 
 def _at(place: Place, position: Index, extents: Sequence[Index]) -> Place:
@@ -166,7 +187,7 @@ def _at(place: Place, position: Index, extents: Sequence[Index]) -> Place:
     return place.moved(dict(zip(inner, unravel(position, tuple(extents)), strict=True)))
 
 
-def _emit_row(stage: Stage, row: Place, thread: Index, width: int) -> None:
+def _emit_row(stage: Stage, row: Place, team: _Team) -> None:
     """The loops of `stage` that `row` is not already inside."""
     kept, combine = stage.loops[len(row.point) : stage.kept], stage.combine
 
@@ -177,18 +198,18 @@ def _emit_row(stage: Stage, row: Place, thread: Index, width: int) -> None:
 
     if combine and stage.reduced and product(kept) == 1:
         place = _at(row, 0, kept)
-        total = _fold(stage, place, thread, width)
-        _across_threads(combine, total, thread, width, lambda total: finish(place, total))
+        total = _fold(stage, place, team.thread, team.width)
+        _across_threads(combine, total, team, lambda total: finish(place, total))
     elif not kept:
-        with first(1, thread):
+        with first(1, team.thread):
             finish(row, row(stage.value))
     else:
-        with strided(thread, product(kept), width) as position:
+        with strided(team.thread, product(kept), team.width) as position:
             place = _at(row, position, kept)
             finish(place, _fold(stage, place, 0, 1) if stage.reduced else place(stage.value))
 
 
-def fold(
+def _combined(
     combine: Operation, start: Index, stop: Index, step: int, term: Callable[[Index], Number]
 ) -> Number:
     """The terms of a range, combined in order."""
@@ -203,25 +224,27 @@ def fold(
 def _fold(stage: Stage, place: Place, start: Index, step: int) -> Number:
     assert stage.combine is not None
     loops = [place.index(size) for size in stage.loops[stage.kept :]]
-    return fold(
+    return _combined(
         stage.combine, start, product(loops), step, lambda i: _at(place, i, loops)(stage.value)
     )
 
 
 def _across_threads(
-    combine: Operation, total: Number, thread: Index, width: int, finish: Callable[[Number], None]
+    combine: Operation, total: Number, team: _Team, finish: Callable[[Number], None]
 ) -> None:
     """Combines the threads' totals in a tree of two levels. The first thread gets the result."""
-    if width == 1:
+    if team.width == 1:
         finish(total)
         return
     # Each level has its own memory, so that a thread may start on the next row at once.
-    few = 1 << width.bit_length() // 2
-    lower, upper = (Memory.shared(combine.result, count) for count in (width, few))
+    thread, (width, few), dtype = team.thread, _levels(team.width), combine.result
+    if dtype not in team.trees:
+        team.trees[dtype] = [Memory.shared(dtype, count) for count in (width, few)]
+    lower, upper = team.trees[dtype]
     lower[thread] = total
     barrier()
     with first(few, thread):
-        upper[thread] = fold(combine, 0, width // few, 1, lambda i: lower[thread + i * few])
+        upper[thread] = _combined(combine, 0, width // few, 1, lambda i: lower[thread + i * few])
     barrier()
     with first(1, thread):
-        finish(fold(combine, 0, few, 1, upper.__getitem__))
+        finish(_combined(combine, 0, few, 1, upper.__getitem__))
