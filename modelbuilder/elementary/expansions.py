@@ -83,7 +83,7 @@ def _other_leg(own: Own, x: Reg) -> Reg:
 def _cbrt(own: Own, x: Reg) -> Reg:
     guess = own("math.copysign", own("math.powf", abs(x), x.like(1 / 3)), x)
     refined = guess + (x / (guess * guess) - guess) / 3
-    return ((abs(x) > 0) & (abs(x) < math.inf)).select(refined, x)
+    return ((abs(guess) > 0) & (abs(guess) < math.inf)).select(refined, x)
 
 
 EXPANSIONS: dict[str, Callable[..., Reg]] = {  # (own, *operands) -> result

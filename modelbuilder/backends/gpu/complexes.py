@@ -6,14 +6,13 @@ from collections.abc import Callable
 from ...ir.registers import Reg
 from ..llvm.pointers import Pair
 from ..llvm.scalars import complex_divide, complex_multiply
-from .functions import FUNCTIONS, is_finite, repeat
+from .functions import function, is_finite, repeat
 
 _LARGEST_SQUARED = 100  # NumPy multiplies out whole exponents below this
 
 
 def _real(name: str, x: Reg, *others: Reg) -> Reg:
-    name = f"math.{name}"
-    return FUNCTIONS[name](x, *others) if name in FUNCTIONS else x.apply(name, *others)
+    return function(f"math.{name}", x, *others)
 
 
 def _times(size: Reg, factor: Reg) -> Reg:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...elementary import GUARDS
+from ...elementary.expansions import EXPANSIONS
 from ...ir import dtypes, scf
 from ...ir.dtypes import F32, F64, I64, U64
 from ...ir.registers import Reg
@@ -23,7 +24,13 @@ _TURNS = (
     0xC7FE25FFF7816603, 0xFBCBC462D6829B47, 0xDB4D9FB3C9F2C26D, 0xD3D18FD9A797FA8B,
     0x5D49EEB1FAF97C5E, 0xCF41CE7DE294A4BA, 0x9AFED7EC47E35742,
 )  # fmt: skip
-_LARGEST_SQUARED = 64  # whole exponents up to this are multiplied out, so that 10.0 ** 3 is exact
+# Whole exponents up to this are multiplied out, so that 10.0 ** 3 is exact.
+_LARGEST_SQUARED = {F32: 16, F64: 64}
+
+
+def function(name: str, x: Reg, *others: Reg) -> Reg:
+    """The op `name`, as a flat kernel has it."""
+    return FUNCTIONS[name](x, *others) if name in FUNCTIONS else x.apply(name, *others)
 
 
 def repeat(state: list[Reg], test: Callable[..., Reg], step: Callable[..., list[Reg]]) -> list[Reg]:
@@ -41,7 +48,7 @@ def is_finite(x: Reg) -> Reg:
     return abs(x) <= np.finfo(x.dtype).max
 
 
-def _bits(x: Reg) -> Reg:
+def bits(x: Reg) -> Reg:
     return x.bitcast(dtypes.signed(x.dtype))
 
 
@@ -53,12 +60,12 @@ def _remainder(a: Reg, b: Reg) -> Reg:
     normal = (divisor < info.tiny).select(divisor * 2.0**info.nmant, divisor)
 
     def subtract(rest: Reg) -> list[Reg]:
-        multiple = (_bits(rest) & ~fraction | _bits(normal) & fraction).bitcast(a.dtype)
+        multiple = (bits(rest) & ~fraction | bits(normal) & fraction).bitcast(a.dtype)
         multiple = (multiple > rest).select(multiple * 0.5, multiple)
         return [rest - (rest < 2 * info.tiny).select(subnormal_multiple(rest), multiple)]
 
     def subnormal_multiple(rest: Reg) -> Reg:  # down here, the bits are in proportion to the value
-        return (_bits(rest) - _bits(rest) % _bits(divisor)).bitcast(a.dtype)
+        return (bits(rest) - bits(rest) % bits(divisor)).bitcast(a.dtype)
 
     (rest,) = repeat([abs(a)], lambda rest: is_defined & (rest >= divisor), subtract)
     return is_defined.select(rest.copysign(a), math.nan)
@@ -76,14 +83,14 @@ def quarter_turns(x: Reg) -> tuple[Reg, Reg]:
 
     This is Payne and Hanek's method: only the digits of 1 / (2 * pi) near x's exponent matter.
     """
-    info, bits = np.finfo(x.dtype), _bits(abs(x)).cast(U64)
-    mantissa = bits & (1 << info.nmant) - 1 | 1 << info.nmant
-    first = (bits >> info.nmant) + (64 + 1 - info.maxexp - info.nmant)
+    info, fields = np.finfo(x.dtype), bits(abs(x)).cast(U64)
+    mantissa = fields & (1 << info.nmant) - 1 | 1 << info.nmant
+    first = (fields >> info.nmant) + (64 + 1 - info.maxexp - info.nmant)
     word, shift, words = first >> 6, first & 63, []
     for ahead in range(3):
         choices = enumerate(_TURNS[ahead : ahead + 17])
         words.append(
-            functools.reduce(lambda y, c: word.eq(c[0]).select(c[1], y), choices, bits.like(0))
+            functools.reduce(lambda y, c: word.eq(c[0]).select(c[1], y), choices, word.like(0))
         )
     high, low = (words[i] << shift | words[i + 1] >> 1 >> 63 - shift for i in (0, 1))
     turns = mantissa * high + _high_product(mantissa, low)
@@ -106,19 +113,21 @@ def _circular(name: str, x: Reg) -> Reg:
 
 def _whole_power(base: Reg, exponent: Reg) -> Reg:
     total, factor, count = base.like(1), base, abs(exponent).cast(I64)
-    for bit in range(_LARGEST_SQUARED.bit_length()):
+    for bit in range(_LARGEST_SQUARED[base.dtype].bit_length()):
         total, factor = (count & 1 << bit).eq(0).select(total, total * factor), factor * factor
     return (exponent < 0).select(1 / total, total)
 
 
 def _positive_power(x: Reg, y: Reg) -> Reg:
     """As `2 ** (e * y + y * log2(m))`, in which the large term is exact. Both are finite."""
+    if x.dtype == F32:
+        return x.apply("math.powf", y)
     is_tiny = x < 2.0**-1022
-    bits = _bits(is_tiny.select(x * 2.0**64, x))
-    e = bits - 0x3FE6A09E667F3BCD >> 52  # leaves m between sqrt(1/2) and sqrt(2)
-    m = (bits - (e << 52)).bitcast(F64)
+    fields = bits(is_tiny.select(x * 2.0**64, x))
+    e = fields - 0x3FE6A09E667F3BCD >> 52  # leaves m between sqrt(1/2) and sqrt(2)
+    m = (fields - (e << 52)).bitcast(F64)
     e = is_tiny.select(e - 64, e).cast(F64)
-    y_high = (_bits(y) & -(1 << 12)).bitcast(F64)
+    y_high = (bits(y) & -(1 << 12)).bitcast(F64)
     large, small = e * y_high, e * (y - y_high) + y * m.apply("math.log2")
     whole = (large + small).apply("math.floor").maximum(-2000).minimum(2000)
     half = (whole * 0.5).apply("math.floor")
@@ -129,23 +138,17 @@ def _positive_power(x: Reg, y: Reg) -> Reg:
 
 
 def _power(x: Reg, y: Reg) -> Reg:
-    if x.dtype == F32:
-        return x.apply("math.powf", y)
     size, is_whole = abs(x), y.apply("math.floor").eq(y)
     is_odd = is_whole & (y * 0.5).apply("math.floor").ne(y * 0.5)
     limit = (size > 1).eq(y > 0).select(x.like(math.inf), 0)
     power = (is_finite(x) & is_finite(y) & size.ne(0)).select(_positive_power(size, y), limit)
-    is_modest = is_whole & (abs(y) <= _LARGEST_SQUARED) & (power > 1e-300) & (power < 1e300)
+    largest = float(np.finfo(x.dtype).max) / 16  # which keeps reciprocals from being subnormal
+    is_modest = is_whole & (abs(y) <= _LARGEST_SQUARED[x.dtype])
+    is_modest &= (power > 1 / largest) & (power < largest)
     power = size.eq(1).select(1, is_modest.select(_whole_power(size, y), power))
     is_undefined = ((x < 0) & is_finite(x) & ~is_whole) | x.is_nan() | y.is_nan()
     power = is_undefined.select(math.nan, is_odd.select(power.copysign(x), power))
     return (y.eq(0) | x.eq(1)).select(1, power)
-
-
-def _cbrt(x: Reg) -> Reg:
-    root = (abs(x).apply("math.log2") * (1 / 3)).apply("math.exp2")
-    better = root + (abs(x) / (root * root) - root) * (1 / 3)
-    return (root.eq(0) | ~is_finite(x)).select(x, better.copysign(x))
 
 
 def erfc_of_large(x: Reg, exp: Callable[[Reg], Reg] = lambda x: x.apply("math.exp")) -> Reg:
@@ -172,7 +175,7 @@ def series(x: Reg, coefficients: Sequence[float]) -> Reg:
 # On float32 and float64. What they emit is in `elementary.APPROXIMATIONS`, within its guards.
 FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "arith.remf": _remainder,
-    "math.cbrt": _cbrt,
+    "math.cbrt": functools.partial(EXPANSIONS["math.cbrt"], function),
     "math.erfc": _erfc,
     "math.powf": _power,
     **{name: functools.partial(_circular, name) for name, _ in GUARDS},

@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...fusion.formulas import Lazy, Storage
 from ...fusion.rules.elements import element, node_of
 from ...ir import dtypes, gpu, mlir, symbolic, trace
-from ...ir.dtypes import I32, DType, NDArray
+from ...ir.dtypes import I32, NDArray
 from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ...ir.signature import Signature, defined_functions
@@ -46,18 +48,12 @@ class Program:
     def kernels(self) -> dict[str, mlir.Operation]:
         return gpu.kernels(self.module)
 
-    def sizes(self, arguments: Sequence[Any]) -> list[int]:
-        """The dynamic sizes of a call."""
-        return list(sizes_of(self.signature, arguments).values())
-
-    def results(self, returned: Sequence[Any]) -> list[tuple[Any, tuple[int, ...], DType]]:
-        """The memory, the shape and the dtype of each result that is not tied."""
-        values = iter(returned)
-        return [
-            (next(values), tuple(int(next(values)) for _ in result.shape), result.dtype)
-            for result in self.signature.results
-            if result.tied is None
-        ]
+    def host_arguments(
+        self, arguments: Sequence[Any], memories: Sequence[Any], grid: Sequence[int]
+    ) -> list[Any]:
+        """`memories` has those of the `arguments`, and then those of the constants."""
+        indices = map(np.int64, [*sizes_of(self.signature, arguments).values(), *grid])
+        return [*memories[: len(arguments)], *indices, *memories[len(arguments) :]]
 
 
 def sizes_of(signature: Signature, arguments: Sequence[Any]) -> dict[str, int]:
@@ -93,11 +89,8 @@ class Prepared(dict[str, Ready]):
 
 def lower(module: mlir.Module, function: mlir.Operation, known: Known | None = None) -> Program:
     """`function` is a `func.func` or a `gpu.func` of `module`."""
-    signature, is_kernel, known = (
-        Signature.of(function),
-        function.name == "gpu.func",
-        known or Known(),
-    )
+    signature, known = Signature.of(function), known or Known()
+    is_kernel = function.name == "gpu.func"
     mlir.load_dialects(module.context, "gpu", "spirv")
     lowered = ir.Module.create()
     lowered.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
@@ -170,10 +163,8 @@ class _Entry:
         """A user's kernel takes its own arguments first, and then the sizes as i32."""
         sizes = [Reg(size).cast(I32) for size in self._indices[:-3]]
         grid = tuple(symbolic.from_reg(Reg(count)) for count in self._indices[-3:])
-        size, first = (
-            gpu.workgroup_size(self._function),
-            [*self._buffers, *(x.value for x in sizes)],
-        )
+        size = gpu.workgroup_size(self._function)
+        first = [*self._buffers, *(x.value for x in sizes)]
         with self._lowering.launcher.kernel(self._signature.name, size, grid, first):
             self._run([size.as_index() for size in sizes])
             self._lowering.finish()

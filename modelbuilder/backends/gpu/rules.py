@@ -79,7 +79,8 @@ def suits_threads(op: mlir.Operation, bounds: Sequence[Any]) -> bool:
 def _parallel(lowering: Lowering, op: mlir.Operation, *bounds: Index) -> Sequence[Any]:
     if not lowering.launcher.is_inside and suits_threads(op, bounds):
         lowering.device.spread = _spread(lowering, op)
-    return _in_place(lowering, op, *bounds)
+    with op.location:
+        return _in_place(lowering, op, *bounds)
 
 
 def _spread(lowering: Lowering, op: mlir.Operation) -> Index:
@@ -115,7 +116,7 @@ def _loop(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Sequence[An
         return _in_place(lowering, op, *operands)
     lowering.enter(op)
     lowering.flush()
-    with lowering.launcher.one_thread(), lowering.region():
+    with op.location, lowering.launcher.one_thread(), lowering.region():
         return _as_usual(lowering, op, *operands)
 
 
@@ -164,6 +165,10 @@ def table_for(module: mlir.Module) -> RuleTable:
 def _call_outside(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
     """Leaves a routine to whatever runs the host function, with its arrays in their own shapes."""
     name = routines.rule_name(op)
+    if name == "mb.growable":
+        message = "on a GPU, a list or an array cannot change its size in a loop or a condition"
+        fix = "Fill an array of the largest size and keep a count, or use the cpu back end."
+        raise UnsupportedError(message, fix=fix, where=mlir.where(op))
     makes_buffer = any(isinstance(result.type, ir.MemRefType) for result in op.results)
     if lowering.launcher.is_inside or makes_buffer or effects.written_buffers(op):
         fix = "Do this step outside the kernel, or use the cpu back end."

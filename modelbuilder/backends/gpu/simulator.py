@@ -1,7 +1,7 @@
 """Runs a program in the interpreter: its host function, and its kernels thread by thread."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,12 +61,23 @@ class Host(machine.Machine):
         super().__init__({}, {})
         self.program, self.kernels = program, program.kernels
 
-    def call_host(self, memories: Sequence[Any], indices: Sequence[int]) -> list[Any]:
-        """Each result's memory and shape. `memories` ends with those of the constants."""
-        count = len(self.program.signature.parameters)
-        arguments = [*memories[:count], *map(np.int64, indices), *memories[count:]]
-        with np.errstate(all="ignore"), self.program.host.context:
-            return self.program.results(self.call(self.program.host, arguments))
+    def call_host(
+        self,
+        arguments: Sequence[Any],
+        memories: Sequence[Any],
+        grid: Sequence[int],
+        as_array: Callable[[Any, tuple[int, ...], DType], Any],
+    ) -> list[Any]:
+        """The results. A tied one is its argument, which the caller has yet to update."""
+        program = self.program
+        with np.errstate(all="ignore"), program.host.context:
+            found = iter(self.call(program.host, program.host_arguments(arguments, memories, grid)))
+        return [
+            as_array(next(found), tuple(int(next(found)) for _ in result.shape), result.dtype)
+            if result.tied is None
+            else arguments[result.tied]
+            for result in program.signature.results
+        ]
 
 
 @RULES.register("gpu.launch_func")
@@ -103,15 +114,9 @@ class Simulated:
 
     def launch(self, name: str, arguments: Sequence[NDArray], workgroups: Triple) -> list[NDArray]:
         program = self._programs[name]
-        signature, indices = program.signature, [*program.sizes(arguments), *workgroups]
         memories = [flattened(np.array(x, order="C")) for x in (*arguments, *program.constants)]
-        found = iter(Host(program).call_host(memories, indices))
-        for parameter, argument, memory in zip(
-            signature.parameters, arguments, memories, strict=False
-        ):
+        results = Host(program).call_host(arguments, memories, workgroups, unflattened)
+        for number, parameter in enumerate(program.signature.parameters):
             if parameter.written:
-                flattened(argument)[...] = memory
-        return [
-            unflattened(*next(found)) if result.tied is None else arguments[result.tied]
-            for result in signature.results
-        ]
+                flattened(arguments[number])[...] = memories[number]
+        return results

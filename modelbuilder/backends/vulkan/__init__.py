@@ -4,7 +4,7 @@ thread      walks a kernel, with the rules of `control`, `scalars` and `elementa
 formats     the device's types, and `memory`, its addresses
 failures    run-time checks
 spirv       has MLIR convert that code, which `repairs` then mends
-device      buffers, pipelines and limits
+device      opens the device, which has `buffers`, and a `pipeline` for each kernel
 host        runs a program's host function; arrays that stay on the device
 """
 

@@ -49,7 +49,7 @@ def _has_failed(thread: Thread, loop: mlir.Operation) -> Reg:
     with scf.when(thread.failures.has_failed()):
         flag.store(0, Reg.of(True, BOOL))
     _synchronize()
-    anyone = flag.load()
+    anyone = flag.load() | thread.failures.has_failed()  # an idle thread cannot read the flag
     _synchronize()
     return anyone
 

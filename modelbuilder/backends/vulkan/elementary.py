@@ -13,29 +13,24 @@ import numpy as np
 
 from ...ir.dtypes import F32
 from ...ir.registers import Reg
-from ..gpu.functions import erfc_of_large, quarter_turns, series
+from ..gpu.functions import bits, erfc_of_large, quarter_turns, series
 from . import scalars
-from .formats import bits, is_nan, with_sign
+from .formats import is_nan, with_sign
 
 Function = Callable[..., Reg]
 _INF, _NAN, _LN2 = math.inf, math.nan, math.log(2)
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has 32 bits
 
 
+def _define(name: str, function: Function) -> None:
+    """Defines an op of one operand, which gives NaN for NaN."""
+    scalars.define(name, lambda x: is_nan(x).select(x, function(x)))
+
+
 def _function(function: Function) -> Function:
-    """Defines the op that `function` is named after. Any NaN among the inputs gives NaN."""
-    name = function.__name__.lstrip("_")
-
-    def checked(x: Reg, *others: Reg) -> Reg:
-        result = function(x, *others)
-        return result if others else is_nan(x).select(x, result)
-
-    scalars.define(f"math.{name}", checked)
+    """Defines the op that `function` is named after."""
+    _define(f"math.{function.__name__.lstrip('_')}", function)
     return function
-
-
-def _sqrt(x: Reg) -> Reg:
-    return x.apply("math.sqrt")
 
 
 def _by(x: Reg, for_f32: Any, for_f64: Any) -> Any:
@@ -51,11 +46,6 @@ def _scaled(x: Reg, n: Reg) -> Reg:
     info, word = np.finfo(x.dtype), bits(x).dtype
     scaled = bits(x) + (n.convert("arith.fptosi", word) << info.nmant)
     return (scaled < 1 << info.nmant).select(0, scaled.bitcast(x.dtype))
-
-
-@_function
-def _rsqrt(x: Reg) -> Reg:
-    return 1 / _sqrt(x)
 
 
 @_function
@@ -110,24 +100,15 @@ def _log2(x: Reg) -> Reg:
 
 @_function
 def _log10(x: Reg) -> Reg:
-    return _log(x) * (1 / math.log(10))
+    """Powers of ten come out exact, since programs count digits with this."""
+    found = _log(x) * (1 / math.log(10))
+    whole = (found + 0.5).apply("math.floor")
+    return (abs(found - whole) <= abs(whole) * (2 * np.finfo(x.dtype).eps)).select(whole, found)
 
 
 @_function
 def _log1p(x: Reg) -> Reg:
     return (abs(x) < 0.3).select(_log_of_ratio(x / (2 + x)), _log(1 + x))
-
-
-@_function
-def _powf(a: Reg, b: Reg) -> Reg:
-    is_whole = b.apply("math.floor").eq(b)
-    is_odd = is_whole & (b * 0.5).apply("math.floor").ne(b * 0.5)
-    size = abs(a).eq(1).select(1, _exp2(b * _log2(abs(a))))
-    is_complex = (a < 0) & ~is_whole & ~_is_infinite(a)
-    power = (is_complex | is_nan(a) | is_nan(b)).select(
-        _NAN, is_odd.select(with_sign(size, a), size)
-    )
-    return (bits(abs(b)).eq(0) | bits(a).eq(0x3F800000)).select(1, power)
 
 
 def _sine_series(x: Reg) -> Reg:
@@ -161,70 +142,21 @@ def _tan(x: Reg) -> Reg:
     return _sin(x) / _cos(x)
 
 
-def _half_exp(x: Reg) -> Reg:
-    return _exp(x - 1) * (math.e / 2)
-
-
-@_function
-def _sinh(x: Reg) -> Reg:
-    grown = _expm1(abs(x))
-    return with_sign((abs(x) > 20).select(_half_exp(abs(x)), (grown + grown / (grown + 1)) / 2), x)
-
-
-@_function
-def _cosh(x: Reg) -> Reg:
-    return (abs(x) > 20).select(_half_exp(abs(x)), (_exp(x) + _exp(-x)) / 2)
-
-
 @_function
 def _tanh(x: Reg) -> Reg:
     grown = _expm1(2 * abs(x))
     return with_sign((abs(x) > 20).select(1, grown / (grown + 2)), x)
 
 
-@_function
-def _asinh(x: Reg) -> Reg:
-    near = _log1p(abs(x) + x * x / (1 + _sqrt(1 + x * x)))
-    return with_sign((abs(x) > _by(x, 1e4, 1e9)).select(_log(abs(x)) + _LN2, near), x)
-
-
-@_function
-def _acosh(x: Reg) -> Reg:
-    near = _log1p((x - 1) + _sqrt((x - 1) * (x + 1)))
-    return (x < 1).select(_NAN, (x > _by(x, 1e4, 1e9)).select(_log(x) + _LN2, near))
-
-
-@_function
-def _atanh(x: Reg) -> Reg:
-    size = abs(x).eq(1).select(_INF, _log1p(2 * abs(x) / (1 - abs(x))) / 2)
-    return (abs(x) > 1).select(_NAN, with_sign(size, x))
-
-
-@_function
 def _atan2(y: Reg, x: Reg) -> Reg:
     is_steep = abs(y) > abs(x)
     small, large = is_steep.select(abs(x), abs(y)), is_steep.select(abs(y), abs(x))
     ratio = small.eq(0).select(0, small.eq(large).select(1, small / large))
-    half = ratio / (1 + _sqrt(1 + ratio * ratio))  # the tangent of half the angle
+    half = ratio / (1 + (1 + ratio * ratio).apply("math.sqrt"))  # the tangent of half the angle
     angle = half * series(half * half, [2 * (-1) ** n / (2 * n + 1) for n in range(_by(x, 9, 21))])
     angle = is_steep.select(math.pi / 2 - angle, angle)
     angle = (bits(x) < 0).select(math.pi - angle, angle)
     return (is_nan(x) | is_nan(y)).select(_NAN, with_sign(angle, y))
-
-
-@_function
-def _atan(x: Reg) -> Reg:
-    return _atan2(x, x.like(1))
-
-
-@_function
-def _asin(x: Reg) -> Reg:
-    return (abs(x) > 1).select(_NAN, _atan2(x, _sqrt((1 - x) * (1 + x))))
-
-
-@_function
-def _acos(x: Reg) -> Reg:
-    return (abs(x) > 1).select(_NAN, _atan2(_sqrt((1 - x) * (1 + x)), x))
 
 
 @_function
@@ -233,3 +165,9 @@ def _erf(x: Reg) -> Reg:
     terms = [scale * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(_by(x, 13, 21))]
     far = with_sign(1 - erfc_of_large(abs(x), _exp), x)
     return (abs(x) < 1.2).select(x * series(x * x, terms), far)
+
+
+scalars.define("math.atan2", _atan2)
+scalars.define("math.powf", lambda a, b: _exp2(b * _log2(a)))  # `gpu.functions` has done the rest
+for _name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "rsqrt", "sinh"):
+    _define(f"math.{_name}", scalars.expanded(f"math.{_name}"))

@@ -1,7 +1,7 @@
 """Run-time checks: how a thread reports the first that fails, and how the host reads the report.
 
 A thread cannot stop at a failed check, since the others may wait for it at a barrier. It notes the
-check, reports it before its next barrier, and carries on; the host then discards the results.
+check, reports it before its next barrier, and carries on without writing to the arguments.
 
 The report is an array of i32: a key for the earliest workgroup that has failed, a count, and the
 records. A thread adds a record only if it lowers the earliest workgroup, so there are few.
@@ -44,6 +44,10 @@ class Failures:
         self._number.store(0, Reg.of(0, I32))
         self._values = [variable(I64) for _ in range(routines.MAX_CHECK_VALUES)]
 
+    def give_up(self) -> None:
+        """Makes the thread leave its loops, as after a failure, but with nothing to report."""
+        self._number.store(0, Reg.of(_REPORTED, I32))
+
     def has_failed(self) -> Reg:
         return self._number.load().ne(0)
 
@@ -64,7 +68,7 @@ class Failures:
     def flush(self) -> None:
         """Reports the thread's failure, if it has one that is not yet reported."""
         with scf.when((number := self._number.load()) > 0):
-            self._number.store(0, Reg.of(_REPORTED, I32))
+            self.give_up()
             block, thread, grid = (
                 [Reg(gpu.read(name, axis)).cast(I64) for axis in gpu.AXES]
                 for name in ("block_id", "thread_id", "grid_dim")

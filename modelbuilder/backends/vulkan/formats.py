@@ -4,9 +4,12 @@ Not every device has 8-bit or 16-bit numbers, so those are widened to 32 bits, i
 memory alike. Integers are sign-extended, and floats are rounded wherever the program narrows them.
 """
 
+from collections.abc import Iterator
+
 from ...ir import dtypes
-from ...ir.dtypes import BF16, BOOL, F16, F32, I32, DType
+from ...ir.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, U32, DType
 from ...ir.registers import Reg
+from ..gpu.functions import bits
 
 
 def in_register(dtype: DType) -> DType:
@@ -25,6 +28,9 @@ def narrowed(x: Reg, dtype: DType) -> Reg:
     if dtypes.is_integer(dtype):
         spare = 32 - 8 * dtype.itemsize
         return (x << spare) >> spare
+    if x.dtype == F64:  # rounding to odd on the way keeps two roundings from differing from one
+        sticky = (bits(x) & (1 << 29) - 1).ne(0).cast(I64) << 29
+        x = (bits(x) & -(1 << 29) | sticky).bitcast(F64).cast(F32)
     size, dropped = bits(abs(x)), 13 if dtype == F16 else 16
     even = (size + ((1 << dropped - 1) - 1) + ((size >> dropped) & 1)) & -(1 << dropped)
     rounded = even.bitcast(F32)
@@ -40,8 +46,11 @@ def zero_extended(x: Reg, dtype: DType) -> Reg:
     return x if x.dtype == dtype else x & (1 << 8 * dtype.itemsize) - 1
 
 
-def bits(x: Reg) -> Reg:
-    return x.bitcast(dtypes.signed(x.dtype))
+def from_words(words: Iterator[Reg], dtype: DType) -> Reg:
+    """A number of 32 or 64 bits, from the next one or two i32, low word first."""
+    low = next(words)
+    whole = low if dtype.itemsize == 4 else next(words).cast(I64) << 32 | low.bitcast(U32).cast(I64)
+    return whole.bitcast(dtype)
 
 
 def to_bits(x: Reg, dtype: DType) -> Reg:

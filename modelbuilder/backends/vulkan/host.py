@@ -17,7 +17,8 @@ from ..gpu.program import Program
 from ..gpu.simulator import flattened, unflattened
 from ..interpreter.machine import require_inside
 from . import spirv
-from .device import Buffer, Pipeline
+from .buffers import Buffer
+from .pipeline import Pipeline
 
 RULES = RuleTable()
 rule = RULES.register
@@ -83,23 +84,18 @@ class Loaded:
 
         NumPy's arrays are updated only if no check fails.
         """
-        signature = self.program.signature
-        pairs = list(zip(signature.parameters, arguments, strict=True))
+        pairs = list(zip(self.program.signature.parameters, arguments, strict=True))
         buffers = [
             x.buffer
             if isinstance(x, DeviceArray)
             else Buffer.holding(flattened(x.copy() if parameter.written else x))
             for parameter, x in pairs
         ]
-        indices = [*self.program.sizes(arguments), *grid]
-        found = iter(_Host(self).call_host([*buffers, *self._constants], indices))
+        results = _Host(self).call_host(arguments, [*buffers, *self._constants], grid, DeviceArray)
         for (parameter, x), buffer in zip(pairs, buffers, strict=True):
             if parameter.written and not isinstance(x, DeviceArray):
                 flattened(x)[...] = buffer.read()
-        return [
-            DeviceArray(*next(found)) if result.tied is None else arguments[result.tied]
-            for result in signature.results
-        ]
+        return results
 
 
 class _Host(simulator.Host):

@@ -1,10 +1,11 @@
 """The memory that a thread addresses: bindings, workgroup memory, variables and scratch."""
 
 from ...ir import mlir, symbolic
-from ...ir.dtypes import BOOL, I32, I64, U32, DType
+from ...ir.dtypes import BOOL, I32, DType
 from ...ir.registers import Reg
 from ...ir.symbolic import Index
 from ...ir.trace import create, emit
+from ..gpu.functions import bits
 from . import formats
 
 
@@ -52,13 +53,11 @@ class Scratch(Memory):
         return self._first + (address * self.width + part) * self._stride
 
     def _read(self, address: Index) -> Reg:
-        low = super()._read(self._word(address, 0))
-        if self.width == 1:
-            return low.bitcast(self._held)
-        high = super()._read(self._word(address, 1))
-        return (high.cast(I64) << 32 | low.bitcast(U32).cast(I64)).bitcast(self._held)
+        read = super()._read
+        words = (read(self._word(address, part)) for part in range(self.width))
+        return formats.from_words(words, self._held)
 
     def _write(self, address: Index, element: Reg) -> None:
         for part in range(self.width):
-            word = (formats.bits(element) >> 32 * part).cast(I32)
+            word = (bits(element) >> 32 * part).cast(I32)
             super()._write(self._word(address, part), word)

@@ -1,10 +1,12 @@
 """Rules for arith, and for the exact part of math."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+from ...elementary.expansions import EXPANSIONS
 from ...ir import dtypes, mlir, nests
 from ...ir.dtypes import BOOL, I32, DType
 from ...ir.registers import FLOAT_PREDICATES, INT_PREDICATES, Reg
@@ -19,7 +21,7 @@ FUNCTIONS: dict[str, Callable[..., Reg]] = {}
 _NATIVE = {
     "arith": "addf subf mulf divf negf addi subi muli andi ori xori divsi divui remui maxsi minsi "
     "maxui minui shli shrsi shrui",
-    "math": "absf absi floor ceil sqrt fma",
+    "math": "absf absi floor ceil fma",
 }
 _ON_BOOL = {"addi": "xori", "subi": "xori", "muli": "andi", "maxui": "ori", "minui": "andi"}
 
@@ -46,7 +48,14 @@ def _native(name: str, x: Reg, *others: Reg) -> Reg:
     return x.apply(name, *others)
 
 
+def expanded(name: str) -> Callable[..., Reg]:
+    """The op as every target that lacks it writes it."""
+    return functools.partial(EXPANSIONS[name], lambda name, *operands: FUNCTIONS[name](*operands))
+
+
 def _integer_power(base: Reg, exponent: Reg) -> Reg:
+    """Unlike the expansion, it stops early, which spares the iterations that Mesa allows."""
+
     def square(total: Reg, factor: Reg, rest: Reg) -> list[Reg]:
         return [(rest & 1).eq(0).select(total, total * factor), factor * factor, rest >> 1]
 
@@ -63,11 +72,6 @@ def _extremum(wins: Callable[[Reg, Reg], Reg], keeps_nan: bool) -> Callable[[Reg
     return function
 
 
-def _floor_divide(a: Reg, b: Reg) -> Reg:
-    rest = a - a / b * b
-    return a / b - (rest.ne(0) & ((rest ^ b) < 0)).cast(a.dtype)
-
-
 def _round(x: Reg, to_even: bool) -> Reg:
     """By way of floor, since Mesa's own rounding of f64 is wrong at ties."""
     whole = abs(x).apply("math.floor")
@@ -80,8 +84,9 @@ for _dialect, _names in _NATIVE.items():
     for _name in _names.split():
         define(f"{_dialect}.{_name}", functools.partial(_native, f"{_dialect}.{_name}"))
 define("arith.remsi", lambda a, b: a - a / b * b)  # Vulkan leaves negative operands undefined
-define("arith.floordivsi", _floor_divide)
-define("arith.ceildivsi", lambda a, b: -_floor_divide(-a, b))
+define("math.sqrt", lambda x: (x < 0).select(math.nan, x.apply("math.sqrt")))  # and here too
+define("arith.floordivsi", expanded("arith.floordivsi"))
+define("arith.ceildivsi", expanded("arith.ceildivsi"))
 define("arith.maximumf", _extremum(operator.ge, keeps_nan=True))
 define("arith.minimumf", _extremum(operator.le, keeps_nan=True))
 define("arith.maxnumf", _extremum(operator.ge, keeps_nan=False))
@@ -122,7 +127,9 @@ def _cast(thread: Thread, op: mlir.Operation, x: Reg) -> list[Any]:
         x = x.convert(op.name, wide)
     elif x.kind != "f":
         x = _extended(x, source, is_signed="ui" not in op.name)
-    return [(x & 1).ne(0) if target == BOOL else formats.narrowed(x.cast(wide), target)]
+    if target == BOOL:
+        return [(x & 1).ne(0)]
+    return [formats.narrowed(x if x.kind == "f" and target.itemsize == 2 else x.cast(wide), target)]
 
 
 @rule("arith.bitcast")

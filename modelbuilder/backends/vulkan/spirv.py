@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from ...errors import BackendError, Where
 from ...ir import dtypes, gpu, mlir, scf, symbolic
-from ...ir.dtypes import I32, I64, U32, DType
+from ...ir.dtypes import I32, DType
 from ...ir.gpu import Triple
 from ...ir.mlir import DYNAMIC, ir
 from ...ir.registers import Reg
@@ -139,6 +139,7 @@ def _emit_body(kernel: mlir.Operation, entry: mlir.Block) -> Thread:
         for type_ in (argument.type for argument in mlir.body(kernel).arguments)
         for dtype in [dtypes.dtype_of(type_)]
     ]
+    _retire_idle_threads(thread, settings)
     thread.run(mlir.body(kernel), arguments)
     _require_loops_ran(thread, kernel, settings.load(0))
     thread.failures.flush()
@@ -146,10 +147,15 @@ def _emit_body(kernel: mlir.Operation, entry: mlir.Block) -> Thread:
 
 
 def _scalar(words: Iterator[Reg], dtype: DType) -> Reg:
-    low, held = next(words), formats.in_memory(dtype)
-    if held.itemsize == 8:
-        return (next(words).cast(I64) << 32 | low.bitcast(U32).cast(I64)).bitcast(held)
-    return low.ne(0) if dtype == dtypes.BOOL else low.bitcast(held)
+    value = formats.from_words(words, formats.in_memory(dtype))
+    return value.ne(0) if dtype == dtypes.BOOL else value
+
+
+def _retire_idle_threads(thread: Thread, settings: Memory) -> None:
+    """Mesa's software driver pads a workgroup to whole vectors. Inside a branch or a loop, the idle
+    threads read 0 from all memory, so they could keep a `while` loop going for ever."""
+    with scf.when(settings.load(1) > 0), scf.when(settings.load(0).eq(0)):
+        thread.failures.give_up()
 
 
 def _require_loops_ran(thread: Thread, kernel: mlir.Operation, rounds: Reg) -> None:

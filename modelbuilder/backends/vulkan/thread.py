@@ -5,10 +5,11 @@ An `index` is held as an i64, so that a user's integers are exact; only addresse
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from ...errors import UnsupportedError
-from ...ir import dtypes, gpu, mlir, routines, symbolic
+from ...ir import dtypes, gpu, mlir, routines, scf, symbolic
 from ...ir.dtypes import I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
@@ -37,6 +38,7 @@ class Thread:
     ) -> None:
         """`room` is how many elements of `scratch` each array of dynamic size may have."""
         self.size = gpu.workgroup_size(kernel)
+        self.can_fail = any(op.name == "mb.check" for op in mlir.walk(kernel))
         self.values: dict[mlir.Value, Any] = {}
         self.workgroup_bytes = 0
         self.scratch_words = self.scratch_rooms = 0  # it takes words + rooms * room
@@ -114,7 +116,10 @@ def _load(thread: Thread, op: mlir.Operation, memory: Memory, index: Reg) -> lis
 
 @rule("memref.store")
 def _store(thread: Thread, op: mlir.Operation, x: Reg, memory: Memory, index: Reg) -> list[Any]:
-    memory.store(symbolic.from_reg(index), x)
+    """A thread that has failed leaves the arguments alone, as if it had stopped."""
+    is_guarded = thread.can_fail and mlir.producer(op.operands[1]) is None
+    with scf.when(~thread.failures.has_failed()) if is_guarded else nullcontext():
+        memory.store(symbolic.from_reg(index), x)
     return []
 
 

@@ -88,10 +88,10 @@ class WithKernels(Replayed):
             "gpu.launch_func": self._launch,
             "mb.flatten": _flatten,
             "mb.unflatten": _unflatten,
+            "memref.alloc": _allocate,
         }
-        own |= {"memref.alloc": _allocate} | (
-            {} if choice == "none" else dict.fromkeys(_LOOPS, self._loop)
-        )
+        if choice != "none":
+            own |= dict.fromkeys(_LOOPS, self._loop)
         super().__init__(module, {**rules, **own}, device, precision)
         self._launcher, self._choice = launcher, choice
         self._loops: dict[mlir.Operation, tuple[mlir.Operation, list[mlir.Value]]] = {}
@@ -144,11 +144,10 @@ class WithKernels(Replayed):
     def _run(
         self, replay: Replay, found: Program, arguments: Sequence[Any], grid: Triple = ()
     ) -> list[Any]:
-        signature, count = found.signature, len(arguments)
+        signature = found.signature
         arrays = [*map(contents, arguments), *found.constants]
         memories = [Buffer.holding(replay, _flattened(x)) for x in arrays]
-        indices = map(np.int64, [*found.sizes(arguments), *grid])
-        returned = iter(replay.call(found.host, [*memories[:count], *indices, *memories[count:]]))
+        returned = iter(replay.call(found.host, found.host_arguments(arguments, memories, grid)))
 
         def final(number: int) -> Any:
             return _unflattened(memories[number].read(), arrays[number].shape, arrays[number].dtype)

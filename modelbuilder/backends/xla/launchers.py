@@ -2,8 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,17 +21,8 @@ from ..gpu.native.layout import Layout
 _handlers: dict[str, tuple[Handler, bytes]] = {}  # XLA never forgets a target, so nor do we
 _lock = threading.Lock()
 
-
-class Launcher(Protocol):
-    def __call__(
-        self,
-        layout: Layout,
-        grid: Triple,
-        arrays: Sequence[Any],
-        is_blank: Sequence[bool],
-        status: Any,
-    ) -> Sequence[Any]:
-        """The arrays that the kernel writes, and then the status, as they are afterwards."""
+# (layout, grid, arrays, whether each is blank, status) -> the written arrays, and then the status
+Launcher = Callable[[Layout, Triple, Sequence[Any], Sequence[bool], Any], Sequence[Any]]
 
 
 def _type_of(array: Any) -> Any:

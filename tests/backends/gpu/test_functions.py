@@ -42,6 +42,21 @@ def test_powers_and_remainders(backends):
     compare(backends, [np.power, np.arctan2], a, b, rtol=1e-13, atol=1e-300)
     compare(backends, [np.fmod], a, b, rtol=0)
     compare(backends, [np.power], np.array([10.0, 3, -7]), np.array([22.0, 30, 5]), rtol=0)
+    compare(backends, [np.power], np.float32([10, 5, -3]), np.float32([3, 2, 15]), rtol=0)
+
+
+@pytest.mark.parametrize("backends", ["vulkan", "hardware"], indirect=True)
+@pytest.mark.parametrize(("dtype", "count"), [("f4", 11), ("f8", 23)])
+def test_logarithms_of_powers_of_ten_are_whole(backends, dtype, count):
+    powers = np.array([10**n for n in range(count)], dtype)
+    found = mb.kernel(lambda x: np.log10(x), **options_of(backends))(powers)
+    assert found.tolist() == list(range(count))
+
+
+@on_each
+def test_float64_is_rounded_once_to_float16(backends):
+    x = np.array([1 + 2**-11 + 2**-40, 1 + 3 * 2**-11 - 2**-40, 2**-25 + 2**-60, 1e300, 1e-300])
+    compare(backends, [lambda x: x.astype("f2")], np.array([*x, *-x, *SPECIAL]), rtol=0)
 
 
 @on_each

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from tests.backends.gpu.helpers import on_each, options_of
-from tests.helpers import agree, random
+from tests.backends.gpu.helpers import layouts, on_each, options_of
+from tests.helpers import agree, random, refuses
 
 
 def softmax(x):
@@ -50,6 +50,17 @@ def test_what_becomes_a_kernel(function, shapes, kinds):
 @pytest.mark.parametrize("shape", [(3, 5), (2, 3, 70), (2, 1100)])
 def test_rows(backends, shape):
     agree(lambda x: (softmax(x), layer_norm(x), x.argmax(-1)), random(*shape), backends=backends)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_a_long_chain_over_rows_fits_in_workgroup_memory(dtype):
+    def function(x):
+        for _ in range(10):
+            x = np.exp(x / x.sum(1, keepdims=True))
+        return x
+
+    sizes = [layout.workgroup_bytes for layout in layouts(function, mb.spec((33, 1400), dtype))]
+    assert 2**14 < max(sizes) <= 2**15
 
 
 @on_each
@@ -121,6 +132,33 @@ def test_a_loop_over_elements_is_one_thread_and_a_loop_over_arrays_is_not(backen
 
     assert kernels_of(function, random(300))[:2] == ["serial", "pointwise"]
     agree(function, random(300), backends=backends)
+
+
+@on_each
+def test_a_search_that_ends_early(backends):
+    def function(x, wanted):
+        for i in range(len(x)):
+            if x[i] == wanted:
+                return i
+        raise KeyError("not found")
+
+    kernel = mb.kernel(function, **options_of(backends))
+    assert kernel(np.arange(1, 41), 31) == 30
+    with pytest.raises(KeyError, match="not found"):
+        kernel(np.arange(1, 41), 41)
+
+
+@on_each
+def test_a_list_that_grows_is_refused_at_its_line(backends):
+    def function(x):
+        found = []
+        for value in x:
+            if value > 0:
+                found.append(value)
+        return sum(found)
+
+    error = refuses(mb.UnsupportedError, "change its size", function, random(40), backends=backends)
+    assert "found.append" in str(error)
 
 
 @on_each

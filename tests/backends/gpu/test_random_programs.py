@@ -6,14 +6,9 @@ import subprocess
 
 import pytest
 
-import modelbuilder as mb
-from modelbuilder.backends.gpu import program
 from modelbuilder.backends.gpu.native import codegen
 from modelbuilder.backends.gpu.native.chips import AMD, NVIDIA, Chip
-from modelbuilder.backends.gpu.native.layout import Layout
-from modelbuilder.ir import mlir
-from modelbuilder.ir.mlir import ir
-from tests.backends.gpu.helpers import on_each
+from tests.backends.gpu.helpers import layouts, on_each
 from tests.programs import SIDES, generate
 
 SMALL = SIDES[:-1]  # the simulator takes seconds over a product of the largest
@@ -37,13 +32,6 @@ def test_they_agree_inside_an_xla_program(kernels, limits):
     pytest.importorskip("jax")
     for each in programs(range(100, 108), **limits):
         each.check({"rocm": {"simulate": True, "kernels": kernels}})
-
-
-def layouts(function, *args):
-    """The kernels for all of a function."""
-    module = ir.Module.parse(mb.kernel(function).mlir(*args), mlir.new_context())
-    for found in program.Prepared(module, lambda found: found).values():
-        yield from map(Layout, found.kernels.values())
 
 
 @pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.arch)

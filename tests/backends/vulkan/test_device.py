@@ -84,6 +84,20 @@ def test_a_long_loop_finishes_or_raises():
         assert out[0] == pow(3, 100_000, 2**32)
 
 
+@pytest.mark.parametrize("size", [1, 3, (5, 2)])
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_loop_on_memory_ends_in_a_workgroup_of_any_size(size, waits):
+    def body(counts):
+        mine = counts[mb.gpu.thread_id("y"), mb.gpu.thread_id("x"), :]
+        for _ in mb.while_(lambda: mine[0] < 9):
+            mine[0] += 1
+            if waits:
+                mb.gpu.barrier()
+
+    launch("vulkan", body, counts := np.zeros((2, 5, 1), "i4"), size=size)
+    assert counts.sum() == 9 * np.prod(size)
+
+
 def shares_too_much(x):
     mb.gpu.workgroup_memory(2**22, np.float32)[0] = x[0]
 

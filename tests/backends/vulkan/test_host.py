@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from modelbuilder.backends.vulkan.device import Buffer
+from modelbuilder.backends.vulkan.buffers import Buffer
 from tests.backends.gpu.test_programs import layer, layer_norm, softmax
 from tests.backends.vulkan.helpers import require_device
 from tests.helpers import agree, random
@@ -97,6 +97,17 @@ def test_one_resident_array_as_two_arguments():
         mb.kernel(lambda a, b: a + b, backend="vulkan")(x, x), 2 * expected
     )
     np.testing.assert_array_equal(mb.kernel(lambda a: a + 1)(x), expected + 1)
+
+
+def test_a_resident_array_is_not_written_after_a_failed_check():
+    def function(x, at):
+        for i in range(len(at)):
+            x[at[i]] = i + 1
+
+    x, at = mb.gpu.to_device(np.zeros(6)), np.array([0, 2**32 + 3, *[5] * 38])
+    with pytest.raises(mb.BoundsError):
+        mb.kernel(function, backend="vulkan")(x, at)
+    assert np.asarray(x).tolist() == [1, 0, 0, 0, 0, 0]
 
 
 def test_what_cannot_go_to_the_device():

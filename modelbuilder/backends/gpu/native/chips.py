@@ -44,9 +44,9 @@ class Chip:
     def target(self) -> Target:
         # Narrow accesses are not merged into unaligned words. On RDNA, "cumode" keeps a workgroup
         # on one compute unit, so that a barrier need not clear a cache.
-        features = "-unaligned-access-mode" * (self.maker is AMD) + ",+cumode" * (
-            "gfx1" in self.arch
-        )
+        features = "-unaligned-access-mode" if self.maker is AMD else ""
+        if self.arch.startswith("gfx1"):
+            features += ",+cumode"
         return Target(self.maker.triple, self.arch, features, cores=1)
 
 
