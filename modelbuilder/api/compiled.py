@@ -10,7 +10,7 @@ from ..dsl.core.functions import Spec
 from ..dsl.flow.attempts import UNROLL_LIMITS
 from ..errors import TraceError
 from ..ir import trace
-from . import boundary, trees
+from . import attributes, boundary, trees
 from .interop import array_likes, frameworks
 from .program import can_specialise, with_constant_attributes
 from .variant import Variant
@@ -38,6 +38,7 @@ class Compiled:
         self._for_array_likes = {self._variant.program.kinds: self._variant}
         self._staged: Variant | None = None
         self._example = _without_data(example, kinds)
+        self._attribute = attributes.skipping_like(example)
         self._owners, self._native = owners, list[Variant]()
         self._entry: Callable[..., Any] = self._call
         self._promote(self._variant)
@@ -51,7 +52,7 @@ class Compiled:
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call that no shortcut has taken."""
         variant, program = self._variant, self._variant.program
-        call = trees.Call.of(args, kwargs, shares=False)
+        call = trees.Call.of(args, kwargs, shares=False, attribute=self._attribute)
         if call.structure != program.structure:
             message = f"'{program.name}' was compiled for the arguments {list(program.names)}"
             raise TraceError(f"{message}, but got {len(args) + len(kwargs)} arranged differently")

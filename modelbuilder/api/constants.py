@@ -39,12 +39,14 @@ class Static:
 class AnyLike(Static):
     """An argument whose type alone is part of the program, as a random generator's is."""
 
-    def __init__(self, value: Any) -> None:
-        class_: Any = type(value)
-        self.value, self.can_change, self._key = value, False, (AnyLike, class_)
+    def __init__(self, class_: Any) -> None:
+        self.class_, self._key = class_, (AnyLike, class_)
+
+    def __repr__(self) -> str:
+        return f"any {self.class_.__name__}"
 
     def matches(self, other: Any) -> bool:
-        return type(other) is type(self.value)
+        return type(other) is self.class_
 
 
 def is_hashable(value: Any) -> bool:

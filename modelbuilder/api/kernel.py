@@ -7,7 +7,7 @@ import os
 import types
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from .. import system
 from ..backends import protocol
@@ -16,6 +16,7 @@ from ..dsl.core.functions import Spec
 from ..errors import ModelBuilderError, TraceError
 from ..ir import trace
 from . import autotune, boundary, compiled, containers, trees, unrolling
+from .attributes import Mentions
 from .compiled import Compiled
 from .constants import Static
 from .interop import array_likes, frameworks
@@ -23,6 +24,7 @@ from .program import Alias, Program, call_traced, trace_function
 from .variant import Variant
 
 Kinds = tuple[Hashable, ...]
+Result = TypeVar("Result")
 
 _WARN_AFTER = 16  # compilations
 _MOST_VARIANTS = 128  # past this, the one that was looked up longest ago is dropped
@@ -53,6 +55,7 @@ class Kernel:
         self._forget_shortcuts()
         self._lock = system.Lock()
         self._count = 0
+        self._mentions = Mentions(self._unbound)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -65,21 +68,20 @@ class Kernel:
         if trace.is_tracing():
             return call_traced(self._unbound, args, kwargs)
         with self._lock:  # another thread's trace may have borrowed one of the objects
-            call = trees.Call.of(args, kwargs)
-            variant = self._select(call)
+            call, variant = self._mentions.attempt(self._select, args, kwargs)
             if not frameworks.among(variant.arguments(call.leaves)):
                 self._promote(variant.for_strides(call.leaves))
         return compiled.run(variant, call)
 
-    def _select(self, call: trees.Call) -> Variant:
-        """The variant that serves a call, which is traced if it is new."""
+    def _select(self, call: trees.Call) -> tuple[trees.Call, Variant]:
+        """`call` and the variant that serves it, which is traced if it is new."""
         if any(isinstance(leaf, Spec) for leaf in call.leaves):
             raise TraceError("an mb.spec has no data to run on", fix="Pass it to .compile instead.")
         stand_ins, kinds = _described(call)
         variant = self._variant(call, kinds)
         if (aliased := _with_aliases(variant, stand_ins, kinds)) != kinds:
             variant = self._variant(call, aliased)
-        return variant
+        return call, variant
 
     def _variant(self, call: trees.Call, kinds: Kinds) -> Variant:
         # A trace can ask a Python number for its value, but not a JAX tracer that stands for one.
@@ -145,12 +147,21 @@ class Kernel:
         is_staged = frameworks.among(call.leaves) is not None
         return unrolling.suited_to(backend, options, traced, is_staged), backend, options
 
-    def _example(self, args: Any, options: dict[str, Any]) -> trees.Call:
-        """The call with `args`, and the keywords that name parameters, which leave `options`."""
+    def _on_example(
+        self, use: Callable[[trees.Call], Result], args: Any, options: dict[str, Any]
+    ) -> Result:
+        """`use` of a call with `args`. The keywords that name parameters leave `options`."""
         code = getattr(self._unbound, "__code__", None)
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
         kwargs = {name: options.pop(name) for name in list(options) if name in names}
-        return trees.Call.of([*self._owners, *args], kwargs, shares=False)
+        return self._mentions.attempt(use, [*self._owners, *args], kwargs, shares=False)
+
+    def _traced_example(
+        self, args: Any, options: dict[str, Any], static: bool
+    ) -> tuple[Program, str, dict[str, Any]]:
+        return self._on_example(
+            lambda call: self._traced(call, _described(call, static)[1], options), args, options
+        )
 
     def compile(self, *args: Any, **options: Any) -> Compiled:
         """Compiles for arguments like these, each an example or an `mb.spec`.
@@ -159,12 +170,14 @@ class Kernel:
         >>> double(np.ones(3, np.float32))
         array([2., 2., 2.], dtype=float32)
         """
-        call = self._example(args, options)
 
         def variant_for(call: trees.Call, kinds: Kinds, **how: Any) -> Variant:
             return Variant(*self._traced(call, kinds, options, **how))
 
-        return Compiled(variant_for, call, _described(call)[1], self._owners)
+        def compiled_for(call: trees.Call) -> Compiled:
+            return Compiled(variant_for, call, _described(call)[1], self._owners)
+
+        return self._on_example(compiled_for, args, options)
 
     def autotune(
         self, *args: Any, budget: float = 10.0, progress: bool = True, **kwargs: Any
@@ -178,8 +191,7 @@ class Kernel:
         >>> isinstance(double.autotune(np.ones(1000), budget=0.2, progress=False), mb.Schedule)
         True
         """
-        call = trees.Call.of([*self._owners, *args], kwargs)
-        variant = self._select(call)
+        call, variant = self._mentions.attempt(self._select, [*self._owners, *args], kwargs)
         variant.require_cpu("tuned")
         variant.require_no_generators("tuned")
         program, options = variant.program, variant.given_options
@@ -199,13 +211,11 @@ class Kernel:
 
     def mlir(self, *args: Any, **options: Any) -> str:
         """The traced module, as text."""
-        call = self._example(args, options)
-        return str(self._traced(call, _described(call)[1], options)[0].module)
+        return str(self._traced_example(args, options, static=False)[0].module)
 
     def lower(self, *args: Any, **options: Any) -> str:
         """The back end's own IR, as text. The CPU takes `stage="loops"`, `"llvm"` or `"asm"`."""
-        call = self._example(args, options)
-        program, backend, options = self._traced(call, _described(call, static=True)[1], options)
+        program, backend, options = self._traced_example(args, options, static=True)
         options = autotune.tuned(program.module, options) if backend == "cpu" else options
         return protocol.lower(backend, program.module, options)
 

@@ -10,7 +10,7 @@ from ..backends import generators
 from ..backends.shortcut import Expected, Shortcut
 from ..dsl.core.identities import Identity
 from . import containers, trees
-from .constants import Static
+from .constants import AnyLike, Static
 from .interop.array_likes import Like
 from .program import Alias, Program
 
@@ -69,7 +69,7 @@ class _Pattern:
         self.nodes: list[int] = []
         self._program = program
         self._rival_types = set(map(type, program.rivals.values()))
-        self._latest: dict[type, int] = {}  # for each class, the last node so far
+        self._latest: dict[type | None, int] = {}  # for each class, the last node so far
 
     def _new(self, expected: Expected) -> int:
         self.objects.append(expected)
@@ -98,6 +98,11 @@ class _Pattern:
         kind, fixed = self._program.kinds[leaf], self._program.fixed
         if isinstance(kind, Alias):
             return Expected(same_as=self.leaves[kind.leaf])
+        if isinstance(kind, AnyLike):
+            expected = Expected(kind.class_)
+            if leaf in self._program.logs:
+                self._keep_apart(expected, len(self.objects))
+            return expected
         return _equal_to(fixed[leaf]) if leaf in fixed else Expected()
 
     def assume(self, identity: Identity) -> bool:
@@ -122,9 +127,13 @@ class _Pattern:
             expected.test = functools.partial(operator.is_, program.pinned[len(self.nodes)])
         elif class_ in self._rival_types:
             expected.test = lambda given: id(given) not in rivals
-        if program.changed or containers.is_object(class_):
-            expected.apart_from, self._latest[class_] = self._latest.get(class_), number
+        if program.changed or program.logs or containers.is_object(class_):
+            self._keep_apart(expected, number)
         self.nodes.append(number)
+
+    def _keep_apart(self, expected: Expected, number: int) -> None:
+        class_ = expected.class_
+        expected.apart_from, self._latest[class_] = self._latest.get(class_), number
 
 
 def _equal_to(constant: Static) -> Expected:

@@ -22,7 +22,8 @@ from ..dsl.python import captures, runtime
 from ..errors import TraceError, Where, located_at
 from ..ir import dtypes, interrupts, mlir, trace
 from ..ir.signature import LARGEST_WEAK_INT, attributes_of
-from . import boundary, containers, trees
+from . import attributes, boundary, containers, trees
+from .attributes import Skipped
 from .builder import ModelBuilder
 from .constants import AnyLike, Static, is_hashable
 from .interop import array_likes
@@ -40,6 +41,8 @@ def classify(leaf: Any) -> Any:
     """What a trace knows of an argument: a Spec, a number type, or a Static."""
     if isinstance(leaf, Spec | Static):
         return leaf
+    if type(leaf) is Skipped:
+        return AnyLike(type(leaf.value))
     if isinstance(leaf, np.generic) and leaf.dtype.kind not in "SU":
         return dtypes.canonical(leaf.dtype).type
     if type(leaf) in (float, complex) or (type(leaf) is int and abs(leaf) <= LARGEST_WEAK_INT):
@@ -49,7 +52,7 @@ def classify(leaf: Any) -> Any:
     if isinstance(leaf, Value):
         trace.require_visible(leaf._region)
     if streams.is_generator(leaf):
-        return AnyLike(leaf)
+        return AnyLike(type(leaf))
     if not is_hashable(leaf):
         fix = "Pass arrays, numbers, containers or plain objects of them, or a hashable constant."
         raise TraceError(f"a kernel cannot take a {type(leaf).__name__}", fix=fix)
@@ -80,6 +83,7 @@ class Program:
     rivals: dict[int, Any]  # by id: objects that the function captures, and no other node may be
     recipe: Recipe  # makes the answer, and rebinds what the function did
     changed: Sequence[int]  # the nodes in which it did that
+    logs: Sequence[int]  # the leaves that are lists, to which it only appends
     has_hidden_results: bool  # some of the IR's are for those nodes alone
     generators: Sequence[Any]  # for each of the IR's last arguments: a leaf's number, or its own
     marks: Sequence[Any]  # the calls that have a derivative of their own
@@ -101,7 +105,7 @@ class Program:
     def misfit(self, call: trees.Call) -> str | None:
         """What the program needs and a call with its structure lacks, if anything."""
         for leaf, constant in self.fixed.items():
-            if not constant.matches(given := call.leaves[leaf]):
+            if not constant.matches(given := attributes.given(call.leaves[leaf])):
                 return f"{self.names[leaf]} = {constant}, not {given!r}"
         for identity in (x for x in self.identities if not x.fits(call.leaves)):
             other = "a constant" if identity.other is None else self.names[identity.other]
@@ -113,12 +117,13 @@ class Program:
                 else id(node) in self.rivals
             ):
                 return f"another {type(node).__name__} than this one"
-        if self.changed and len(set(map(id, call.nodes))) < len(call.nodes):
+        is_shared = any(attributes.is_shared(call, leaf) for leaf in self.logs)
+        if is_shared or (self.changed and len(set(map(id, call.nodes))) < len(call.nodes)):
             return "containers that it can change one by one, but two of them are the same"
         return None
 
     def assemble(self, call: trees.Call, results: Sequence[Any]) -> Any:
-        return self.recipe.follow([*call.leaves, *call.nodes], results)
+        return self.recipe.follow([*map(attributes.given, call.leaves), *call.nodes], results)
 
 
 def _passed(kinds: Sequence[Hashable]) -> list[int]:
@@ -197,6 +202,9 @@ def trace_function(
                 program = attempts.with_more_unrolling(once, around.restore, least_limit)
                 around.require_untouched()
                 return program
+            except attributes.Touched as touched:
+                around.restore()
+                raise attributes.NeededError(*touched.args) from None
             except Exception as error:
                 around.restore()
                 errors.append(error)
@@ -206,7 +214,7 @@ def trace_function(
 def with_constant_attributes(call: trees.Call, kinds: Sequence[Hashable]) -> tuple[Hashable, ...]:
     """`kinds`, with a constant for all that objects hold, except what is given as a spec."""
     return tuple(
-        Static(leaf) if place.is_attribute and not isinstance(leaf, Spec) else kind
+        Static(leaf) if place.is_attribute and not isinstance(leaf, Spec | Skipped) else kind
         for leaf, kind, place in zip(call.leaves, kinds, trees.places(call.structure), strict=True)
     )
 
@@ -246,7 +254,8 @@ def _trace(
         named = [known | {"mb.name": names[leaf]} for known, leaf in facts]
         op.attributes["arg_attrs"] = trace.to_attribute(named)
         traced: dict[int, Any] = dict(zip(passed, values, strict=True))
-        traced |= streams.passed(leaves)
+        watch = attributes.Watch(call)
+        traced |= streams.passed(leaves) | watch.stand_ins
         arguments = [
             captures.constant(
                 traced.get(kind.leaf if isinstance(kind, Alias) else leaf, leaves[leaf])
@@ -263,7 +272,9 @@ def _trace(
             for node in (x for x in nodes if not around.has(x)):
                 ownership.made(node)
             recorder = Recorder(arguments, nodes, around.has)
-            recorder.finish(runtime.run(function, args, kwargs), values)
+            with watch:
+                returned = runtime.run(function, args, kwargs)
+            recorder.finish(returned, values, watch.appended())
         traced_ids = map(id, [*args, *kwargs.values(), *arguments])
         around.settle_logs(dict(zip(traced_ids, [*call.arguments, *leaves], strict=True)))
         if order.reads_first:
@@ -279,6 +290,7 @@ def _trace(
         rivals=around.like(call.nodes),
         recipe=recorder.recipe,
         changed=recorder.changed,
+        logs=list(watch.tails),
         has_hidden_results=recorder.has_hidden_results,
         generators=generators,
         marks=state.marks,

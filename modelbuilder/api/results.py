@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,8 +36,13 @@ class Recorder:
         self.changed: list[int] = []  # the nodes in which something was rebound
         self.has_hidden_results = False  # some are for those nodes alone
 
-    def finish(self, returned: Any, parameters: Sequence[Value]) -> None:
-        """Returns the results and the written parameters from the IR, and completes the recipe."""
+    def finish(
+        self, returned: Any, parameters: Sequence[Value], appended: Mapping[int, Any]
+    ) -> None:
+        """Returns the results and the written parameters from the IR, and completes the recipe.
+
+        `appended` has the new items of the leaves that are lists.
+        """
         objects = [node for node in self._nodes if containers.is_object(type(node))]
         direct = trees.Flattener(objects, self._is_captured)
         direct.add(returned)
@@ -53,6 +58,8 @@ class Recorder:
             if not containers.is_unchanged(node, *self._before[number]):
                 self.changed.append(number)
                 self._write_back(number)
+        for leaf, items in appended.items():
+            self.recipe.step(list.extend, Ref("input", leaf), self._tree(items))
         self.recipe.answer = self._tree(returned, is_returned=True)
         self.has_hidden_results = len(self._results) > count
         functions.return_inferred([value for _, _, value in self._results.values()], ties)

@@ -62,7 +62,7 @@ class Surroundings:
         )
         self._objects = {id(x): x for x in found if containers.is_object(type(x))}
         self._has_cache = any(type(x) is _CACHED for x in found)
-        owners = [x for x in found if isinstance(x, type | ModuleType) and not _is_library(x)]
+        owners = [x for x in found if isinstance(x, type | ModuleType) and not is_library(x)]
         self._variables += [_Variable(x, name) for x in owners for name in self._attributes]
 
     def has(self, value: Any) -> bool:
@@ -83,14 +83,14 @@ class Surroundings:
 
     def _parts(self, value: Any) -> Iterable[Any]:
         if isinstance(value, FunctionType):
-            variables = list(_variables_of(value))
+            variables = list(variables_of(value))
             self._variables += variables
-            if not _is_library(value):
+            if not is_library(value):
                 self._attributes |= _names_in(value.__code__)["STORE_ATTR"]
             defaults = value.__defaults__, value.__kwdefaults__
             return [*(variable.before for variable in variables), *defaults, vars(value)]
         if isinstance(value, type):
-            return [] if _is_library(value) else [*vars(value).values(), *value.__bases__]
+            return [] if is_library(value) else [*vars(value).values(), *value.__bases__]
         if isinstance(value, property | classmethod | staticmethod | BuiltinMethodType):
             return gc.get_referents(value)
         if found := containers.split(value):
@@ -151,7 +151,7 @@ def _reach(roots: Iterable[Any], parts: Callable[[Any], Iterable[Any]]) -> Itera
                 queue.append(part)
 
 
-def _is_library(value: Any) -> bool:
+def is_library(value: Any) -> bool:
     if isinstance(value, FunctionType):
         name = value.__globals__.get("__name__")
     else:
@@ -159,13 +159,13 @@ def _is_library(value: Any) -> bool:
     return str(name).partition(".")[0] in _LIBRARIES
 
 
-def _variables_of(function: FunctionType) -> Iterator[_Variable]:
+def variables_of(function: FunctionType) -> Iterator[_Variable]:
     yield from map(_Variable, function.__closure__ or (), function.__code__.co_freevars)
-    if not _is_library(function):
+    if not is_library(function):
         names = _names_in(function.__code__)
         for name in names["GLOBAL"]:
             yield (variable := _Variable(function.__globals__, name))
-            if isinstance(module := variable.before, ModuleType) and not _is_library(module):
+            if isinstance(module := variable.before, ModuleType) and not is_library(module):
                 yield from (_Variable(module, x) for x in names["all"] & vars(module).keys())
 
 

@@ -41,12 +41,17 @@ class Flattener:
         known: Iterable[Any] = (),
         is_leaf: Callable[[Any], bool] | None = None,
         shares: bool = True,
+        attribute: Callable[[str, Any], Any] | None = None,
     ) -> None:
-        """Unless it `shares`, a list or a dict that occurs twice counts as two, save in a cycle."""
+        """Unless it `shares`, a list or a dict that occurs twice counts as two, save in a cycle.
+
+        `attribute` gives what to take for each of an object's attributes.
+        """
         self.leaves: list[Any] = []
         self.nodes = list(known)
         self._numbers = {id(node): number for number, node in enumerate(self.nodes)}
         self._is_leaf, self._shares, self._size = is_leaf, shares, 0
+        self._attribute = attribute
 
     def add(self, tree: Any, depth: int = 0) -> Structure:
         if id(tree) in self._numbers:
@@ -71,6 +76,9 @@ class Flattener:
                 f"a kernel's arguments or results may hold {limit}, and a {name} goes past that",
                 fix="Keep long runs of numbers in arrays, and pass only what the kernel uses.",
             )
+        if self._attribute and containers.is_object(form.type):
+            names = (getattr(name, "__name__", name) for name in form.attributes)
+            parts = list(map(self._attribute, names, parts))
         return Node(exact(form), tuple([self.add(part, depth + 1) for part in parts]))
 
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from ..errors import UnsupportedError
-from . import mlir
+from . import mlir, trace
 from .mlir import ir
 
 DType = np.dtype[Any]
@@ -78,7 +78,11 @@ def signless(dtype: DType) -> DType:
 
 
 def element_type(dtype: DType) -> mlir.Type:
-    return ir.Type.parse(_TO_MLIR[dtype])
+    try:
+        return ir.Type.parse(_TO_MLIR[dtype])
+    except RuntimeError:  # MLIR has no context. Whatever emits an op comes here first.
+        trace.current()
+        raise
 
 
 def dtype_of(type_: mlir.Type) -> DType:

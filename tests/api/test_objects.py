@@ -237,7 +237,7 @@ def test_a_structure_past_the_limits_is_refused():
     long = [0.0] * (trees.MAX_SIZE + 1)
     for tree, limit in (deep, "100 levels"), (wide, "50,000 values"), (long, "50,000 values"):
         with pytest.raises(mb.TraceError, match=limit):
-            mb.kernel(lambda tree: 0)(tree)
+            mb.kernel(lambda tree: tree.inner)(tree)
     refuses(mb.TraceError, "100 levels", lambda: functools.reduce(lambda x, _: [x], range(200), 0))
 
 

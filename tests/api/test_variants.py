@@ -64,7 +64,7 @@ def test_old_variants_are_freed(monkeypatch):
     ],
 )
 def test_the_warning_names_what_keeps_changing(change, reason):
-    kernel = mb.kernel(lambda state: None, backend="interpreter")
+    kernel = mb.kernel(lambda state: len(state.losses) + len(state.tag), backend="interpreter")
     state = types.SimpleNamespace(losses=[], tag="")
 
     def train():

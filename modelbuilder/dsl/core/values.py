@@ -178,11 +178,10 @@ class Value:
     def copy(self, order: str = "C") -> Any:
         return dispatch.call(np.copy, self, order)
 
-    def __copy__(self) -> Any:
-        return self.copy("K")
+    def __copy__(self, memo: Any = None) -> Any:
+        return self if self._weak else self.copy("K")
 
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.copy("K")
+    __deepcopy__ = __copy__
 
     def flatten(self, order: str = "C") -> Any:
         return self.reshape(-1, order=order).copy()

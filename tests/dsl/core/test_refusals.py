@@ -126,3 +126,21 @@ def test_a_missing_back_end_names_the_call():
         [sys.executable, "-c", script], capture_output=True, text=True, check=False
     )
     assert "needs JAX\n  <string>:2" in run.stderr
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: mb.vector.load(np.ones(8), 0, 4),
+        lambda: mb.vector.broadcast(1.0, 4),
+        lambda: mb.vector.iota(4),
+        lambda: mb.vector.fma(1.0, 2.0, 3.0),
+        lambda: mb.tpu.create_mask((8, 128), (0, 0), (1, 1)),
+        lambda: mb.tpu.iota((8, 128), 0),
+        lambda: mb.var(np.ones(2)),
+        lambda: mb.if_(True),
+    ],
+)
+def test_the_language_says_when_it_is_used_outside_a_kernel(function):
+    with pytest.raises(mb.TraceError, match="only works while a function is being traced"):
+        function()
