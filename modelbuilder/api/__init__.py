@@ -1,13 +1,9 @@
 """The two doors: the `@mb.kernel` decorator, and the builder with its runner.
 
 kernel       finds or makes the variant that serves a call
-containers   takes one container or object apart, and makes another
-constants    says when two constants may share code
-trees        flattens nested arguments and results
-surroundings what a function reaches other than through its arguments
+structures/  takes its arguments apart, and puts its results together
 program      traces a function into a module
 unrolling    traces it again if the back end cannot take its loops
-results      what it returned, and what it rebound in its arguments
 patterns     describes a program's calls for native code
 variant      a program with its back end: what runs a call
 compiled     one variant, as `kernel.compile` hands it to users

@@ -10,9 +10,10 @@ from ..dsl.core.functions import Spec
 from ..dsl.flow.attempts import UNROLL_LIMITS
 from ..errors import TraceError
 from ..ir import trace
-from . import attributes, boundary, trees
+from . import boundary
 from .interop import array_likes, frameworks
 from .program import can_specialise, with_constant_attributes
+from .structures import attributes, trees
 from .variant import Variant
 
 _SHORTCUTS = 8  # layouts that are tried natively

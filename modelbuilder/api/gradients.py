@@ -13,10 +13,10 @@ from ..dsl.core.values import Array, Scalar, Value, describe
 from ..dsl.derivatives.sweep import Recording
 from ..errors import ShapeError, TraceError, Where, user_line
 from ..ir import dtypes, trace
-from . import trees
 from .eager import anywhere
 from .interop import frameworks
 from .kernel import Kernel, kernel
+from .structures import trees
 
 Function = Callable[..., Any]
 

@@ -15,12 +15,13 @@ from ..backends.llvm.target import Schedule
 from ..dsl.core.functions import Spec
 from ..errors import ModelBuilderError, TraceError
 from ..ir import trace
-from . import autotune, boundary, compiled, containers, trees, unrolling
-from .attributes import Mentions
+from . import autotune, boundary, compiled, unrolling
 from .compiled import Compiled
-from .constants import Static
 from .interop import array_likes, frameworks
 from .program import Alias, Program, call_traced, trace_function
+from .structures import containers, trees
+from .structures.attributes import Mentions
+from .structures.constants import Static
 from .variant import Variant
 
 Kinds = tuple[Hashable, ...]

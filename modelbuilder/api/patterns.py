@@ -9,10 +9,10 @@ from typing import Any
 from ..backends import generators
 from ..backends.shortcut import Expected, Shortcut
 from ..dsl.core.identities import Identity
-from . import containers, trees
-from .constants import AnyLike, Static
 from .interop.array_likes import Like
 from .program import Alias, Program
+from .structures import containers, trees
+from .structures.constants import AnyLike, Static
 
 _MOST_OBJECTS = 8192  # they go on the stack
 

@@ -22,13 +22,14 @@ from ..dsl.python import captures, runtime
 from ..errors import TraceError, Where, located_at
 from ..ir import dtypes, interrupts, mlir, trace
 from ..ir.signature import LARGEST_WEAK_INT, attributes_of
-from . import attributes, boundary, containers, trees
-from .attributes import Skipped
+from . import boundary
 from .builder import ModelBuilder
-from .constants import AnyLike, Static, is_hashable
 from .interop import array_likes
-from .results import Recorder
-from .surroundings import Surroundings
+from .structures import attributes, containers, trees
+from .structures.attributes import Skipped
+from .structures.constants import AnyLike, Static, is_hashable
+from .structures.results import Recorder
+from .structures.surroundings import Surroundings
 
 
 class Alias(NamedTuple):

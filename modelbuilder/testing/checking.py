@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..api import containers, trees
 from ..api.kernel import Kernel
+from ..api.structures import containers, trees
 from ..errors import ModelBuilderError, TraceError
 from ..ir import dtypes
 

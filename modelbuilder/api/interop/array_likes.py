@@ -25,7 +25,7 @@ from ...dsl.core.values import Array, Tensor, Value
 from ...errors import UnsupportedError
 from ...ir import routines
 from ...ir.dtypes import BOOL, NDArray
-from ..constants import Static
+from ..structures.constants import Static
 
 _FIX = "For NumPy's meaning, convert it with np.asarray first."
 _BINARY = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor".split()

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from .. import trees
 from ..program import classify, kinds_of
+from ..structures import trees
 from ..variant import Variant
 
 Class = TypeVar("Class", bound=type)

@@ -18,7 +18,8 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from modelbuilder.api import compiled, trees
+from modelbuilder.api import compiled
+from modelbuilder.api.structures import trees
 from tests.helpers import BACKENDS, agree, random, refuses
 
 every_backend = pytest.mark.parametrize("backend", BACKENDS)

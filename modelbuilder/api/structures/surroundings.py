@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dsl.core.values import Value
-from ..errors import TraceError
+from ...dsl.core.values import Value
+from ...errors import TraceError
 from . import containers, trees
 
 _BUDGET = 5_000  # objects looked at, nearest first

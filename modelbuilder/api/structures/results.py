@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.shortcut import Recipe, Ref, pack
-from ..dsl.core import functions, operands, text
-from ..dsl.core.values import Array, Value
-from ..dsl.flow import lists, tables
-from ..dsl.flow.choices import Maybe, OneOf
-from ..dsl.python.variables import Var
-from ..errors import TraceError
+from ...backends.shortcut import Recipe, Ref, pack
+from ...dsl.core import functions, operands, text
+from ...dsl.core.values import Array, Value
+from ...dsl.flow import lists, tables
+from ...dsl.flow.choices import Maybe, OneOf
+from ...dsl.python.variables import Var
+from ...errors import TraceError
 from . import containers, surroundings, trees
 from .containers import Form
 

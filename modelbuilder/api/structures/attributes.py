@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
-from ..dsl.core import ownership
-from ..dsl.core.functions import Spec
-from ..dsl.flow import moves
-from ..dsl.python import places
-from ..errors import TraceError
+from ...dsl.core import ownership
+from ...dsl.core.functions import Spec
+from ...dsl.flow import moves
+from ...dsl.python import places
+from ...errors import TraceError
 from . import containers, surroundings, trees
 from .constants import is_hashable
 
@@ -119,8 +119,9 @@ def _skipped(name: str, value: Any, is_appended: bool) -> Any:
     """Numbers, functions and simple constants stay in a call, where they cost nothing."""
     if callable(value) or isinstance(value, Spec):
         return value
-    is_costly = type(value) is str or containers.base_of(type(value)) or not is_hashable(value)
-    return Skipped(name, value, is_appended and type(value) is list) if is_costly else value
+    class_: Any = type(value)
+    is_costly = class_ is str or containers.base_of(class_) or not is_hashable(value)
+    return Skipped(name, value, is_appended and class_ is list) if is_costly else value
 
 
 class Mentions:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ..dsl.algebra.sparse import Layout, Sparse, is_scipy
-from ..errors import TraceError
+from ...dsl.algebra.sparse import Layout, Sparse, is_scipy
+from ...errors import TraceError
 from . import containers
 from .constants import Static
 from .containers import Form
