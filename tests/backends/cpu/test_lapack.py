@@ -133,8 +133,7 @@ def test_only_one_pool_works_at_a_time(blas_threads, monkeypatch):
     seen, find = [], linking.address_of
     spy = ctypes.CFUNCTYPE(None)(lambda: seen.append(blas_threads()))
     address = ctypes.cast(spy, ctypes.c_void_p).value
-    resolvers = [find, {"dpotrf_": address}.get]
-    monkeypatch.setattr("modelbuilder.backends.cpu.calling.libraries.RESOLVERS", resolvers)
+    monkeypatch.setattr(linking, "address_of", lambda x: address if x == "dpotrf_" else find(x))
     run = mb.kernel(lambda a: lapack.potrf(a)).compile(mb.spec((None, "n", "n"), float))
     for shape, expected in [((1, 300, 300), [2]), ((3, 300, 300), [1] * 3), ((1, 50, 50), [1])]:
         seen.clear()
@@ -154,8 +153,8 @@ def test_concurrent_callers_leave_lapacks_threads_as_they_were(blas_threads):
 def test_no_more_threads_call_lapack_than_it_was_built_for(monkeypatch):
     callers, find = set(), linking.address_of
     spy = ctypes.CFUNCTYPE(None)(lambda: callers.add(threading.get_ident()) or time.sleep(0.01))
-    resolvers = [find, {"dpotrf_": ctypes.cast(spy, ctypes.c_void_p).value}.get]
-    monkeypatch.setattr("modelbuilder.backends.cpu.calling.libraries.RESOLVERS", resolvers)
+    address = ctypes.cast(spy, ctypes.c_void_p).value
+    monkeypatch.setattr(linking, "address_of", lambda x: address if x == "dpotrf_" else find(x))
     ours = mb.get_num_threads()
     mb.set_num_threads(100)
     try:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+import modelbuilder as mb
 from tests.helpers import BACKENDS, agree
 
 INF = np.inf
@@ -36,3 +37,10 @@ def test_wrappers_of_ufuncs():
         return special.zeta(x), special.zeta(2, x), special.lambertw(x, 1), spherical
 
     agree(wrappers, np.array([-2.5, 0.5, 3, np.nan]))
+
+
+def test_an_error_that_scipy_is_told_to_raise_is_raised():
+    kernel = mb.kernel(lambda x: special.gammaln(x) + 1)
+    kernel(np.ones(3))
+    with special.errstate(singular="raise"), pytest.raises(special.SpecialFunctionError):
+        kernel(np.zeros(3))

@@ -4,8 +4,6 @@ allocates the results, releases the GIL, and builds the answer.
 It is driven by a plan from `call_tables`, so a kernel needs no code of its own for this.
 """
 
-import ctypes
-import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,19 +25,7 @@ _TYPE, _DATA, _RANK, _DIMS, _STRIDES = (_BODY + word for word in range(-1, 4))
 _DESCR, _FLAGS = _BODY + 5, _BODY + 6
 _LENGTH, _LIST_ITEMS = _BODY, _BODY + 1
 _IS_LIST, _IS_TUPLE, _IS_DICT = 1 << 25, 1 << 26, 1 << 29  # a class's flags
-_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_Empty": 184}  # their places in NumPy's table
 _EQUAL = 2
-
-
-def numpy_symbol(name: str) -> int | None:
-    if name not in _NUMPY_FUNCTIONS:
-        return None
-    prototype = ctypes.PYFUNCTYPE(
-        ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
-    )
-    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    return int(table[_NUMPY_FUNCTIONS[name]])
 
 
 class _Call:
@@ -245,8 +231,9 @@ class _Call:
         status = call(plan.follow(Head.ENTRY), [self.table, self.sizes, self.data, error], I32)
         with scf.when(thread[0].ne(0)):
             call("PyEval_RestoreThread", [thread.follow()])
-        self.require(status.eq(0))
-        with scf.when(status.ne(0)):
+        self.require(call("PyErr_Occurred", [], Pointer).address.eq(0))  # SciPy's loops may raise
+        with self.if_ok(status.ne(0)):
+            self.ok[0] = 0
             record = call("PyBytes_FromStringAndSize", [error, 8 * ERROR_WORDS], Pointer)
             call("PyObject_CallOneArg", [plan.follow(Head.FAIL), record], Pointer)
             call("Py_DecRef", [record])

@@ -17,9 +17,6 @@ from ...llvm.target import MAX_THREADS, Target, host
 from ..runtime import heap, microkernels, pool
 from . import launcher, linking
 
-# Each may give the address of a C symbol that the process does not export, or None.
-RESOLVERS: list[Callable[[str], int | None]] = [launcher.numpy_symbol, linking.address_of]
-
 lock = system.Lock()
 _loaded: dict[str, tuple[Any, dict[str, int]]] = {}
 
@@ -63,9 +60,8 @@ def compiled(name: str, target: Target, emit: Callable[[str], None] = emit) -> c
 
 
 def resolve(names: list[str]) -> dict[str, int]:
-    """The addresses of those of `names` that have a resolver. The linker finds the rest."""
-    found = ((name, resolver(name)) for name in names for resolver in RESOLVERS)
-    return {name: address for name, address in found if address}
+    """The addresses of those of `names` that NumPy and SciPy hold. The linker finds the rest."""
+    return {name: address for name in names if (address := linking.address_of(name))}
 
 
 def load(name: str) -> dict[str, int]:

@@ -23,7 +23,7 @@ THREADS = GET_THREADS, SET_THREADS = "openblas_get_num_threads", "openblas_set_n
 PYTHON_ONLY = "shipped:"
 
 # Positions, in words, in structures of NumPy's C API.
-_GET_FUNCTIONS = 365  # PyDataType_GetArrFuncs, in the table of that API
+_NUMPY_API = {"PyArray_Scalar": 60, "PyArray_Empty": 184, "PyDataType_GetArrFuncs": 365}
 _SORTS, _KINDS = {"sort": 33, "argsort": 36}, {"quick": 0, "stable": 2}  # in PyArray_ArrFuncs
 _LOOPS = object.__basicsize__ // 8 + 2  # in PyUFuncObject; their data follow
 
@@ -47,6 +47,9 @@ def parts_of(name: str) -> list[str]:
 
 
 def address_of(name: str) -> int | None:
+    """Where a C symbol is that the process does not export, if it is one of these."""
+    if name in _NUMPY_API:
+        return _numpy_function(name)
     if name.startswith(PYTHON_ONLY):
         return ctypes.cast(_found(name), ctypes.c_void_p).value
     return _lapack(name) if name in THREADS or re.fullmatch(r"[sdcz][a-z]{4,5}_", name) else None
@@ -66,14 +69,14 @@ def _found(name: str) -> Any:
     )
 
 
-def numpy_function(number: int) -> int:
-    """An entry of NumPy's C API."""
+def _numpy_function(name: str) -> int:
     capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-    return int(ctypes.cast(_capsule_pointer(capsule, None), _Words)[number])
+    return int(ctypes.cast(_capsule_pointer(capsule, None), _Words)[_NUMPY_API[name]])
 
 
 def _sort(name: str, kind: str, dtype: str) -> Any:
-    functions_of = ctypes.PYFUNCTYPE(_Words, ctypes.py_object)(numpy_function(_GET_FUNCTIONS))
+    address = _numpy_function("PyDataType_GetArrFuncs")
+    functions_of = ctypes.PYFUNCTYPE(_Words, ctypes.py_object)(address)
     return functions_of(np.dtype(dtype))[_SORTS[name] + _KINDS[kind]]
 
 
