@@ -47,12 +47,15 @@ class CompilationOptions:
     generator. `contraction_lowering` says how a contraction that is too small for the tiled path is
     vectorised: along its sum ("dot"), across its results ("outerproduct"), or by its strides
     ("auto"). `pipeline` replaces the MLIR passes that optimise the generated loops.
+    `fuse_multiply_adds` lets any `a * b + c` be rounded once, which shortens a chain of scalar
+    arithmetic and changes its last bits.
     """
 
     llvm_opt_level: int = 3
     llc_opt_level: int = 3
     contraction_lowering: Literal["auto", "dot", "outerproduct"] = "auto"
     pipeline: str = "loop-invariant-code-motion,cse"
+    fuse_multiply_adds: bool = False
 
     def __post_init__(self) -> None:
         if not {self.llvm_opt_level, self.llc_opt_level} <= {0, 1, 2, 3}:

@@ -8,7 +8,8 @@ The coefficients minimise the largest relative error of the finished function. E
 its dtype, lowest power first, and the rest were then fitted again to absorb the rounding.
 
     floats        polynomials, clamps and the fields of a float
-    exponential, logarithmic, circular, sigmoids      the approximations, which need a true fma
+    exponential, logarithmic, powers, circular, sigmoids
+                  the approximations, which need a true fma
     expansions    ops written in simpler ops, for every target
 """
 
@@ -17,7 +18,7 @@ from collections.abc import Callable
 
 from ..ir.dtypes import F32, F64, DType
 from ..ir.registers import Reg
-from . import circular, exponential, logarithmic, sigmoids
+from . import circular, exponential, logarithmic, powers, sigmoids
 from .expansions import EXPANSIONS
 
 Table = dict[tuple[str, DType], Callable[..., Reg]]
@@ -38,6 +39,8 @@ _IN_BOTH_WIDTHS: dict[str, Callable[..., Reg]] = {
     "math.log2": logarithmic.log2,
     "math.log10": logarithmic.log10,
     "math.log1p": logarithmic.log1p,
+    "math.powf": powers.power,
+    "arith.remf": powers.fmod,
     "math.sin": circular.sin,
     "math.cos": circular.cos,
     "math.tan": circular.tan,
@@ -58,12 +61,11 @@ APPROXIMATIONS: Table = {
     ("math.tanh", F64): sigmoids.tanh_f64,
     ("math.erf", F32): sigmoids.erf_f32,
     ("math.erf", F64): sigmoids.erf_f64,
-    ("math.powf", F32): logarithmic.power_f32,
 }
 
 # Each is true in the lanes that the approximation does not cover, which must go to libm instead.
-GUARDS: Table = {
-    (op, dtype): circular.is_too_large
-    for op in ("math.sin", "math.cos", "math.tan")
-    for dtype in (F32, F64)
+_GUARDS: dict[str, Callable[..., Reg]] = {
+    **{f"math.{name}": circular.is_too_large for name in ("sin", "cos", "tan")},
+    "arith.remf": powers.is_quotient_vast,
 }
+GUARDS: Table = {(op, dtype): guard for op, guard in _GUARDS.items() for dtype in (F32, F64)}

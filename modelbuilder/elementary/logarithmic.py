@@ -7,7 +7,7 @@ import numpy as np
 from ..ir import dtypes
 from ..ir.dtypes import F32, F64
 from ..ir.registers import Reg
-from .exponential import LN2, exp
+from .exponential import LN2
 from .floats import bits, exponent_bias, fraction_bits, polynomial
 
 # With s = f / (2 + f), log(1 + f) is 2 * s + s**3 * P(s**2).
@@ -21,8 +21,8 @@ _LOG = {
 _LOG10_2_PARTS = {F32: (0.30103, -1.4320989e-08), F64: (math.log10(2), -2.8037281277851704e-18)}
 
 
-def _split(x: Reg) -> tuple[Reg, Reg]:
-    """`e` and `log(1 + f)`, for positive finite `x`."""
+def fields(x: Reg) -> tuple[Reg, Reg]:
+    """`e` and `f`, for positive finite `x`."""
     width = fraction_bits(x)
     one, lowest, whole = (
         int(np.array(number, x.dtype).view(dtypes.unsigned(x.dtype)))
@@ -35,48 +35,40 @@ def _split(x: Reg) -> tuple[Reg, Reg]:
     offset = 2.0**width + exponent_bias(x)
     e = (shifted >> width | whole).bitcast(x.dtype)
     e -= subnormal.select(x.like(offset + width), offset)
+    return e, f
+
+
+def _split(x: Reg) -> tuple[Reg, Reg]:
+    """`e` and `log(1 + f)`."""
+    e, f = fields(x)
     s = f / (f + 2)
     square = s * s
     return e, polynomial(square, _LOG[x.dtype]).fma(square, -f).fma(s, f)  # 2 * s is f - s * f
 
 
-def _with_limits(x: Reg, logarithm: Reg) -> Reg:
+def with_limits(x: Reg, logarithm: Reg) -> Reg:
     outside = x.eq(0).select(x.like(-math.inf), math.nan)
     return (x > 0).select(x.eq(math.inf).select(x, logarithm), outside)
 
 
 def log(x: Reg) -> Reg:
     e, rest = _split(x)
-    return _with_limits(x, e.fma(LN2, rest))
+    return with_limits(x, e.fma(LN2, rest))
 
 
 def log2(x: Reg) -> Reg:
     e, rest = _split(x)
-    return _with_limits(x, rest.fma(1 / LN2, e))
+    return with_limits(x, rest.fma(1 / LN2, e))
 
 
 def log10(x: Reg) -> Reg:
     e, rest = _split(x)
     high, low = _LOG10_2_PARTS[x.dtype]  # in two parts, so that powers of ten come out exact
-    return _with_limits(x, e.fma(high, rest.fma(math.log10(math.e), e * low)))
+    return with_limits(x, e.fma(high, rest.fma(math.log10(math.e), e * low)))
 
 
 def log1p(x: Reg) -> Reg:
     total = x + 1
     e, rest = _split(total)
     lost = (x - (total - 1)) / total
-    return _with_limits(total, e.fma(LN2, rest + lost)).copysign(x)
-
-
-def power_f32(x: Reg, y: Reg) -> Reg:
-    """In float64, since exp magnifies the error of the logarithm by up to 88."""
-    size = abs(x)
-    power = exp(log(size.cast(F64)) * y.cast(F64)).cast(F32)
-    power = (y.eq(0) | x.eq(1) | (size.eq(1) & ~y.is_nan())).select(1, power)
-    is_whole = _is_whole(y)
-    power = (is_whole & ~_is_whole(y * 0.5)).select(power.copysign(x), power)
-    return ((x < 0) & (x > -math.inf) & ~is_whole).select(math.nan, power)
-
-
-def _is_whole(x: Reg) -> Reg:
-    return x.apply("math.roundeven").eq(x)
+    return with_limits(total, e.fma(LN2, rest + lost)).copysign(x)

@@ -29,7 +29,7 @@ KNOWN = (
     | ops_of("math", "ctlz ipowi")
     | ops_of("complex", "create re im add sub mul div expm1 log1p")
 )
-_SLOW = COMPLEX_ELEMENTARY | {"math.cbrt", "math.erfc", "arith.remf"}  # no short polynomial
+_SLOW = COMPLEX_ELEMENTARY | {"math.cbrt", "math.erfc"}  # no short polynomial
 
 
 class Operation(NamedTuple):
@@ -51,9 +51,11 @@ class Operation(NamedTuple):
     @property
     def cost(self) -> int:
         """Roughly the cycles that one vector takes."""
-        if self.name in _SLOW or (self.name, self.result) == ("math.powf", F64):
+        if self.name in _SLOW:
             return 150
-        if self.name in ELEMENTARY:
+        if (self.name, self.result) == ("math.powf", F64):
+            return 60
+        if self.name in ELEMENTARY or self.name == "arith.remf":
             return 12 if self.result in (F32, F64) else 150
         return (
             5 if any(word in self.name for word in ("div", "rem", "sqrt", "pow", "complex.")) else 1

@@ -178,5 +178,5 @@ FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "math.cbrt": functools.partial(EXPANSIONS["math.cbrt"], function),
     "math.erfc": _erfc,
     "math.powf": _power,
-    **{name: functools.partial(_circular, name) for name, _ in GUARDS},
+    **{name: functools.partial(_circular, name) for name in ("math.sin", "math.cos", "math.tan")},
 }

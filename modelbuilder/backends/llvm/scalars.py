@@ -8,7 +8,7 @@ from typing import Any
 from ... import elementary
 from ...elementary.expansions import EXPANSIONS
 from ...fusion.operations import COMPLEX_ELEMENTARY, ELEMENTARY, Operation, ops_of
-from ...ir import dtypes, scf
+from ...ir import dtypes, mlir, scf
 from ...ir.dtypes import BF16, BOOL, F16, F32, F64, I16, I32, U32, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
@@ -18,12 +18,15 @@ from .pointers import Number, Pair, any_lane, call, each, from_lanes, held_as, j
 
 # Ops that LLVM's conversion takes as they are.
 _UNCHANGED = (
-    ops_of("arith", "addf subf mulf divf remf negf maxnumf minnumf addi subi muli andi ori xori")
+    ops_of("arith", "addf subf mulf divf negf maxnumf minnumf addi subi muli andi ori xori")
     | ops_of("arith", "shli shrsi shrui maxsi maxui minsi minui")
     | ops_of("math", "absf absi sqrt floor ceil trunc round roundeven copysign fma ctlz")
 )
+_FUSIBLE = ops_of("arith", "addf subf mulf")
 _CASTS = ops_of("arith", "extsi extui trunci sitofp uitofp fptosi fptoui bitcast")
-_LIBM = {op: op.removeprefix("math.") for op in ELEMENTARY} | {"math.powf": "pow"}
+_LIBM = {op: op.removeprefix("math.") for op in ELEMENTARY}
+_LIBM |= {"math.powf": "pow", "arith.remf": "fmod"}
+_WHOLE_EXPONENTS = {*range(-128, 129)} - {0}
 _COMPLEX_LIBM = {op: op.replace("complex.", "c") for op in COMPLEX_ELEMENTARY}
 
 
@@ -41,6 +44,8 @@ def compute(operation: Operation, *operands: Any) -> Number:
     first, *others = operands
     if name in _RULES:
         return _RULES[name](*operands)
+    if name in _FUSIBLE and unit.current().options.fuse_multiply_adds:
+        return first.apply(name, *others, fastmath=ir.Attribute.parse("#arith.fastmath<contract>"))
     if name in _UNCHANGED:
         return first.apply(name, *others)
     if predicate is not None:
@@ -110,6 +115,8 @@ def real_function(name: str, *operands: Reg) -> Any:
 
     if (name, dtype) not in elementary.APPROXIMATIONS or not unit.current().target.has_fma:
         return exact()
+    if name == "math.powf" and (exponent := _constant_in(operands[1])) in _WHOLE_EXPONENTS:
+        return elementary.powers.whole_power(operands[0], int(exponent))
     result = elementary.APPROXIMATIONS[name, dtype](*operands)
     if guard := elementary.GUARDS.get((name, dtype)):
         beyond = guard(*operands)
@@ -117,6 +124,15 @@ def real_function(name: str, *operands: Reg) -> Any:
             any_lane(beyond), lambda: [beyond.select(exact(), result)], lambda: [result], [result]
         )
     return result
+
+
+def _constant_in(x: Reg) -> Any:
+    """The number that every lane of `x` holds, if that is known."""
+    source = mlir.producer(x.value)
+    if source is not None and source.name == "vector.broadcast":
+        source = mlir.producer(source.operands[0])
+    is_known = source is not None and source.name == "arith.constant"
+    return getattr(source.attributes["value"], "value", None) if is_known else None  # type: ignore[union-attr]
 
 
 def _complex_libm(symbol: str, *operands: Pair) -> Pair:
@@ -134,7 +150,15 @@ def _complex_libm(symbol: str, *operands: Pair) -> Pair:
 def _divide(a: Reg, b: Reg, op: str) -> Reg:
     """Integer division that cannot trap, since lanes past the end of an array hold anything."""
     flips = b.eq(-1) if op.endswith("si") else b.ne(b)
-    result = a.apply(op, (b.eq(0) | flips).select(1, b))
+    divisor = (b.eq(0) | flips).select(1, b)
+    if a.shape and a.dtype.itemsize <= 4 and a.kind != "b" and _constant_in(b) is None:
+        # Vectors cannot divide integers, but a float that is twice as wide gets these exactly.
+        sign, wide = op[-2], F64 if a.dtype.itemsize == 4 else F32
+        x, y = (term.convert(f"arith.{sign}itofp", wide) for term in (a, divisor))
+        quotient = (x / y).convert(f"arith.fpto{sign}i", a.dtype)
+        result = quotient if "div" in op else a - quotient * divisor
+    else:
+        result = a.apply(op, divisor)
     return flips.select(-a, result) if op == "arith.divsi" else result
 
 

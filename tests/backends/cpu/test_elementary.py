@@ -136,6 +136,31 @@ def test_sigmoids_saturate_at_exactly_one(ufunc, dtype, backend):
 
 
 @every_dtype
+def test_a_constant_whole_power_keeps_the_bound(dtype):
+    exponents = 7, 12, -6, 101, -128
+    x = np.concatenate([samples(dtype, 4000), special_values(dtype)])
+    with np.errstate(all="ignore"):
+        for n, got in zip(
+            exponents, mb.kernel(lambda x: [x**k for k in exponents])(x), strict=True
+        ):
+            exact = x.astype(np.float64) ** n
+            assert ulps(got, exact).max() <= BOUND
+            assert (np.signbit(got) == np.signbit(exact))[~np.isnan(x)].all()
+
+
+@every_dtype
+@np.errstate(all="ignore")
+def test_remainders_are_exact(dtype):
+    b = samples(dtype, 20_000)
+    near = b * np.round(samples(dtype, 20_000, 1) % 2.0 ** (np.arange(b.size) % 60)).astype(dtype)
+    pairs = np.array(list(itertools.product(special_values(dtype), repeat=2))).T
+    for x, y in (near, b), (b[::-1].copy(), b), pairs:
+        got, expected = compiled(np.fmod, dtype, BACKENDS[-1])(x, y), np.fmod(x, y)
+        np.testing.assert_array_equal(got, expected)
+        assert (np.signbit(got) == np.signbit(expected))[~np.isnan(got)].all()
+
+
+@every_dtype
 def test_results_that_people_count_on_are_exact(dtype):
     def run(ufunc, *operands):
         return compiled(ufunc, dtype, BACKENDS[-1])(*(np.array(x, dtype) for x in operands))
@@ -146,6 +171,9 @@ def test_results_that_people_count_on_are_exact(dtype):
     np.testing.assert_array_equal(run(np.log2, 2.0**twos), twos)
     np.testing.assert_array_equal(run(np.log10, [10**n for n in tens.tolist()]), tens)
     assert run(np.power, [3, -3, 10, 49], [2, 3, 7, 0.5]).tolist() == [9, -27, 1e7, 7]
+    if dtype == np.float64:
+        np.testing.assert_array_equal(run(np.power, twos * 0 + 2, twos), 2.0**twos)
+        np.testing.assert_array_equal(run(np.power, tens * 0 + 10, tens), (10.0,) ** tens)
     assert [run(ufunc, [0])[0] for ufunc in (np.exp, np.cos, np.cosh)] == [1, 1, 1]
 
 
