@@ -142,3 +142,22 @@ def test_an_absurd_array_is_refused_even_though_it_would_be_fused_away():
 @pytest.mark.parametrize("shape", [(2051, 1027), (259, 8200)])
 def test_reductions_down_long_rows(shape):
     agree(lambda a: (a[:, 0] @ a, a.max(0), a @ a[0]), random(*shape), backends=["cpu"])
+
+
+@pytest.mark.parametrize("shape", [(75, 43), (70, 2), (70, 3), (41, 5), (35, 2, 33)])
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
+def test_fortran_order_is_turned_on_the_way_to_the_result(shape, dtype):
+    a, b, c = (random(*shape, dtype=dtype, seed=seed) for seed in range(3))
+
+    def mixed(a, b, c):
+        return a * b + c, a == b, np.where(a == c, b, 3), np.exp(a * 0.01) / (1 + np.exp(b * 0.01))
+
+    agree(mixed, np.asfortranarray(a), np.asfortranarray(b), c, backends=["cpu"])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4"])
+def test_narrow_integers_divide_exactly_in_vectors(dtype):
+    info = np.iinfo(dtype)
+    ends = [info.min, info.min + 1, -1, 0, 1, 2, 3, info.max // 3, info.max - 1, info.max]
+    a, b = np.meshgrid(*[np.array(ends).astype(dtype)] * 2)
+    agree(lambda a, b: (a // b, a % b, np.fmod(a, b)), a, b, backends=["cpu"])

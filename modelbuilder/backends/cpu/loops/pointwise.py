@@ -1,21 +1,23 @@
 """Loops for a stage that reduces nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ....fusion import formulas
-from ....fusion.formulas import Apply, Load, Storage, stride_of
-from ....fusion.stages import Stage
-from ....ir import scf, symbolic
+from ....fusion.formulas import Apply, Load, Node, Storage, stride_of
+from ....fusion.stages import Stage, most_of
+from ....ir import dtypes, scf, symbolic
+from ....ir.registers import Reg
 from ....ir.symbolic import Index, Shape, ceildiv
 from ...llvm import unit
 from ...llvm.lanes import Lanes, strips, width_for
-from ...llvm.pointers import transposed
+from ...llvm.pointers import Number, each, joined, parts, shuffle, transposed
 from . import tasks
 
 _BLOCK = 4096  # elements of a long row in one piece of shared work
-_TRANSPOSE_BLOCK, _TILE_COLUMNS = 32, 64
+_BAND, _TILE_COLUMNS = 32, 64  # of transposed work
+_MOST_INTERLEAVED = 8  # columns
 _MOST_TURNED = 16  # reads of one formula
 _LARGEST_UNROLLED = 16  # the cost of a formula that may be repeated for each row of a square
 
@@ -52,6 +54,8 @@ def emit(stage: Stage, outer: Lanes) -> None:
         place.store(stage.target, place(stage.value))
     elif (across := _transposed_loop(stage, len(outer.point))) is not None:
         _emit_transposed(stage, outer, across)
+    elif len(loops) > 1 and _is_interleaving(stage):
+        _emit_interleaved(stage, outer)
     else:
         with rows(stage, outer, loops) as (place, start, count):
             emit_row(stage, place, start, count)
@@ -77,6 +81,45 @@ def emit_row(stage: Stage, place: Lanes, start: Index, count: Index) -> None:
     strips(place, stage.axes[-1], start, count, width_for(stage.roots, unroll), body)
 
 
+def _is_interleaving(stage: Stage) -> bool:
+    """Whether `stage` packs a few long columns into short rows."""
+    (down, along), (height, count) = stage.axes[-2:], stage.loops[-2:]
+    if not isinstance(count, int) or count > _MOST_INTERLEAVED or most_of([height]) < _BAND:
+        return False
+    is_packed = [stride_of(stage.target.offset, axis) for axis in (down, along)] == [count, 1]
+    is_small = formulas.cost(stage.value) <= _LARGEST_UNROLLED
+    return is_packed and is_small and not stage.gathers_along(-2)
+
+
+def _emit_interleaved(stage: Stage, outer: Lanes) -> None:
+    (down, along), count = stage.axes[-2:], stage.loops[-1]
+    assert isinstance(count, int)
+    width = width_for(stage.roots, 1)
+    with rows(stage, outer, stage.loops[len(outer.point) : -1]) as (place, top, height):
+        whole = height // width * width
+        with scf.loop(top, top + whole, width) as i:
+            lines = [place.moved({down: i, along: k}, axis=down, count=width) for k in range(count)]
+            packed = each(_interleaved, *(_shufflable(line(stage.value)) for line in lines))
+            lines[0].address(stage.target).store(packed)
+        with scf.loop(top + whole, top + height) as i:
+            emit_row(stage, place.moved({down: i}), 0, count)
+
+
+def _shufflable(x: Number) -> Number:
+    """Truths as bytes, since masks have no shuffles."""
+    return x.cast(dtypes.I8) if isinstance(x, Reg) and x.dtype == dtypes.BOOL else x
+
+
+def _interleaved(*columns: Reg) -> Reg:
+    (height,), count = columns[0].shape, len(columns)
+    pieces = [*columns, *columns[: -count % (1 << (count - 1).bit_length())]]
+    while len(pieces) > 2:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [shuffle(a, b, range(2 * a.shape[0])) for a, b in pairs]
+    order = [k * height + i for i in range(height) for k in range(count)]
+    return shuffle(pieces[0], pieces[-1], order)
+
+
 def _transposed_reads(stage: Stage, loop: int) -> list[Load]:
     """The reads that are contiguous along `loop`, but far apart along the innermost."""
     across, along = stage.axes[loop], stage.axes[-1]
@@ -84,7 +127,6 @@ def _transposed_reads(stage: Stage, loop: int) -> list[Load]:
         read
         for read in stage.reads
         if not read.inputs
-        and read.dtype.kind != "c"
         and stride_of(read.offset, across) in (1, -1, 2, -2)
         and symbolic.magnitude(stride_of(read.offset, along)) > 4
     ]
@@ -92,8 +134,7 @@ def _transposed_reads(stage: Stage, loop: int) -> list[Load]:
 
 def _transposed_loop(stage: Stage, first: int) -> int | None:
     def is_long(loop: int) -> bool:
-        most = symbolic.upper_bound(stage.loops[loop])
-        return most is None or most >= _TRANSPOSE_BLOCK
+        return most_of([stage.loops[loop]]) >= _BAND
 
     if not is_long(-1):
         return None
@@ -108,30 +149,51 @@ def _emit_transposed(stage: Stage, outer: Lanes, loop: int) -> None:
     order = [*(i for i in range(last) if i != loop), loop, last]
     stage = stage.regrouped([[i] for i in order])
     *leading, height, length = stage.loops[first:]
-    block, sizes = _TRANSPOSE_BLOCK, {x.dtype.itemsize for x in (stage.target, *stage.reads)}
+    block = _BAND * (2 if all(x.dtype.itemsize < 8 for x in stage.reads) else 1)
     with tasks.grid((*leading, ceildiv(height, block)), 2 * stage.work) as (*indices, band):
         place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
         top, count = band * block, symbolic.minimum(block, height - band * block)
-        if len(sizes) == 1 and formulas.cost(stage.value) <= _LARGEST_UNROLLED:
-            _emit_squares(stage, place, (top, count), (0, length))
+        if formulas.cost(stage.value) <= _LARGEST_UNROLLED:
+            _emit_squares(stage, _turned(stage), place, (top, count), (0, length))
         else:
-            _emit_through_tiles(stage, place, top, count)
+            _emit_through_tiles(stage, place, (top, count), block)
 
 
-def _emit_squares(stage: Stage, place: Lanes, rows: Span, columns: Span) -> None:
-    """Turns squares of the transposed reads in registers."""
+def _turned(stage: Stage) -> list[Node]:
+    """The largest parts of the formula that are best computed down the columns."""
+    reads, across = _transposed_reads(stage, len(stage.loops) - 2), stage.axes[-2]
+    others = {x for x in stage.reads if x not in reads and across in x.axes}
+    found: dict[Node, None] = {}
+    pending = [stage.value]
+    for node in pending:
+        used = set(formulas.loads(node))
+        if used.isdisjoint(others) and not used.isdisjoint(reads):
+            found[node] = None
+        else:
+            pending += [x for x in node.inputs if x not in pending]
+    return list(found)
+
+
+def _emit_squares(
+    stage: Stage, turned: Sequence[Node], place: Lanes, rows: Span, columns: Span
+) -> None:
+    """Turns squares of these parts of the formula in registers."""
     (top, count), (left, length), (across, along) = rows, columns, stage.axes[-2:]
-    reads = _transposed_reads(stage, len(stage.loops) - 2)
-    side = min(unit.current().vector_bytes // stage.target.dtype.itemsize, 8)
+    itemsize = max(dtypes.real_part(node.dtype).itemsize for node in turned)
+    side = min(unit.current().vector_bytes // itemsize, 8)
     deep, wide = count // side * side, length // side * side
+    reads = _transposed_reads(stage, len(stage.loops) - 2)
     with scf.loop(left, left + wide, side) as j, scf.loop(top, top + deep, side) as i:
         lines = [
             place.moved({across: i, along: j + k}, axis=across, count=side) for k in range(side)
         ]
-        squares = {read: transposed([line(read) for line in lines]) for read in reads}
+        squares = {node: _transposed(node, lines) for node in turned}
         for k in range(side):
+            # Neither side is a stream that the processor would fetch ahead by itself.
+            place.moved({across: i, along: j + k + 2 * side}, count=side).prefetch(reads)
+            place.moved({across: i + k, along: j + 2 * side}, count=side).prefetch([stage.target])
             row = place.moved({across: i + k, along: j}, axis=along, count=side)
-            row.known |= {read: square[k] for read, square in squares.items()}
+            row.known |= {node: square[k] for node, square in squares.items()}
             row.store(stage.target, row(stage.value))
     # The ragged right edge of every row, and all of the rows below the last square.
     with scf.loop(top, top + count) as i:
@@ -139,20 +201,27 @@ def _emit_squares(stage: Stage, place: Lanes, rows: Span, columns: Span) -> None
         emit_row(stage, place.moved({across: i}), left + done, length - done)
 
 
-def _emit_through_tiles(stage: Stage, place: Lanes, top: Index, count: Index) -> None:
+def _transposed(node: Node, lines: Sequence[Lanes]) -> list[Number]:
+    squares = map(transposed, zip(*(parts(_shufflable(line(node))) for line in lines), strict=True))
+    turned = zip(*squares, strict=True)
+    return [row[0].ne(0) if node.dtype == dtypes.BOOL else joined(row) for row in turned]
+
+
+def _emit_through_tiles(stage: Stage, place: Lanes, rows: Span, height: int) -> None:
     """Turns each transposed read into a tile, so that the formula is emitted just once."""
     (across, along), length, width = stage.axes[-2:], stage.loops[-1], _TILE_COLUMNS
+    top, count = rows
     with ExitStack() as stack:
         tiles = {}
         for read in _transposed_reads(stage, len(stage.loops) - 2):
-            storage = Storage(read.dtype, (_TRANSPOSE_BLOCK, width))
+            storage = Storage(read.dtype, (height, width))
             storage.pointer = stack.enter_context(tasks.scratch(read.dtype, *storage.shape))
             tiles[read] = formulas.load(storage, across.poly * width + along.poly)
         left = stack.enter_context(scf.loop(0, length, width))
         columns = left, symbolic.minimum(width, length - left)
         for read, tile in tiles.items():
             tile.storage.bias = top * width + left
-            _emit_squares(Stage(stage.loops, tile, read), place, (top, count), columns)
+            _emit_squares(Stage(stage.loops, tile, read), [read], place, rows, columns)
         turned = replace(stage, value=formulas.replaced(stage.value, tiles))
         with scf.loop(top, top + count) as i:
             emit_row(turned, place.moved({across: i}), *columns)
