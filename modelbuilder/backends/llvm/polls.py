@@ -1,16 +1,18 @@
 """Makes long loops ask the runtime whether to stop, which is how Ctrl-C reaches them.
 
 Each function has a tank of fuel, counted in ops. Loops burn it, and call `mb_poll` when it is
-empty. Only a while loop pays at each step. A counted loop must stay plain enough to vectorise, so
-it runs in chunks and pays after each. An inner loop that walks an array, which bounds its length,
-is not even split: the loop around it pays for a few steps, and it pays if it has more.
+empty. A while loop pays at each step, or is unrolled if its steps are light. A counted loop must
+stay plain enough to vectorise, so it runs in chunks and pays after each. An inner loop that walks
+an array, which bounds its length, is not even split: the loop around it pays for a few steps, and
+it pays if it has more.
 """
 
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from ...ir import mlir, scf
-from ...ir.dtypes import I32, I64, U64
+from ...ir.dtypes import BOOL, I32, I64, U64
 from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ...ir.routines import MAX_CHECK_VALUES
@@ -25,6 +27,10 @@ _CALL = _TANK // 16  # what a call may do without having polled for itself
 _LIBM_CALL = 50
 _FEW_STEPS = 128
 _LONG_BODY = 1000  # in ops; beside these, chunks cost nothing
+_LIGHT_BODY, _COPIES = 150, 4  # of a while loop that is unrolled
+_HEAVY = (  # ops that leave the processor time to pay
+    "scf.for", "scf.while", "arith.mulf", "arith.divf", "math.fma", "math.sqrt", "vector.broadcast",
+)  # fmt: skip
 _CALLS_PER_POLL = 128  # of a recursive function
 _LINEAR = (
     "arith.addi", "arith.subi", "arith.muli", "arith.index_cast", "llvm.getelementptr",
@@ -76,6 +82,10 @@ class _Function:
         if op.name == "scf.for" and (step := mlir.constant_integer(op.operands[2])):
             with ir.InsertionPoint(op):
                 return self._counted(op, step, ops, is_nested)
+        if ops <= _LIGHT_BODY and _is_light(op):
+            with ir.InsertionPoint(op):
+                _unroll(op, lambda: self._pay(unit.to_i64(_COPIES * ops)))
+            return _COPIES * ops
         # At the end of a step, it would come between a test and the branch that depends on it.
         with ir.InsertionPoint.at_block_begin(blocks[-1]):
             self._pay(unit.to_i64(ops))
@@ -167,6 +177,42 @@ def _walks_an_array(loop: mlir.Operation) -> bool:
                 seen.add(user.result)
                 moving.append(user.result)
     return False
+
+
+def _is_light(loop: mlir.Operation) -> bool:
+    """Whether `loop` is a plain `while` that two more instructions a step would slow down."""
+    if loop.name != "scf.while" or len(loop.operands) or len(loop.results):
+        return False
+    return not any(
+        op.name in _HEAVY or any(isinstance(x.type, ir.VectorType) for x in op.results)
+        for op in mlir.walk(loop)
+    )
+
+
+def _unroll(loop: mlir.Operation, after: Callable[[], None]) -> None:
+    """Replaces `loop`, which the insertion point is before, with one of several steps at a time."""
+    goes_on = variable(True, BOOL)
+
+    def take(block: mlir.Block) -> mlir.Operation:
+        *ops, last = mlir.operations(block)
+        for op in ops:
+            ir.InsertionPoint.current.insert(op.detach_from_parent())
+        return last
+
+    def steps() -> Reg:
+        with ExitStack() as stack:
+            for _ in range(_COPIES):
+                copy = loop.clone().operation
+                goes_on[0] = condition = Reg(take(mlir.body(copy)).operands[0])
+                stack.enter_context(scf.when(condition))
+                take(mlir.body(copy, 1))
+                copy.erase()
+            after()
+        return goes_on[0]
+
+    with scf.while_loop(steps):
+        pass
+    loop.erase()
 
 
 def _in_chunks(loop: mlir.Operation, span: int, after: Callable[[Reg], None]) -> None:
