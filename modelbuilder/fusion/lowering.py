@@ -63,7 +63,8 @@ class Lowering:
         self.checks_indices = "mb.unchecked" in module.operation.attributes
         self.constants = {op: number for number, op in enumerate(array_constants(module))}
         self.variables = Variables(module)
-        self.decided: dict[mlir.Value, bool] = {}  # conditions whose outcome is known here
+        # Conditions whose outcome is known here, and for a maximum, whether it is its first term.
+        self.decided: dict[mlir.Value, bool] = {}
         self.has_scalar_loops = False  # which the target's compiler may try to vectorise
         self._allocated: dict[Storage, None] = {}  # on the heap, and not yet freed
         self._formulas = self._temporaries = 0  # how many have been made
@@ -190,15 +191,21 @@ class Lowering:
                     copies[id(array)] = self.copy(array)
                 self.tensors[value] = copies[id(array)]
 
+    def apart_from(self, target: Lazy, source: Lazy) -> Lazy:
+        """`source`, or a copy if storing it in the view `target` could change it on the way."""
+        place = target.load
+        reads = formulas.loads(source.node) if place.storage in source.node.storages else []
+        shared = (read for read in reads if read.storage is place.storage)
+        is_safe = all(overlap.is_harmless(place, read, target.shape) for read in shared)
+        return source if is_safe else self.copy(source)
+
     def write(self, target: Lazy, source: Lazy) -> None:
         """Overwrites the view `target`."""
         place = target.load
-        if place.storage in source.node.storages:
-            if source.is_view and overlap.distance(place, source.load, target.shape) == 0:
-                return
-            reads = (read for read in formulas.loads(source.node) if read.storage is place.storage)
-            if not all(overlap.is_harmless(place, read, target.shape) for read in reads):
-                source = self.copy(source)
+        is_view = source.is_view and source.load.storage is place.storage
+        if is_view and overlap.distance(place, source.load, target.shape) == 0:
+            return
+        source = self.apart_from(target, source)
         self.protect(place.storage)
         self._enqueue(target, source)
 

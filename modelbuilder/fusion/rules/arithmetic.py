@@ -45,6 +45,8 @@ def scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
         nodes = map(node_of, operands, (dtypes.dtype_of(x.type) for x in op.operands))
         return [Lazy(operands[-1].shape, apply(Operation.of(op), *nodes))]
     if op.result in lowering.decided:
+        if op.name == "arith.maxsi":
+            return [operands[0 if lowering.decided[op.result] else 1]]
         return [lowering.target.element(Constant(dtypes.BOOL, (), lowering.decided[op.result]))]
     if op.name == "arith.select" and op.operands[0] in lowering.decided:
         return [operands[1 if lowering.decided[op.operands[0]] else 2]]

@@ -22,7 +22,7 @@ from modelbuilder.backends.cpu.iterations import counted, divergence
 class _Writer:
     def __init__(self, rng):
         self.rng, self.names = rng, (f"j{number}" for number in itertools.count())
-        self.is_wild = rng.random() < 0.4
+        self.is_wild, self.has_records = rng.random() < 0.4, rng.random() < 0.5
 
     def pick(self, *choices):
         return self.rng.choice(choices)
@@ -52,6 +52,21 @@ class _Writer:
 
         return self.pick(test(), test(), f"{test()} and {test()}", f"not ({test()} or flag)")
 
+    def record(self, counters):
+        """Mostly a way to keep the best so far, and sometimes one that only looks like it."""
+        bid, also = self.value(counters), self.condition(counters)
+        test = self.pick(
+            *["y > best", "best < y", f"{also} and y > best"] * 3, "y >= best", "y < best"
+        )
+        taken = self.pick(*["best, where = y, i"] * 6, "best = y", "best, where = y, where + 1")
+        return self.pick(
+            *[[f"y = {bid}", f"if {test}:", f"    {taken}"]] * 3,
+            [f"least = min({self.pick(f'least, {bid}', f'least, {bid}', f'{bid}, least')})"],
+            [f"most = max({self.pick('most, k * i % 11', 'k + i % 7, most', 'most + 1, k')})"],
+            [f"if {also}:", f"    seen = {self.pick('True', 'True', 'True', 'not seen')}"],
+            self.pick(*[[f"seen = seen or ({also})"]] * 3, ["x = best"]),
+        )
+
     def block(self, counters, depth, in_loop=False):
         count = self.rng.randint(1, 3)
         lines = (line for _ in range(count) for line in self.statement(counters, depth, in_loop))
@@ -59,7 +74,10 @@ class _Writer:
 
     def statement(self, counters, depth, in_loop):
         kind = self.pick(
-            *["assign"] * 3, *["if", "for", "while"] * (depth > 0), *["jump"] * in_loop
+            *["assign"] * 3,
+            *["record"] * self.has_records,
+            *["if", "for", "while"] * (depth > 0),
+            *["jump"] * in_loop,
         )
         if kind == "jump":
             return [f"if {self.condition(counters)}:", f"    {self.pick('break', 'continue')}"]
@@ -74,6 +92,8 @@ class _Writer:
             body = self.block([*counters, j := next(self.names)], depth - 1, True)
             test = f"{j} < 6 and ({self.condition(counters)})"
             return [f"{j} = 0", f"while {test}:", f"    {j} += 1", *body]
+        if kind == "record":
+            return self.record(counters)
         return [
             self.pick(
                 *(f"{name} = {self.value(counters)}" for name in ("x", "y", "v[k % 3]")),
@@ -100,7 +120,9 @@ def generate(seed):
         "    sums[i] = x + 3 * y + z.real + k + total + flag + v[0]",
     ]
     loop = f"for i in range({rng.choice(['len(a)', '1, len(a) - 2', 'n, len(a)'])}):"
-    text = "\n    ".join(["def program(a, line, at, out, sums, n):", loop, *body]) + "\n"
+    first, last = "best, where, least, most, seen", "return best, where, least, most, seen"
+    lines = [f"{first} = -20.0, -1, 20.0, 0, False", loop, *body, last]
+    text = "\n    ".join(["def program(a, line, at, out, sums, n):", *lines]) + "\n"
     a, out = source.integers(-4, 5, (2, rows, 24)).astype(float)
     at = source.integers(-3, 14, a.shape)
     return text, [a, a[:, 5].copy(), at, out, np.zeros(rows), rng.choice([0, 0, 1, 3, -2])]
@@ -109,10 +131,10 @@ def generate(seed):
 def _outcome(function, args):
     args = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
     try:
-        function(*args)
+        found = function(*args)
     except IndexError as error:
         return error.args[0]
-    return args[3].tolist(), args[4].tolist()
+    return args[3].tolist(), args[4].tolist(), found
 
 
 def check(seed):

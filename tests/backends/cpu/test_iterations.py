@@ -170,6 +170,127 @@ def test_totals_in_lanes_do_not_depend_on_the_threads():
     np.testing.assert_allclose(result, area.__wrapped__(x))
 
 
+def largest_gap(x):
+    gap = 0.0
+    for i in range(1, len(x)):
+        gap = max(gap, abs(x[i] - x[i - 1]))
+    return gap
+
+
+def lowest_place(x):
+    low, place, sign = np.inf, -1, 0.0
+    for i, value in enumerate(x):
+        if i % 3 and value < low:
+            low, place, sign = value, i, math.copysign(1.0, value)
+    return low, place, sign
+
+
+def highest_in_rows(x):
+    rows, high, place, is_odd = x[:60_000].reshape(200, 300), -1.0, (0, 0), False
+    for i in range(200):
+        for j in range(300):
+            if rows[i, j] > high:
+                high, place = rows[i, j], (i, j)
+            is_odd |= rows[i, j] != rows[i, j]
+    return high, place, is_odd
+
+
+def last_highest(x):
+    high, place = 0.0, 0
+    for i in range(len(x)):
+        if x[i] >= high:
+            high, place = x[i], i
+    return place
+
+
+def after_last_nan(x):
+    high = 0.0
+    for value in x:
+        high = max(value, high)
+    return high
+
+
+def records_set(x):
+    high, count = 0.0, 0
+    for value in x:
+        if value > high:
+            high, count = value, count + 1
+    return count
+
+
+def drawdown(x):
+    peak, worst = 0.0, 0.0
+    for value in x:
+        peak = max(peak, value)
+        worst = min(worst, value - peak)
+    return worst
+
+
+@pytest.mark.parametrize(
+    ("function", "is_split"),
+    [(function, True) for function in (largest_gap, lowest_place, highest_in_rows)]
+    + [(function, False) for function in (last_highest, after_last_nan, records_set, drawdown)],
+)
+def test_the_best_so_far_is_pythons_among_ties_and_nans(function, is_split):
+    x = abs(random(80_003, dtype=float)).round(1).clip(0, 3)
+    x[::997], x[1::499] = np.nan, -0.0
+    kernel, rising = mb.kernel(function), np.sort(x)
+    for values in (x, rising, rising[::-1].copy()):
+        np.testing.assert_equal(kernel(values), function(values))
+    loops = kernel.lower(x)
+    assert ("@mb_parallel" in loops, "vector<" in loops) == (is_split, is_split)
+
+
+def test_a_recurrence_has_pythons_bits_unless_it_may_be_fused():
+    def henon(x, y, steps):
+        for _ in range(steps):
+            x, y = 1.0 - 1.4 * x * x + y, 0.3 * x
+        return x
+
+    fused = mb.kernel(henon, options=mb.CompilationOptions(fuse_multiply_adds=True))
+    assert mb.kernel(henon)(0.1, 0.1, 999) == henon(0.1, 0.1, 999)
+    assert fused(0.1, 0.1, 9) == pytest.approx(henon(0.1, 0.1, 9), 1e-12)
+    assert (fused(0.1, 0.1, 999) != henon(0.1, 0.1, 999)) == host().has_fma
+
+
+def test_a_slice_that_follows_the_counter_is_clipped_only_if_it_must_be():
+    def windows(x, out, first, size):
+        for i in range(first, len(x)):
+            out[i] = x[i - size : i].sum() + x[i : i + size].sum()
+
+    kernel, x = mb.kernel(windows), np.arange(300.0)
+    for first, size in [(8, 8), (8, 1), (0, 5), (3, 400), (5, -2), (-4, 2), (301, 0)]:
+        kernel(x, got := np.zeros(300), first, size)
+        windows(x, expected := np.zeros(300), first, size)
+        assert got.tolist() == expected.tolist()
+
+
+def diffuse(x, steps):
+    for _ in range(steps):
+        new = x.copy()
+        new[1:] += x[:-1]
+        new[::2] %= 7
+        x = new
+    return x
+
+
+def in_rounds(x, steps):
+    old = x
+    while steps and x[0] < 500:
+        old, steps = x * 1, steps - 1
+        for _ in range(steps + 1):
+            x = np.concatenate([x[1:], x[:1] + 1])
+    return x, old
+
+
+@pytest.mark.parametrize("function", [diffuse, in_rounds])
+def test_an_array_that_each_step_replaces_is_not_copied_back(function):
+    kernel, x = mb.kernel(function), np.arange(3000) % 11
+    for steps in range(4):
+        np.testing.assert_equal(kernel(x, steps), function(x, steps))
+    assert "@memcpy" in kernel.lower(x, 1)
+
+
 @pytest.mark.parametrize("bad", [(5, 6), (6, 5), (40_000, 3), (99_999, 99_998)])
 def test_the_error_is_the_earliest_iterations(bad):
     @mb.kernel

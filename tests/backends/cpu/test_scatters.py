@@ -33,3 +33,15 @@ def test_the_last_of_many_assignments_wins():
         out[(np.sin(x[:, 1:]) * 7).astype(int)] = np.exp(x[:, 1:])
 
     agree(assign, np.zeros(9), random(5, 300, dtype=float))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_whole_rows_are_updated_in_vectors_and_in_order(order):
+    def update(table, at, rows):
+        table[at[:4], 2:-1] = rows[:4, 3:]
+        np.add.at(table, at, rows)
+        np.maximum.at(table.T, at[:1], table[0, 0])
+        table[at[5:]] = table[:4] + 1
+
+    at = np.array([3, -1, 3, 0, 9, 9, 3, 1, -2])
+    agree(update, np.array(random(11, 37), order=order), at, random(9, 37))

@@ -1,11 +1,12 @@
 """The rules for counted loops, which choose how each one runs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from ....fusion import lowering as fusion
+from ....fusion.formulas import load
 from ....fusion.indices import to_i64
 from ....fusion.rules.arithmetic import scalar
 from ....ir import mlir, routines, scf, symbolic
@@ -13,11 +14,11 @@ from ....ir.dtypes import BOOL
 from ....ir.registers import Reg
 from ....ir.symbolic import Index
 from ...llvm import unit
-from ...llvm.pointers import intrinsic, stack, variable
-from ..loops import partial_sums, tasks
+from ...llvm.pointers import Pointer, any_lane, intrinsic, number, stack, variable
+from ..loops import partials, tasks
 from ..loops.lowering import Lowering, rule
 from .divergence import LaneChoice, cycles, plan_lanes
-from .independence import is_independent, totals_of
+from .independence import Gathered, gathered_by, is_independent
 from .lockstep import Lockstep
 from .survey import Loop, Survey, is_plain, is_wrap
 
@@ -59,28 +60,42 @@ def _setting(holder: Any, **values: Any) -> Iterator[None]:
 def _emit(survey: Survey, start: Index, stop: Index) -> None:
     lowering: Any = survey.lowering
     loop, count = survey.loop, symbolic.relu(stop - start)
-    totals = [] if loop.op.name == "scf.parallel" else _splittable_totals(survey, count)
-    lanes = None if totals is None or lowering.is_fallback else plan_lanes(survey, totals)
+    gathered = Gathered() if loop.op.name == "scf.parallel" else _splittable(survey, count)
+    lanes = None if gathered is None or lowering.is_fallback else plan_lanes(survey, gathered)
     # Threads get whole vectors, so that their number has no say in which iterations are left over.
     width = lanes.width if lanes else 1
     steps = symbolic.ceildiv(count, width)
-    with _setting(lowering, decided=survey.decided), _shared(survey, totals, count, steps) as share:
+    sharing = _shared(survey, gathered, count, steps)
+    with _setting(lowering, decided=survey.decided), sharing as share:
         first, last = start, stop
         if share != (0, steps):
             first, last = start + share[0] * width, symbolic.minimum(start + share[1] * width, stop)
-        if lanes:
-            first = _in_lanes(lowering, loop.op, first, last, lanes)
+        if gathered is not None and lanes:
+            first = _in_lanes(lowering, loop.op, first, last, lanes, _partials(lowering, gathered))
         with scf.loop(first, last) as counter, lowering.region():
             lowering.run(mlir.body(loop.op), [_within(counter, start, stop)])
 
 
-def _splittable_totals(survey: Survey, count: Index) -> list[mlir.Value] | None:
-    """What a loop adds to, if its iterations may then run side by side."""
-    lowering, totals = survey.lowering, totals_of(survey)
-    # Totals have to be set up and gathered, which an inner loop that may be short cannot afford.
-    is_long = not lowering.queue.depth or symbolic.is_nonnegative(count - _LONG)
-    storages = (lowering[total].load.storage for total in totals or ())
-    return totals if all(is_long and partial_sums.can_split(x) for x in storages) else None
+def _is_long(survey: Survey, count: Index) -> bool:
+    """Whether a loop can afford to set up and merge parts, as an inner one that is short cannot."""
+    return not survey.lowering.queue.depth or symbolic.is_nonnegative(count - _LONG)
+
+
+def _splittable(survey: Survey, count: Index) -> Gathered | None:
+    """What a loop gathers, if its iterations may then run side by side."""
+    if (gathered := gathered_by(survey, survey.loop)) is None:
+        return None
+    totals = (survey.lowering[total].load.storage for total in gathered.totals)
+    can_sum = all(_is_long(survey, count) and partials.can_sum(x) for x in totals)
+    return gathered if can_sum else None
+
+
+def _partials(lowering: fusion.Lowering, gathered: Gathered) -> list[partials.Sum | partials.Best]:
+    homes = {buffer: lowering[buffer].load.storage for buffer in gathered.buffers}
+    return [
+        *(partials.Sum((homes[total],)) for total in gathered.totals),
+        *(partials.Best(tuple(homes[x] for x in r.variables), r.beats) for r in gathered.records),
+    ]
 
 
 def _within(counter: Index, start: Index, stop: Index) -> Index:
@@ -88,16 +103,15 @@ def _within(counter: Index, start: Index, stop: Index) -> Index:
     return symbolic.Symbol(symbolic.to_value(counter), start, stop - 1, "i", "counter").poly
 
 
-def _shared(survey: Survey, totals: list[mlir.Value] | None, count: Index, steps: Index) -> Any:
+def _shared(survey: Survey, gathered: Gathered | None, count: Index, steps: Index) -> Any:
     """Shares the loop among threads, unless it has few steps and each could use them itself."""
-    if totals is None:
+    if gathered is None or (gathered.buffers and not _is_long(survey, count)):
         return nullcontext((0, steps))
     work, spare = _work(survey, count), count - _TRIPS_PER_THREAD * unit.current().threads
     is_asked = survey.loop.op.name == "scf.parallel"
-    if totals:
+    if gathered.buffers:
         is_clear = symbolic.is_nonnegative(count - _LONG) or not _has_parallel_parts(survey)
-        storages = [survey.lowering[total].load.storage for total in totals]
-        return partial_sums.in_parts(storages, steps, work * is_clear)
+        return partials.in_parts(_partials(survey.lowering, gathered), steps, work * is_clear)
     if is_asked or symbolic.is_nonnegative(spare) or not _has_parallel_parts(survey):
         return tasks.parallel(steps, work)
     return tasks.parallel(steps, work * symbolic.minimum(symbolic.relu(spare + 1), 1), nests=True)
@@ -135,33 +149,54 @@ def _work(survey: Survey, count: Index) -> Index:
 
 
 def _in_lanes(
-    lowering: Lowering, op: mlir.Operation, first: Index, last: Index, plan: LaneChoice
+    lowering: Lowering,
+    op: mlir.Operation,
+    first: Index,
+    last: Index,
+    plan: LaneChoice,
+    gathered: Sequence[partials.Sum | partials.Best],
 ) -> Index:
     """Runs whole vectors of iterations until a check fails, and returns the first that is left."""
     done, width = variable(to_i64(first)), plan.width
-    totals = [lowering[total].load.storage for total in plan.totals]
-    homes, sums = [x.pointer for x in totals], [stack(x.dtype, width) for x in totals]
-    for room in sums:
+    homes = {x: x.pointer for each in gathered for x in each.storages}
+    totals = [each.storages[0] for each in gathered if isinstance(each, partials.Sum)]
+    sums = {total: stack(total.dtype, width) for total in totals}
+    for room in sums.values():
         room.store(Reg.of(-0.0, room.dtype, (width,)))
     with tasks.attempt() as give_up, scf.loop(first, last - width + 1, width) as counter:
         lanes = Lockstep(plan, give_up)
-        for total in totals:
-            total.pointer = lanes.allocate(total.dtype, ())[0]
-            total.pointer.store(Reg.of(-0.0, total.dtype, (width,)))
+        for storage, home in homes.items():
+            storage.pointer = lanes.allocate(storage.dtype, ())[0]
+            lanes.store(load(storage, 0), number(-0.0, home.dtype) if storage in sums else home[0])
         with (
             _setting(lowering, target=lanes),
             _setting(lowering.queue, target=lanes),
             lowering.region(),
         ):
             lowering.run(mlir.body(op), [counter + lanes.lane.poly])
-        for total, room in zip(totals, sums, strict=True):  # only now is the step sure to count
+        for total, room in sums.items():  # only now is the step sure to count
             room.store(room.load(width) + total.pointer.load(width))
+        for each in gathered:
+            if isinstance(each, partials.Best):
+                _merge_lanes(each, lanes, [homes[x] for x in each.storages])
         done[0] = counter + width
-    for total, room, home in zip(totals, sums, homes, strict=True):
-        total.pointer = home
+    for storage, home in homes.items():
+        storage.pointer = home
+    for total, room in sums.items():
         with scf.loop(0, width) as lane:
-            home[0] += room[lane]
+            total.pointer[0] += room[lane]
     return symbolic.from_reg(done[0])
+
+
+def _merge_lanes(best: partials.Best, lanes: Lockstep, homes: Sequence[Pointer]) -> None:
+    """Takes the lanes' bids in order, in the rare step where any of them beats the record."""
+    bids = [lanes.element(load(storage, 0)) for storage in best.storages]
+    with scf.when(any_lane(lanes.compute(best.beats, bids[0], homes[0][0]))):
+        rooms = [stack(home.dtype, lanes.width) for home in homes]
+        for room, bid in zip(rooms, bids, strict=True):
+            room.store(bid)
+        with scf.loop(0, lanes.width) as lane:
+            best.merge([room + lane for room in rooms], homes)
 
 
 @rule("arith.select")

@@ -10,7 +10,7 @@ from ....ir import dtypes, mlir, routines, symbolic
 from ....ir.mlir import DYNAMIC, ir
 from ....ir.nests import Structured
 from ...llvm import unit
-from .independence import is_independent, shared_accesses, totals_of
+from .independence import Gathered, gathered_by, is_independent, shared_accesses
 from .survey import Access, Loop, Survey
 
 _LARGEST_BODY = 3000  # ops
@@ -18,10 +18,13 @@ _LARGEST_ARRAY = 32  # elements of an array that is made inside; its operations 
 _SHORT = 16  # trips of a loop that LLVM unrolls
 _UNROLLED = 32  # cycles of a body that it vectorises well after that
 _TYPICAL_TRIPS = 32
+_LONG_SEARCH = 128  # trips, after which a new record is rare enough for lanes to pay
+_DIVISION = 25  # of integers, in ops; vectors have no instruction for it
 _GATHER, _SCATTER = 1.5, 2.5  # for each lane, in scalar accesses; twice that under a mask
 _IDLING = 1.5  # how much longer lanes take over a loop that they leave at different times
 _WORTHWHILE = 0.8
 
+_DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.floordivsi")
 _VIEWS = ("memref.subview", "memref.reinterpret_cast")
 _SUPPORTED = KNOWN | {
     "arith.constant", "complex.constant", "mb.check", *_VIEWS,
@@ -37,9 +40,9 @@ _SUPPORTED = KNOWN | {
 class Divergence:
     """The values that may differ between lanes, and the regions that only some lanes may enter."""
 
-    def __init__(self, survey: Survey, totals: Sequence[mlir.Value]) -> None:
+    def __init__(self, survey: Survey, gathered: Gathered) -> None:
         self._survey, loop = survey, survey.loop
-        self.values = {mlir.body(loop.op).arguments[0], *totals}
+        self.values = {mlir.body(loop.op).arguments[0], *gathered.buffers}
         self.regions: set[mlir.Operation] = set()
         while True:
             known = len(self.values) + len(self.regions)
@@ -137,32 +140,32 @@ class LaneChoice(NamedTuple):
     width: int  # iterations at a time
     itemsize: int  # of the numbers that the body mostly computes with
     divergence: Divergence
-    totals: Sequence[mlir.Value]  # variables, of which each lane has its own
 
 
-def plan_lanes(survey: Survey, totals: Sequence[mlir.Value]) -> LaneChoice | None:
+def plan_lanes(survey: Survey, gathered: Gathered) -> LaneChoice | None:
     """How many iterations to run in lanes, if that is safe and likely to be quicker."""
     loop, state = survey.loop, unit.current()
     if len(loop.ops) > _LARGEST_BODY or not all(_is_supported(survey, op) for op in loop.ops):
         return None
     is_plain = not any(survey.remains(op) or op.name in ELEMENTARY for op in loop.ops)
+    is_plain &= not any(x.variables[1:] or x.beats.name == "arith.cmpf" for x in gathered.records)
     is_flat = all(_trips(x) <= _SHORT for x in loop.loops) and _cost_alone(survey, 1) <= _UNROLLED
     if (is_plain and (is_flat or not loop.loops)) or not all(map(_is_simple, loop.loops)):
         return None  # LLVM vectorises the first kind by itself
     if any(_trips(inner) > _SHORT and is_independent(survey, inner) for inner in loop.loops):
         return None  # which is the better place for lanes
-    if any(total.type.rank for total in totals) or not _can_start_again(survey, totals):
+    if any(total.type.rank for total in gathered.totals) or not _can_start_again(survey, gathered):
         return None
     floats = (x.type for op in loop.ops for x in op.results if isinstance(x.type, ir.FloatType))
     itemsize = max(4, max((x.width // 8 for x in floats), default=8))
-    lanes, divergence = state.vector_bytes // itemsize, Divergence(survey, totals)
+    lanes, divergence = state.vector_bytes // itemsize, Divergence(survey, gathered)
     if _cost_in_lanes(survey, divergence, lanes) > _WORTHWHILE * _cost_alone(survey, lanes):
         return None
     # Several vectors at once hide the time that each step waits for the one before.
     most = math.inf if loop.trips is None else symbolic.upper_bound(loop.trips) or math.inf
     widths = (lanes * n for n in (4, 2, 1) if n <= (state.schedule.unroll or 2))
     width = next((width for width in widths if 2 * width <= most), None)
-    return None if width is None else LaneChoice(width, itemsize, divergence, totals)
+    return None if width is None else LaneChoice(width, itemsize, divergence)
 
 
 def _is_simple(loop: Loop) -> bool:
@@ -189,21 +192,22 @@ def _is_supported(survey: Survey, op: mlir.Operation) -> bool:
     return all(DYNAMIC not in shape and math.prod(shape) <= _LARGEST_ARRAY for shape in shapes)
 
 
-def _can_start_again(survey: Survey, totals: Sequence[mlir.Value]) -> bool:
+def _can_start_again(survey: Survey, gathered: Gathered) -> bool:
     """Whether iterations that meet a failing check have changed nothing that they read.
 
     They are then run again one at a time, which raises the error of the earliest.
     """
     loop = survey.loop
     groups = [x for x in shared_accesses(survey, loop) if not all(access.writes for access in x)]
-    groups = [group for group in groups if group[0].window.root not in totals]
+    groups = [group for group in groups if group[0].window.root not in gathered.buffers]
     if not groups:
         return True
     # What is inside an inner loop may come after anything else in it.
     writes = (access for group in groups for access in group if access.writes)
     firsts = {x.loops[1].op if x.loops[1:] else x.op for x in writes}
     first = next(number for number, op in enumerate(loop.ops) if op in firsts)
-    return totals_of(survey) == totals and not any(map(survey.remains, loop.ops[first:]))
+    is_proved = gathered_by(survey, loop) == gathered
+    return is_proved and not any(map(survey.remains, loop.ops[first:]))
 
 
 def _trips(loop: Loop) -> int:
@@ -223,8 +227,15 @@ def cycles(op: mlir.Operation) -> int:
         return max(counts, default=0) * (sum(map(cycles, mlir.walk(op))) if len(op.regions) else 1)
     if op.name not in KNOWN or op.name == "arith.index_cast":
         return 0
+    if _divides(op):
+        return _DIVISION
     is_address = isinstance(op.operands[-1].type, ir.IndexType) or op.name == "arith.andi"
     return 0 if is_address else Operation.of(op).cost
+
+
+def _divides(op: mlir.Operation) -> bool:
+    """Whether `op` divides integers by something other than a constant."""
+    return op.name in _DIVISIONS and mlir.constant_integer(op.operands[1]) is None
 
 
 def _in_memory(loop: Loop, survey: Survey) -> list[Access]:
@@ -245,16 +256,18 @@ def _volume(access: Access) -> int:
 
 
 def _is_vectorised(survey: Survey, loop: Loop) -> bool:
-    """Whether LLVM is likely to vectorise an inner loop as it stands."""
+    """Whether an inner loop is likely to get vectors as it stands, from LLVM or as lanes."""
     if loop.counter is None or loop.loops or _trips(loop) < _SHORT:
         return False
-    sums = (op for op in loop.ops if survey.lowering.variables.accumulates(op))
-    carried = shared_accesses(survey, loop)
-    return (
-        not any(map(survey.remains, loop.ops))
-        and all(_stride(access, loop) in (0, 1) for access in _in_memory(loop, survey))
-        and len(carried) <= len(list(sums))
-    )
+    if any(map(survey.remains, loop.ops)):
+        return False
+    if not all(_stride(access, loop) in (0, 1) for access in _in_memory(loop, survey)):
+        return False
+    sums = [op for op in loop.ops if survey.lowering.variables.accumulates(op)]
+    if len(shared_accesses(survey, loop)) <= len(sums):
+        return True
+    gathered = gathered_by(survey, loop) if _trips(loop) >= _LONG_SEARCH else None
+    return gathered is not None and not gathered.totals
 
 
 def _cost_alone(survey: Survey, lanes: int) -> float:
@@ -275,10 +288,9 @@ def _cost_in_lanes(survey: Survey, divergence: Divergence, lanes: int) -> float:
         return _repeats(loops) * _IDLING ** sum(x.op in divergence.regions for x in loops)
 
     def arithmetic(op: mlir.Operation) -> float:
-        # Vectors have no instruction for these.
-        is_serial = op.name in ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
-        is_serial |= op.name == "arith.muli" and dtypes.dtype_of(op.result.type).itemsize == 8
-        return cycles(op) * (1.5 if is_serial else 1 / lanes) * weight(survey.around[op])
+        is_slow = op.name == "arith.muli" and dtypes.dtype_of(op.result.type).itemsize == 8
+        share = 1.5 if is_slow or op.name in _DIVISIONS else 1 / lanes
+        return cycles(op) * share * weight(survey.around[op])
 
     def memory(access: Access) -> float:
         symbols = {x for index in access.window.offsets for x in symbolic.leaves(index)}

@@ -1,16 +1,30 @@
-"""Proves that no iteration of a loop touches what another one writes, or only adds to it."""
+"""Proves that no iteration of a loop touches what another one writes, except to gather a result."""
 
 import itertools
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from ....fusion.variables import is_variable
 from ....ir import mlir, symbolic
 from ....ir.symbolic import Index, Symbol, is_nonnegative
+from .records import Record, records_of
 from .survey import Access, Loop, Survey, Window
 
 _MOST_PAIRS = 400  # of distinct accesses to one array
 
 Span = tuple[Index, Index] | None  # the first and last position along an axis
+
+
+class Gathered(NamedTuple):
+    """All that a loop's iterations have in common."""
+
+    totals: Sequence[mlir.Value] = ()  # buffers that they only add to
+    records: Sequence[Record] = ()
+
+    @property
+    def buffers(self) -> list[mlir.Value]:
+        return [*self.totals, *(x for record in self.records for x in record.variables)]
 
 
 def shared_accesses(survey: Survey, loop: Loop) -> list[list[Access]]:
@@ -36,21 +50,26 @@ def _dependent(survey: Survey, loop: Loop) -> list[list[Access]] | None:
     return [x for x in shared_accesses(survey, loop) if not _stay_apart(survey, loop, x)]
 
 
-def totals_of(survey: Survey) -> list[mlir.Value] | None:
-    """The buffers that the loop only adds to, if its iterations have nothing else in common."""
-    groups = _dependent(survey, survey.loop)
-    if groups is None or not all(_only_adds(survey, group) for group in groups):
+def gathered_by(survey: Survey, loop: Loop) -> Gathered | None:
+    """What the loop gathers, if its iterations have nothing else in common."""
+    if (groups := _dependent(survey, loop)) is None:
         return None
-    return [group[0].window.root for group in groups]
+    totals = [group[0].window.root for group in groups if _only_adds(survey, loop, group)]
+    others = {group[0].window.root for group in groups} - {*totals}
+    if not all(map(is_variable, others)):
+        return None
+    records = records_of(survey, loop.op) if others else []
+    found = Gathered(totals, [x for x in records if others.issuperset(x.variables)])
+    return found if len(found.buffers) == len(groups) else None
 
 
-def _only_adds(survey: Survey, accesses: list[Access]) -> bool:
+def _only_adds(survey: Survey, loop: Loop, accesses: list[Access]) -> bool:
     variables, root = survey.lowering.variables, accesses[0].window.root
     places = {x.op: x.window for x in accesses if variables.is_needed(x.op)}
     if any(isinstance(x.frame, tuple | None) or x.root != root for x in places.values()):
         return False
     if not root.type.rank:
-        return variables.is_total(root, survey.loop.op)
+        return variables.is_total(root, loop.op)
     stores = [op for op in places if op.name == "memref.store"]
     added_to = {variables.sole_origin(store): places[store] for store in stores}
     others = {op: window for op, window in places.items() if op not in stores}

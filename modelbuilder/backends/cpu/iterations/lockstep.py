@@ -215,7 +215,7 @@ def _lanes(lowering: Lowering) -> Lockstep:
 def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Any:
     lanes, is_index = _lanes(lowering), isinstance(op.result.type, ir.IndexType)
     is_decided = op.name == "arith.select" and op.operands[0] in lowering.decided
-    if is_decided or not any(map(lanes.varies, operands)):
+    if is_decided or op.result in lowering.decided or not any(map(lanes.varies, operands)):
         return scalar(lowering, op, *operands)
     if op.name in LOGICAL and dtypes.dtype_of(op.result.type) == BOOL:
         return [lanes.compute(Operation.of(op), *operands)]

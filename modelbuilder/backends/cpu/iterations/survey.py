@@ -20,10 +20,12 @@ from ....ir.registers import INT_PREDICATES, Reg
 from ....ir.symbolic import Index, Poly, Shape, Symbol, is_nonnegative
 
 _SMALL = 2**31 - 1  # the guard holds unknown integers to this, so that it cannot overflow itself
+_USUAL_SIZE, _USUAL_NUMBER = 4096, 8
 _MOST_TERMS, _HIGHEST_DEGREE = 16, 4  # of a polynomial that is worth following
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _WRAPPING = {f"arith.{name}i": function for name, function in _ARITHMETIC.items()}
 _MARGINS = {"sge": (1, 0), "sgt": (1, 1), "sle": (-1, 0), "slt": (-1, 1)}  # sign, and strictness
+_CHECKS = ("mb.check", "cf.assert")
 _PURE_ROUTINES = ("mb.check", "mb.scan", "mb.scatter", "bufferization.to_buffer")
 
 
@@ -73,11 +75,15 @@ class Survey:
         self._may_guard = may_guard
         self.loop = self._enter(op, ())
 
+    def is_settled(self, op: mlir.Operation) -> bool:
+        """Whether `op` is a check that is known to pass."""
+        if routines.rule_name(op) not in _CHECKS:
+            return False
+        return bool(self.decided.get(op.operands[0])) or self.lowering.variables.never_fails(op)
+
     def remains(self, op: mlir.Operation) -> bool:
         """Whether `op` is a check that still has to be made."""
-        is_check = routines.rule_name(op) in ("mb.check", "cf.assert")
-        is_open = is_check and not self.decided.get(op.operands[0])
-        return is_open and not self.lowering.variables.never_fails(op)
+        return routines.rule_name(op) in _CHECKS and not self.is_settled(op)
 
     def form(self, value: mlir.Value) -> Index:
         if value not in self._forms:
@@ -189,7 +195,7 @@ class Survey:
         loop = Loop(op, len(around) + 1)
         for outer in around:
             outer.loops.append(loop)
-        for block in _blocks(op):
+        for block in blocks_of(op):
             self.depths |= dict.fromkeys(block.arguments, loop.depth)
         if is_plain(op) and self.form(op.operands[2]) == 1:
             counter, (start, stop, _) = mlir.body(op).arguments[0], map(self.form, op.operands)
@@ -200,7 +206,7 @@ class Survey:
 
     def _walk(self, holder: mlir.Operation, around: tuple[Loop, ...], is_sure: bool) -> None:
         """`is_sure` is false under a condition that may be what keeps an index in bounds."""
-        for op in (op for block in _blocks(holder) for op in mlir.operations(block)):
+        for op in (op for block in blocks_of(holder) for op in mlir.operations(block)):
             name, self.around[op] = routines.rule_name(op), around
             self.depths |= dict.fromkeys(op.results, len(around))
             for loop in around:
@@ -236,6 +242,8 @@ class Survey:
             else:  # a load and a store of one place must be seen to be that
                 key = self.form(index), self.form(wrapped)
                 form = self._wraps.setdefault(key, self.form(op.result))
+        elif op.name == "arith.maxsi" and (larger := self._larger(op, is_sure)) is not None:
+            form = self.form(larger)
         elif all(map(_is_word, op.operands)):
             forms = list(map(self.form, op.operands))
             form = symbolic_result(op, forms)
@@ -246,6 +254,18 @@ class Survey:
                 form = forms[0] if is_exact or self._fits(forms[0]) else None
         if isinstance(form, int) or (form is not None and _is_short(form)):
             self._forms[op.result] = form
+
+    def _larger(self, op: mlir.Operation, is_sure: bool) -> mlir.Value | None:
+        """The operand that wins throughout, as it does where a slice is never clipped."""
+        a, b = op.operands
+        gap, is_index = self.form(a) - self.form(b), isinstance(a.type, ir.IndexType)
+        varies = is_index and any(x in self.depths for x in symbolic.leaves(gap))
+        for is_first, margin in ((True, gap), (False, -gap)) if varies else ():
+            least = self.extreme(margin, -1)
+            if least is not None and self._ensure(margin, is_sure and _is_likely(least)):
+                self.decided[op.result] = is_first
+                return a if is_first else b
+        return None
 
     def _touch(self, op: mlir.Operation, name: str, around: tuple[Loop, ...]) -> None:
         calls = (x for x in (op, *mlir.walk(op)) if x.name == "func.call")
@@ -318,7 +338,7 @@ def is_wrap(op: mlir.Operation) -> bool:
     return bool(is_sign and is_same and INT_PREDICATES[predicate] == "slt")
 
 
-def _blocks(op: mlir.Operation) -> Iterator[mlir.Block]:
+def blocks_of(op: mlir.Operation) -> Iterator[mlir.Block]:
     return (block for region in op.regions for block in region.blocks)
 
 
@@ -331,6 +351,12 @@ def _is_word(value: mlir.Value) -> bool:
 
 def _is_symbol(form: Index) -> bool:
     return isinstance(form, Poly) and [(len(x), c) for x, c in form.terms.items()] == [(1, 1)]
+
+
+def _is_likely(margin: Index) -> bool:
+    """Whether `margin` is not negative if arrays are long, and other integers small."""
+    usual = {x: _USUAL_SIZE if x.is_size else _USUAL_NUMBER for x in symbolic.leaves(margin)}
+    return is_nonnegative(symbolic.substitute(margin, usual))
 
 
 def _is_short(form: Poly) -> bool:

@@ -10,8 +10,10 @@ reduction  stages that reduce
 factors    a product's factors and epilogue, a block at a time
 thin       products of a few rows
 tiling     other products
-ordered    scatters and scans; `partial_sums` shares out additions to few places
+ordered    scatters and scans
+partials   sums and extremes that threads gather in parts
 selections `x[mask]`, and memory that grows
+swapping   arrays that a loop replaces at each step
 tasks      outlines parallel work; allocation and failed checks
 calls      calls to other functions, to C and to print
 recursion  functions that call themselves

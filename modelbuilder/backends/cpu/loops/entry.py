@@ -36,7 +36,7 @@ from ...llvm.pointers import Pointer, variable
 from .. import lapack, native, sparse  # noqa: F401
 from ..iterations import counted  # noqa: F401
 from ..runtime import heap
-from . import calls, ordered, selections, tasks  # noqa: F401
+from . import calls, ordered, selections, swapping, tasks  # noqa: F401
 from .lowering import Lowering, is_whole_temporary
 
 

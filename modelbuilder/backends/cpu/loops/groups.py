@@ -8,7 +8,7 @@ from dataclasses import replace
 from ....fusion import bands, masks
 from ....fusion.formulas import Storage, axes, cost, load, stride_of
 from ....fusion.grouping import Group, accesses, row_size
-from ....fusion.indices import nest, unravel
+from ....fusion.indices import nest, to_i64, unravel
 from ....fusion.stages import Stage
 from ....ir import scf, symbolic
 from ....ir.symbolic import Index, Shape
@@ -78,7 +78,12 @@ def _emit_alone(stage: Stage) -> None:
         _emit_stage(stage, Lanes({}))
         return
     storage = parts[0].target.storage
-    with tasks.scratch(storage.dtype, *storage.shape) as storage.pointer:
+    with ExitStack() as stack:
+        if not isinstance(count := storage.shape[0], int) and tasks.is_repeated():
+            with scf.when(to_i64(count).eq(1)), tasks.serially():  # a short slice, most likely
+                _emit_stage(stage, Lanes({}))
+            stack.enter_context(scf.when(to_i64(count) > 1))
+        storage.pointer = stack.enter_context(tasks.scratch(storage.dtype, *storage.shape))
         for part in parts:
             reduction.emit(part, Lanes({}), is_merged=True)
 

@@ -61,7 +61,7 @@ class _Either(Pointer):
     is_large: Reg | None = None
 
 
-def _is_repeated() -> bool:
+def is_repeated() -> bool:
     """Whether the insertion point is inside a loop."""
     op = ir.InsertionPoint.current.block.owner.operation
     while op.name == "scf.if":
@@ -76,7 +76,7 @@ def allocate(dtype: DType, shape: Shape) -> tuple[Pointer, bool]:
     if most is not None and most * dtype.itemsize <= fits:
         return stack(dtype, max(most, 1)), False
     allocations = unit.frame().allocations
-    if isinstance(count, int) or not has_room or not _is_repeated():
+    if isinstance(count, int) or not has_room or not is_repeated():
         return on_heap(dtype, shape, allocations), True
     found, is_large = variable(stack(I8, fits)), byte_count(dtype, shape) > fits
     with scf.when(is_large):
