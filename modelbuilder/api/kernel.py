@@ -215,7 +215,10 @@ class Kernel:
         return str(self._traced_example(args, options, static=False)[0].module)
 
     def lower(self, *args: Any, **options: Any) -> str:
-        """The back end's own IR, as text. The CPU takes `stage="loops"`, `"llvm"` or `"asm"`."""
+        """The back end's own IR, as text.
+
+        The CPU takes `stage="fused"`, `"loops"`, `"llvm"` or `"asm"`.
+        """
         program, backend, options = self._traced_example(args, options, static=True)
         options = autotune.tuned(program.module, options) if backend == "cpu" else options
         return protocol.lower(backend, program.module, options)

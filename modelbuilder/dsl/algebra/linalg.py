@@ -43,7 +43,7 @@ class SVDResult(NamedTuple):
 def _require_success(info: Any, problem: str) -> None:
     """Raises for the first matrix of the batch whose `info` is not zero."""
     if not info.ndim:
-        routines.check(operands.to_reg(info == 0, BOOL), LinAlgError, f"the matrix {problem}")
+        operands.require_all(info == 0, LinAlgError, f"the matrix {problem}")
         return
     shape, strides = info._shape, symbolic.row_major_strides(info._shape)
     flat = creation.from_function(

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import DomainError, UnsupportedError
-from ...ir import dtypes, routines, scf, symbolic, trace
-from ...ir.dtypes import BOOL, F64
+from ...ir import dtypes, scf, symbolic, trace
+from ...ir.dtypes import F64
 from ...ir.symbolic import Index
 from ..arrays import creation
 from ..arrays.fallback import stands_in_unless_known
@@ -44,16 +44,20 @@ def _require_finite(arguments: Any) -> None:
         if isinstance(x, list | tuple):
             _require_finite(x)
         elif isinstance(x, Value | np.ndarray) and x.dtype.kind in "fc":
-            is_finite = operands.to_reg(np.isfinite(x).all(), BOOL)
-            routines.check(is_finite, DomainError, "an array must not hold infinities or NaN")
+            operands.require_all(
+                np.isfinite(x).all(), DomainError, "an array must not hold infinities or NaN"
+            )
 
 
 def _loop(count: Index) -> AbstractContextManager[Index]:
     return scf.loop(0, count, around=functools.partial(trace.nested, "mb.range"))
 
 
-for _name in ("det", "hessenberg", "inv", "lu", "schur", "solve_triangular", "svd"):
+for _name in ("det", "hessenberg", "inv", "lu", "schur", "solve_triangular"):
     _scipy(_name)(getattr(linalg, _name))
+_scipy("svd")(
+    lambda a, full_matrices=True, compute_uv=True: linalg.svd(a, full_matrices, compute_uv)
+)
 _scipy("norm")(linalg_derived.norm)
 _scipy("svdvals")(lambda a: linalg.svd(a, compute_uv=False))
 _scipy("cholesky")(lambda a, lower=False: linalg.cholesky(a, upper=not lower))

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ShapeError
-from ...ir import routines
-from ...ir.dtypes import BOOL, I32, I64
+from ...ir.dtypes import I32, I64
 from ...ir.symbolic import Index
 from ..arrays import creation
 from ..core import operands
@@ -26,15 +25,18 @@ def coordinates(pattern: Pattern, data: Any) -> Entries:
     # An entry's row is the number of rows that end before it.
     ends = creation.zeros(from_index(pattern.nnz + 1), pattern.dtype)
     np.add.at(ends, second[1:], 1)
-    rows = ends._viewed(ends._view.sliced(0, 0, pattern.nnz)).cumsum(dtype=pattern.dtype)
+    rows = ends._sliced(0, 0, pattern.nnz).cumsum(dtype=pattern.dtype)
     last = from_index(pattern.shape[0] - 1)
     return np.where(rows <= last, data, data.dtype.type(0)), np.minimum(rows, last), first
 
 
 def _places(width: Any, rows: Any, columns: Any) -> Any:
     """Positions in row-major order."""
-    is_small = operands.to_reg(np.all(rows * (width + 1.0) < 2.0**62), BOOL)
-    routines.check(is_small, ShapeError, "this sparse matrix has too many places to number")
+    operands.require_all(
+        rows * (width + 1.0) < 2.0**62,
+        ShapeError,
+        "this sparse matrix has too many places to number",
+    )
     return rows.astype(I64) * width + columns
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import BoundsError, LinAlgError, ShapeError, TraceError
 from ...ir import dtypes, mlir, routines, structured, symbolic, trace
-from ...ir.dtypes import BOOL, I32, I64, DType
+from ...ir.dtypes import I32, I64, DType
 from ...ir.sparse_routines import Format
 from ...ir.symbolic import Index, Shape
 from ..arrays import creation
@@ -70,8 +70,7 @@ def check(pattern: Pattern) -> None:
     routines.require(
         [start, -start, pattern.nnz - end], ShapeError, message, pattern.nnz, start, end
     )
-    rises = operands.to_reg(np.all(second[:-1] <= second[1:]), BOOL)
-    routines.check(rises, ShapeError, "indptr must never decrease")
+    operands.require_all(second[:-1] <= second[1:], ShapeError, "indptr must never decrease")
     _check_range(first, columns, "column")
 
 
@@ -163,7 +162,7 @@ def gtsv(dl: Any, d: Any, du: Any, b: Any) -> Any:
     for part in parts:
         ok |= ~np.isfinite(part).all()
     message = "the tridiagonal matrix is singular, or the solution overflows"
-    routines.check(operands.to_reg(ok, BOOL), LinAlgError, message)
+    operands.require_all(ok, LinAlgError, message)
     return x if b.ndim == 2 else x[:, 0]
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import BoundsError, DomainError, ShapeError, TraceError, UnsupportedError
-from ...ir import routines, symbolic
+from ...ir import symbolic
 from ...ir.dtypes import BOOL, I64
 from ..core import dispatch, operands
-from ..core.operands import as_array, as_axis
+from ..core.operands import as_array
 from ..core.values import as_size, describe, from_index
 from . import creation, shapes
 from .fallback import implements_unless_known
@@ -43,14 +43,16 @@ def _block(arrays: Any) -> Any:
 
 @implements_unless_known(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    array = as_array(arr) if axis is not None else as_array(arr).reshape(-1)
-    axis = as_axis(axis or 0, array.ndim)
+    array, axis = operands.with_axis(arr, axis)
     size, before = array.shape[axis], [slice(None)] * axis
     places = creation.arange(size)[obj] if isinstance(obj, slice) else as_array(obj)
     if places.ndim > 1 or (places.dtype.kind not in "iu" and places._shape != (0,)):
         raise TraceError(f"np.insert needs integer positions, not {describe(obj)}")
-    is_inside = operands.to_reg(np.all((places >= -size) & (places <= size)), BOOL)
-    routines.check(is_inside, BoundsError, "a position of np.insert is out of bounds")
+    operands.require_all(
+        (places >= -size) & (places <= size),
+        BoundsError,
+        "a position of np.insert is out of bounds",
+    )
     new = dispatch.call(np.array, values, array.dtype, ndmin=array.ndim)
     new = new if places.ndim else np.moveaxis(new, 0, axis)
     at = places.astype(I64) + (places < 0) * size
@@ -66,7 +68,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     # The old places, found with static shapes: the new ones all go to a spare element.
     old = creation.empty(size + 1, I64)
     old[np.where(is_old, is_old.cumsum() - 1, size)] = creation.arange(is_old.size)
-    result[(*before, old._viewed(old._view.sliced(0, 0, array._shape[axis])))] = array
+    result[(*before, old._sliced(0, 0, array._shape[axis]))] = array
     result[(*before, at)] = new
     return result
 
@@ -115,15 +117,11 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
     ):
         if how not in ("raise", "wrap", "clip"):
             raise DomainError(f"np.ravel_multi_index has no mode {how!r}")
-        at = (
-            index % size
-            if how == "wrap"
-            else np.clip(index, 0, size - 1)
-            if how == "clip"
-            else index
+        at = index % size if how == "wrap" else index
+        at = np.clip(at, 0, size - 1) if how == "clip" else at
+        operands.require_all(
+            (at >= 0) & (at < size), DomainError, "np.ravel_multi_index is out of bounds"
         )
-        is_inside = operands.to_reg(np.all((at >= 0) & (at < size)), BOOL)
-        routines.check(is_inside, DomainError, "np.ravel_multi_index is out of bounds")
         flat = flat + at * from_index(stride)
     return flat
 

@@ -9,7 +9,7 @@ from ...ir import dtypes, mlir, routines, symbolic
 from ...ir.dtypes import BOOL, U8, DType
 from ...ir.registers import Reg
 from ..core import hooks, layouts, operands
-from ..core.operands import as_array, as_axis
+from ..core.operands import as_array
 from ..core.values import Array, as_size, describe, from_index
 from . import creation
 from .elementwise import like_numpy, pointwise
@@ -84,20 +84,16 @@ def _along_last(a: Any, axis: Any, bitorder: str) -> tuple[Any, int, Any]:
     """`a` with the chosen axis last, where that axis was, and the shift of each bit of a byte."""
     if bitorder not in ("big", "little"):
         raise DomainError(f"bitorder must be 'big' or 'little', not {bitorder!r}")
-    array: Any = as_array(a) if axis is not None and np.ndim(a) else as_array(a).reshape(-1)
-    axis = as_axis(axis or 0, array.ndim)
-    return (
-        np.moveaxis(array, axis, -1),
-        axis,
-        np.arange(8, dtype=U8)[:: -1 if bitorder == "big" else 1],
-    )
+    array, axis = operands.with_axis(a, axis)
+    shifts = np.arange(8, dtype=U8)[:: -1 if bitorder == "big" else 1]
+    return np.moveaxis(array, axis, -1), axis, shifts
 
 
 def _resized(x: Any, size: symbolic.Index) -> Any:
     """`x` with its last axis cut, or padded with zeros, to `size`."""
     result = creation.zeros((*x.shape[:-1], from_index(size)), x.dtype)
     kept = symbolic.minimum(size, x._shape[-1])
-    source, target = (y._viewed(y._view.sliced(x.ndim - 1, 0, kept)) for y in (x, result))
+    source, target = (y._sliced(x.ndim - 1, 0, kept) for y in (x, result))
     target[...] = source
     return result
 

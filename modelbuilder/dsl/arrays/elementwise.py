@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
-from ...ir import dtypes, routines, scalar_ops, structured
+from ...ir import dtypes, scalar_ops, structured
 from ...ir.dtypes import BOOL, F64, I64, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
@@ -143,7 +143,7 @@ def _power_rule(dtype: DType, base: Any, exponent: Any) -> Callable[..., Reg]:
         if is_static and exponent < 0:
             raise DomainError(message)
         if not is_static and exponent.dtype.kind == "i":
-            routines.check(operands.to_reg(np.all(exponent >= 0), BOOL), DomainError, message)
+            operands.require_all(exponent >= 0, DomainError, message)
     if is_static:
         if exponent in range(5) or dtypes.is_integer(dtype):
             return lambda x, _: scalar_ops.constant_power(x, int(exponent.real))

@@ -321,8 +321,7 @@ def _getitem(x: Any, key: Any) -> Any:
 
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    array = as_array(a) if axis is not None and np.ndim(a) else as_array(a).reshape(-1)
-    axis, indices = as_axis(axis or 0, array.ndim), as_array(indices)
+    (array, axis), indices = operands.with_axis(a, axis), as_array(indices)
     if mode not in ("raise", "wrap", "clip"):
         raise DomainError(f"np.take has no mode {mode!r}")
     if mode != "raise" or indices.dtype == BOOL:
@@ -359,8 +358,8 @@ def _ix(*lines: Any) -> tuple[Any, ...]:
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     sizes, flat = operands.as_shape(shape), indices.astype(I64, casting="same_kind")
-    inside = np.all((flat >= 0) & (flat < from_index(symbolic.product(sizes))))
-    routines.check(operands.to_reg(inside, BOOL), DomainError, "np.unravel_index is out of bounds")
+    inside = (flat >= 0) & (flat < from_index(symbolic.product(sizes)))
+    operands.require_all(inside, DomainError, "np.unravel_index is out of bounds")
     pairs = zip(symbolic.row_major_strides(sizes), sizes, strict=True)
     return tuple(flat // from_index(stride) % from_index(size) for stride, size in pairs)
 

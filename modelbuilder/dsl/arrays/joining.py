@@ -42,7 +42,7 @@ def _concatenate(arrays: Sequence[Any], axis: Any = 0, *, dtype: Any = None) -> 
     result = creation.empty([from_index(size) for size in sizes], dtype)
     start: symbolic.Index = 0
     for part in parts:
-        result._viewed(result._view.sliced(axis, start, part._shape[axis]))[...] = part
+        result._sliced(axis, start, part._shape[axis])[...] = part
         start += part._shape[axis]
     return result._laid_out_like(*parts)
 
@@ -87,7 +87,7 @@ def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Any]:
         message = f"cannot split a size of {{}} into {count} equal parts"
         routines.require([count - 1, -(size % max(count, 1))], ShapeError, message, size)
         each = size // count
-        return [ary._viewed(ary._view.sliced(axis, i * each, each)) for i in range(count)]
+        return [ary._sliced(axis, i * each, each) for i in range(count)]
     return [ary[_along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
 
 
@@ -141,8 +141,8 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
     for axis, values in enumerate(_for_each_axis(constant_values, array.ndim)):
         (before, after), size = pairs[axis], array._shape[axis]
         inner = inner.sliced(axis, before, size)
-        result._viewed(result._view.sliced(axis, 0, before))[...] = values[0]
-        result._viewed(result._view.sliced(axis, before + size, after))[...] = values[1]
+        result._sliced(axis, 0, before)[...] = values[0]
+        result._sliced(axis, before + size, after)[...] = values[1]
     result._viewed(inner)[...] = array
     return result._laid_out_like(array)
 
@@ -172,16 +172,15 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         moved = as_size(by) % size if size != 0 else 0
         result = creation.empty(a.shape, a.dtype)
         for to, start, count in ((moved, 0, size - moved), (0, size - moved, moved)):
-            source = a._viewed(a._view.sliced(position, start, count))
-            result._viewed(result._view.sliced(position, to, count))[...] = source
+            source = a._sliced(position, start, count)
+            result._sliced(position, to, count)[...] = source
         a = result._laid_out_like(a)
     return a
 
 
 @implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a = as_array(a) if axis is not None and np.ndim(a) else as_array(a).reshape(-1)
-    axis = as_axis(axis or 0, a.ndim)
+    a, axis = operands.with_axis(a, axis)
     if np.ndim(repeats):
         if not are_known(a.shape[axis], repeats):
             counts = shapes.broadcast_to(repeats, a.shape[axis])

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import BoundsError, DomainError, ShapeError, TraceError
-from ...ir import routines
 from ...ir.dtypes import BOOL, I64
 from ..core import operands
 from ..core.dispatch import implements
-from ..core.operands import as_array, as_axis
+from ..core.operands import as_array
 from ..core.values import Array, as_index, describe, from_index
 from . import creation
 from .fallback import implements_unless_known
@@ -41,14 +40,14 @@ def _argwhere(a: Any) -> Any:
 
 @implements_unless_known(np.compress)
 def _compress(condition: Any, a: Any, axis: Any = None) -> Any:
-    array = as_array(a) if axis is not None else as_array(a).reshape(-1)
-    mask, axis = _truths(condition), as_axis(axis or 0, array.ndim)
+    mask, (array, axis) = _truths(condition), operands.with_axis(a, axis)
     if mask.ndim != 1:
         raise ShapeError(f"np.compress needs a condition with one axis, not {describe(mask)}")
     before, size = [slice(None)] * axis, array.shape[axis]
     if mask._shape[0] != array._shape[axis]:
-        is_inside = operands.to_reg(~np.any(mask[size:]), BOOL)
-        routines.check(is_inside, BoundsError, "np.compress got a True past the end of the array")
+        operands.require_all(
+            ~np.any(mask[size:]), BoundsError, "np.compress got a True past the end of the array"
+        )
         array, mask = array[(*before, slice(mask.shape[0]))], mask[:size]
     return array[(*before, mask)]
 
@@ -80,9 +79,8 @@ def repeated_positions(counts: Array) -> Any:
     """`np.repeat(np.arange(len(counts)), counts)`."""
     if not np.can_cast(counts.dtype, I64):
         raise TraceError(f"np.repeat needs integer counts, not {describe(counts)}")
-    is_sound = operands.to_reg(np.all(counts >= 0), BOOL)
-    routines.check(is_sound, DomainError, "np.repeat cannot take a negative count")
+    operands.require_all(counts >= 0, DomainError, "np.repeat cannot take a negative count")
     total = from_index(as_index(counts.sum(dtype=I64)))
     steps = creation.zeros(total + 1, I64)
     np.add.at(steps, counts.cumsum(dtype=I64), 1)
-    return steps._viewed(steps._view.sliced(0, 0, steps._shape[0] - 1)).cumsum()
+    return steps._sliced(0, 0, steps._shape[0] - 1).cumsum()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DomainError, ShapeError, UnsupportedError
-from ...ir import dtypes, routines
+from ...ir import dtypes, routines, symbolic
 from ...ir.dtypes import F64
 from ..core import operands
 from ..core.dispatch import implements
@@ -15,7 +15,7 @@ from . import creation, shapes
 
 
 def _slide(signal: Any, taps: Any, mode: str) -> Any:
-    """The products of `taps` with each window of `signal`, which is at least as long."""
+    """The products of `taps` with each window of `signal`. Unless "full", it is as long."""
     reach = taps.shape[0] - 1
     half = (reach + 1) // 2
     margins = {"valid": (0, 0), "same": (half, reach - half), "full": (reach, reach)}
@@ -33,8 +33,8 @@ def _slide(signal: Any, taps: Any, mode: str) -> Any:
     return products.sum(1, where=(at >= 0) & (at < signal.shape[0])).astype(dtype, copy=False)
 
 
-def _signals(a: Any, v: Any) -> tuple[Any, Any, bool]:
-    """The longer array, the shorter, and whether that is the other way round."""
+def _correlation(a: Any, v: Any, mode: str, is_reversed: bool) -> Any:
+    """Slides `v`, which convolution has reversed, along `a`, or the other way if it is longer."""
     a, v = np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v))
     problem = f"cannot slide {describe(v)} along {describe(a)}"
     if a.ndim != 1 or v.ndim != 1:
@@ -43,23 +43,24 @@ def _signals(a: Any, v: Any) -> tuple[Any, Any, bool]:
     routines.require(sizes, ShapeError, routines.literal(problem))
     gap = sizes[0] - sizes[1]
     if isinstance(gap, int) and gap < 0:
-        return v, a, True
-    routines.require([gap], ShapeError, "with dynamic sizes, the longer array must come first")
-    return a, v, False
+        return _slide(v[::-1], a[::-1], mode) if is_reversed else _slide(v, a, mode)[::-1].copy()
+    if mode == "same" and any(symbol.role != "size" for symbol in symbolic.leaves(gap)):
+        is_swapped = 0 if is_reversed else symbolic.minimum(symbolic.relu(-gap), 1)
+        start = (symbolic.minimum(*sizes) + is_swapped) // 2
+        return _slide(a, v, "full")._sliced(0, start, symbolic.maximum(*sizes) + 1).copy()
+    if mode != "full":
+        routines.require([gap], ShapeError, "with dynamic sizes, the longer array must come first")
+    return _slide(a, v, mode)
 
 
 @implements(np.convolve)
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    signal, taps, _ = _signals(a, v)
-    return _slide(signal, taps[::-1], mode)
+    return _correlation(a, np.flip(as_array(v)), mode, is_reversed=True)
 
 
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    v = as_array(v)
-    signal, taps, swapped = _signals(a, v.conj() if v.dtype.kind == "c" else v)
-    result = _slide(signal, taps, mode)
-    return result[::-1].copy() if swapped else result
+    return _correlation(a, as_array(v).conj(), mode, is_reversed=False)
 
 
 @implements(np.gradient)

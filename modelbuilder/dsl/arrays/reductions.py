@@ -171,12 +171,13 @@ def _truth(function: Any, combine: str) -> None:
 def _scan(function: Any, combine: str) -> None:
     @implements(function)
     def scan(a: Any, axis: Any = None, dtype: Any = None, *, out_dtype: Any = None) -> Any:
-        a = as_array(a) if axis is not None and a.ndim else as_array(a).reshape(-1)
+        a, axis = operands.with_axis(a, axis)
         dtype = _total_dtype(a, dtype, out_dtype)
         work = dtypes.widened(dtype)
         source = a.astype(dtype, copy=False).astype(work, copy=False).value
-        options = {"axis": as_axis(axis or 0, a.ndim), "combine": combine}
-        (value,) = routines.call_routine("scan", [source], [source.type], **options)
+        (value,) = routines.call_routine(
+            "scan", [source], [source.type], axis=axis, combine=combine
+        )
         return Tensor._of(value, a._shape, work).astype(dtype, copy=False)
 
 
@@ -284,4 +285,12 @@ def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: boo
 @implements(np.array_equal)
 def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = as_array(a1), as_array(a2)
-    return a.shape == b.shape and np.all((a == b) | (a != a) & (b != b) & equal_nan).item()
+    gaps = [m - n for m, n in zip(a._shape, b._shape, strict=False) if m != n]
+    if a.ndim != b.ndim or any(isinstance(gap, int) for gap in gaps):
+        return False
+    for axis, size in enumerate(map(symbolic.minimum, a._shape, b._shape)):
+        a, b = a._sliced(axis, 0, size), b._sliced(axis, 0, size)
+    is_equal = np.all((a == b) | (a != a) & (b != b) & equal_nan)
+    for gap in gaps:
+        is_equal &= from_index(gap) == 0
+    return is_equal.item()

@@ -6,11 +6,11 @@ import numpy as np
 
 from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
 from ...ir import dtypes, routines, structured, symbolic, trace
-from ...ir.dtypes import BOOL, F64, I32, I64
+from ...ir.dtypes import F64, I32, I64
 from ...ir.registers import Reg
 from ..core import broadcasting, marks, operands
 from ..core.dispatch import implements
-from ..core.operands import as_array
+from ..core.operands import as_array, require_all
 from ..core.values import Array, as_size, describe, from_index
 from . import creation, elementwise
 
@@ -54,14 +54,12 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     return elementwise.pointwise(position, [keys], [dtype], I64)
 
 
-def _require(condition: Any, message: str) -> None:
-    routines.check(operands.to_reg(np.all(condition), BOOL), DomainError, message)
-
-
 @implements(np.digitize)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges = _line(bins, "np.digitize")
-    _require(edges[1:] >= edges[:-1], "np.digitize is supported only for rising bins")
+    require_all(
+        edges[1:] >= edges[:-1], DomainError, "np.digitize is supported only for rising bins"
+    )
     return searchsorted(edges, x, "left" if right else "right")
 
 
@@ -85,13 +83,20 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     return np.where(x > knots[-1], heights[-1] if right is None else right, y)
 
 
+def _weights(weights: Any, values: Array) -> Array:
+    line = as_array(weights).reshape(-1)
+    message = "there are {} weights for {} values"
+    routines.require_equal(line._shape[0], values._shape[0], ShapeError, message)
+    return line._sliced(0, 0, values._shape[0])
+
+
 @implements(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     values, size = _line(x, "np.bincount"), as_size(minlength)
     if values.dtype.kind not in "biu":
         raise TraceError(f"np.bincount needs integers, not {describe(values)}")
     values = values.astype(I64)
-    _require(values >= 0, "np.bincount cannot count negative values")
+    require_all(values >= 0, DomainError, "np.bincount cannot count negative values")
     largest = as_size(values.max(initial=-1))
     if size == 0 or trace.current().has_dynamic_sizes:
         trace.current().has_guessed |= size != 0  # the caller may yet need it to be static
@@ -99,7 +104,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     message = "np.bincount needs values below minlength where shapes are static, but got {} with {}"
     routines.require([size - 1 - largest], ShapeError, message, largest, size)
     counts = creation.zeros(from_index(size), I64 if weights is None else F64)
-    np.add.at(counts, values, 1 if weights is None else weights)
+    np.add.at(counts, values, 1 if weights is None else _weights(weights, values))
     return counts
 
 
@@ -107,12 +112,16 @@ def _even_edges(a: Any, count: int, limits: Any) -> Any:
     if count < 1:
         raise DomainError(f"np.histogram cannot have {count} bins")
     if limits is None and 0 not in a._shape:
+        if not symbolic.is_nonnegative(a._shape[0] - 1):  # with no values, it is from 0 to 1
+            a = np.append(
+                a, creation.arange(2 * from_index(symbolic.relu(1 - a._shape[0])), dtype=a.dtype)
+            )
         limits = a.min(), a.max()
     first, last = (0, 1) if limits is None else limits
     dtype = operands.result_type(first, last, a)
     dtype = dtype if dtypes.kind(dtype) == "f" else F64
     is_sound = as_array(np.isfinite(first) & np.isfinite(last) & (first <= last))
-    _require(is_sound, "the range of np.histogram must be finite and rising")
+    require_all(is_sound, DomainError, "the range of np.histogram must be finite and rising")
     margin: Any = 0.5 * (first == last)
     if not operands.is_weak(margin):
         margin = margin.astype(operands.result_type(first, last, 0.5))
@@ -146,17 +155,16 @@ def _histogram(
         raise UnsupportedError(f"np.histogram with bins={bins!r} is not supported")
     if np.ndim(bins):
         edges = _line(bins, "np.histogram")
-        _require(edges[1:] >= edges[:-1], "the bins of np.histogram must rise")
+        require_all(edges[1:] >= edges[:-1], DomainError, "the bins of np.histogram must rise")
         slots = searchsorted(edges, values, "right") - 1 - (values == edges[-1])
     else:
         edges = _even_edges(values, int(bins), range)
         slots = _even_slots(values, edges)
-    amounts = np.int64(1) if weights is None else as_array(weights).reshape(-1)
+    amounts = np.int64(1) if weights is None else _weights(weights, values)
     # As in NumPy, the weights of even bins add up in doubles.
     is_double = weights is not None and not np.ndim(bins)
     work = operands.result_type(amounts, F64) if is_double else dtypes.widened(amounts.dtype)
     counts, terms = creation.zeros(edges.size - 1, work), as_array(amounts.astype(work))
-    broadcasting.require_broadcasts(terms, values._shape)
     updates = broadcasting.spread(terms, values._shape)
     counts._cell.scatter(counts._view, slots._tensor(), updates, "add")  # which skips the outliers
     counts = counts.astype(amounts.dtype, copy=False)

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...ir import routines, structured, symbolic
 from ...ir.symbolic import Shape
 from ..core import broadcasting, hooks, operands
 from ..core.dispatch import implements
+from ..core.functions import packed
 from ..core.layouts import Alias
 from ..core.operands import as_array, as_axes, as_axis
 from ..core.values import Array, Tensor, Value, Vector, describe, from_index
@@ -160,9 +162,16 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
     return _reshape(a, [size for i, size in enumerate(a.shape) if i not in dropped])
 
 
-implements(np.atleast_1d)(lambda a: a if a.ndim else _reshape(a, 1))
-implements(np.atleast_2d)(lambda a: a if a.ndim > 1 else _reshape(a, (1, a.size)))
-implements(np.atleast_3d)(lambda a: a if a.ndim > 2 else np.atleast_2d(a)[..., None])
+def _at_least(function: Any, rank: int, raised: Callable[[Any], Any]) -> None:
+    @implements(function)
+    def at_least(*arys: Any) -> Any:
+        arrays = (a if isinstance(a, Value) else as_array(a) for a in arys)
+        return packed([a if a.ndim >= rank else raised(a) for a in arrays])
+
+
+_at_least(np.atleast_1d, 1, lambda a: _reshape(a, 1))
+_at_least(np.atleast_2d, 2, lambda a: _reshape(a, (1, a.size)))
+_at_least(np.atleast_3d, 3, lambda a: np.atleast_2d(a)[..., None])
 
 
 @implements(np.broadcast_to)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import DivisionError, DomainError, ShapeError, UnsupportedError
-from ...ir import dtypes, routines
-from ...ir.dtypes import BOOL, F64, DType
+from ...ir import dtypes
+from ...ir.dtypes import F64, DType
 from ..core import dispatch, operands
 from ..core.dispatch import implements
 from ..core.operands import as_array
@@ -110,8 +110,9 @@ def _nan_extreme(function: Any, arg_function: Any, plain: Any, worst: float) -> 
 
     @implements(arg_function)
     def arg_extreme(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-        has_number = operands.to_reg(np.all(np.any(a == a, axis)), BOOL)
-        routines.check(has_number, DomainError, f"np.{arg_function.__name__} met only NaN")
+        operands.require_all(
+            np.any(a == a, axis), DomainError, f"np.{arg_function.__name__} met only NaN"
+        )
         return plain(_replace_nan(a, worst), axis, keepdims=keepdims)
 
 
@@ -134,8 +135,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     dtype = operands.result_type(_mean_dtype(a, None), weights)
     weights = shapes.broadcast_to(weights.astype(dtype), a.shape)
     total = weights.sum(axis, keepdims=keepdims)
-    is_sound = operands.to_reg(np.all(total != 0), BOOL)
-    routines.check(is_sound, DivisionError, "the weights of np.average sum to zero")
+    operands.require_all(total != 0, DivisionError, "the weights of np.average sum to zero")
     return (a * weights).sum(axis, keepdims=keepdims) / total
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import (
     AllocationError,
     AxisError,
+    ModelBuilderError,
     RangeError,
     ShapeError,
     TraceError,
@@ -120,6 +121,13 @@ def to_reg(x: Any, dtype: DType) -> Reg:
     return x._reg.cast(dtype)
 
 
+def require_all(condition: Any, error: type[ModelBuilderError], message: str) -> None:
+    """Raises `error` at run time unless every element of `condition` holds."""
+    if isinstance(condition, Value) or not np.all(condition):
+        holds = np.all(condition) if np.ndim(condition) else scalar_if_no_axes(condition)
+        routines.check(to_reg(holds, dtypes.BOOL), error, message)
+
+
 def result_type(*operands: Any) -> DType:
     """NumPy's promotion, in which Python numbers are weak."""
     stand_ins = [
@@ -152,6 +160,12 @@ def as_axis(axis: Any, rank: int) -> int:
     if not -rank <= position < rank:
         raise AxisError(f"axis {position} is out of bounds for an array with {rank} axes")
     return position % rank
+
+
+def with_axis(a: Any, axis: Any) -> tuple[Any, int]:
+    """`a` as an array, and its `axis`. With no axis given or none to give, it is flattened."""
+    array = as_array(a) if axis is not None and np.ndim(a) else as_array(a).reshape(-1)
+    return array, as_axis(axis or 0, array.ndim)
 
 
 def as_axes(axes: Any, rank: int) -> list[int]:

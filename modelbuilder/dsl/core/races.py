@@ -1,15 +1,10 @@
 """Refuses writes that the iterations of `mb.prange` are certain to make to one place."""
 
 from ...errors import TraceError
-from ...ir import mlir, routines, symbolic, trace
+from ...ir import effects, mlir, routines, symbolic, trace
 from ...ir.symbolic import Index, Poly
 
-# The ops whose results, or counters, are the same whenever their operands are.
-_DETERMINED = (
-    "arith.", "math.", "complex.", "linalg.", "tensor.", "vector.", "memref.load", "memref.dim",
-    "memref.subview", "memref.reinterpret_cast", "bufferization.to_tensor", "scf.for",
-    "scf.parallel", "mb.scan",
-)  # fmt: skip
+_DETERMINED = ("memref.load", "memref.dim", "scf.for", "scf.parallel")  # besides the pure ops
 
 
 def refuse_race(home: trace.Region, position: Index | mlir.Value) -> None:
@@ -38,12 +33,18 @@ def _varies(position: Index | mlir.Value, loop: mlir.Operation) -> bool:
         op = mlir.producer(value) or value.owner.owner.operation
         if not _is_within(op, loop):
             continue
-        if op == loop or not routines.rule_name(op).startswith(_DETERMINED):
+        if op == loop or not _is_determined(op):
             return True
         sources = list(op.operands) if op.name.startswith("scf.") else mlir.free_values(op)
         pending += [source for source in dict.fromkeys(sources) if source not in seen]
         seen.update(sources)
     return False
+
+
+def _is_determined(op: mlir.Operation) -> bool:
+    """Whether its results, or its counters, are the same whenever its operands are."""
+    name = routines.rule_name(op)
+    return name in _DETERMINED or (effects.is_pure(op) and name != "bufferization.to_buffer")
 
 
 def _is_within(op: mlir.Operation | None, loop: mlir.Operation) -> bool:

@@ -378,6 +378,10 @@ class Array(_Sized):
         trace.require_visible(self._region)
         return type(self)(self._cell, view, writeable and self._writeable)
 
+    def _sliced(self, axis: int, first: Index, size: Index) -> "Array":
+        """A view that is known to fit, and so needs no clamping."""
+        return self._viewed(self._view.sliced(axis, first, size))
+
     @property
     def _layout(self) -> Layout:
         """The layout that NumPy gives to an array computed from this one."""

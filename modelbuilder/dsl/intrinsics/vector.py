@@ -126,7 +126,7 @@ def store(vector: Vector, array: Array, index: Any) -> None:
         start = symbolic.minimum(start, view.shape[axis])
         count = symbolic.minimum(vector._shape[axis], view.shape[axis] - start)
         view = view.sliced(axis, start, count)
-        source = source._viewed(source._view.sliced(axis, 0, count))
+        source = source._sliced(axis, 0, count)
     cell.write(view, source._operand())
 
 

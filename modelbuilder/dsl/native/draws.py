@@ -13,8 +13,8 @@ from ...ir.dtypes import BOOL, F32, F64, I64, DType
 from ...ir.symbolic import Shape
 from ..arrays import creation, shapes
 from ..core import broadcasting, hooks, operands
-from ..core.operands import as_array, as_axis, as_operand
-from ..core.values import Array, Tensor, Value, as_size, describe, from_index
+from ..core.operands import as_array, as_axis, as_operand, require_all
+from ..core.values import Array, Tensor, as_size, describe, from_index
 from .streams import LEGACY_METHODS, METHODS, Stream
 
 _LARGEST_RATE = 2.0**63 - 10 * 2.0**31.5
@@ -79,11 +79,6 @@ def _method(*tables: dict[str, Any], names: str) -> Callable[[Callable[..., Any]
     return register
 
 
-def _require(condition: Any, message: str, error: Any = DomainError) -> None:
-    if isinstance(condition, Value) or not np.all(condition):
-        routines.check(operands.to_reg(np.all(condition), BOOL), error, message)
-
-
 def _converted(x: Any, dtype: DType) -> Any:
     """A parameter in `dtype`. A constant stays one, so that it is checked while tracing."""
     return as_operand(x).astype(dtype) if operands.has_traced(x) else np.asarray(x, dtype)[()]
@@ -121,7 +116,7 @@ def _distribution(name: str, is_valid: Callable[..., Any]) -> Callable[..., Any]
         bound.apply_defaults()
         size = bound.arguments.pop("size")
         given = [_converted(x, I64 if key == "n" else F64) for key, x in bound.arguments.items()]
-        _require(is_valid(*given), f"a parameter of {name} is outside its range")
+        require_all(is_valid(*given), DomainError, f"a parameter of {name} is outside its range")
         dtype = I64 if name in _DISCRETE else F64
         return _as_python(_draw(stream, name, given, size, dtype), size)
 
@@ -155,9 +150,9 @@ LEGACY_METHODS["randn"] = lambda stream, *sizes: stream.standard_normal(sizes or
 @_method(METHODS, LEGACY_METHODS, names="uniform")
 def _uniform(stream: Stream, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     low, high = _converted(low, F64), _converted(high, F64)
-    _require(np.isfinite(high - low), "the range of uniform must be finite", RangeError)
+    require_all(np.isfinite(high - low), RangeError, "the range of uniform must be finite")
     if not stream.is_legacy:
-        _require(high >= low, "uniform needs low <= high")
+        require_all(high >= low, DomainError, "uniform needs low <= high")
     return _as_python(_draw(stream, "uniform", [low, high], size, F64), size)
 
 
@@ -180,10 +175,16 @@ def _integers(
     if dtype.itemsize < 4 and (np.ndim(first) or np.ndim(stop)):
         raise UnsupportedError(f"arrays of bounds are not supported for {dtype}")
     if size is None or 0 not in operands.as_shape(size):
-        _require(first <= stop if endpoint else first < stop, "there is no integer in the range")
+        require_all(
+            first <= stop if endpoint else first < stop,
+            DomainError,
+            "there is no integer in the range",
+        )
     last = stop if endpoint else stop - 1
     least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    _require((first >= least) & (last <= most), f"the range is out of bounds for {dtype}")
+    require_all(
+        (first >= least) & (last <= most), DomainError, f"the range is out of bounds for {dtype}"
+    )
     bounds = [min(max(x, least), most) if isinstance(x, int) else x for x in (first, last)]
     result = _draw(stream, "integers", [_converted(x, dtype) for x in bounds], size, dtype)
     if is_python:
@@ -221,7 +222,11 @@ def _weighted(stream: Stream, p: Any, count: Any, shape: Any) -> Any:
     precision = weights.dtype if dtypes.kind(weights.dtype) == "f" else F64
     totals = weights.astype(F64).cumsum()
     is_whole = abs(totals[-1] - 1) <= math.sqrt(dtypes.float_limits(precision).eps)
-    _require(np.all(weights >= 0) & is_whole, "probabilities must not be negative, and sum to 1")
+    require_all(
+        np.all(weights >= 0) & is_whole,
+        DomainError,
+        "probabilities must not be negative, and sum to 1",
+    )
     return np.searchsorted(totals / totals[-1], _draw(stream, "random", [], shape, F64), "right")
 
 
@@ -245,10 +250,12 @@ def _choice(
         at = _integers(stream, count, size=shape)
     else:
         wanted = math.prod(shape)
-        _require(wanted <= count, "cannot choose more than there are, with replace=False")
+        require_all(
+            wanted <= count, DomainError, "cannot choose more than there are, with replace=False"
+        )
         if stream.is_legacy:
             order = _permutation(stream, count)
-            at = order._viewed(order._view.sliced(0, 0, as_size(wanted)))
+            at = order._sliced(0, 0, as_size(wanted))
         else:
             at = _draw(stream, "choice", [_converted(count, I64)], wanted, I64, shuffle=shuffle)
         at = at.reshape(shape)
@@ -260,5 +267,5 @@ def _seed(stream: Stream, seed: Any = None) -> None:
     number = None if seed is None else operands.scalar_if_no_axes(as_operand(seed))
     if number is None or np.ndim(number) or not dtypes.is_integer(operands.result_type(number)):
         raise UnsupportedError(f"np.random.seed in a kernel takes an integer, not {describe(seed)}")
-    _require((number >= 0) & (number < 2**32), "a seed must be from 0 to 2**32 - 1")
+    require_all((number >= 0) & (number < 2**32), DomainError, "a seed must be from 0 to 2**32 - 1")
     routines.call_routine("random.seed", [stream.handle(), operands.to_reg(number, I64).value], [])

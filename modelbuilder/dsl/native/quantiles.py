@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import BoundsError, DomainError, TraceError
 from ...ir import dtypes, routines, symbolic
-from ...ir.dtypes import BOOL, F64, I64, DType
+from ...ir.dtypes import F64, I64, DType
 from ..arrays import creation
 from ..arrays.fallback import implements_unless_known
 from ..core import dispatch, operands
@@ -113,8 +113,9 @@ def _quantile(function: Any, whole: int, skips_nan: bool) -> None:
         slices = _Slices(a, axis, skips_nan)
         dtype = _result_dtype(function, slices.dtype, as_operand(q), method)
         share = as_array(q).astype(F64) / whole
-        is_sound = operands.to_reg(np.all((share >= 0) & (share <= 1)), BOOL)
-        routines.check(is_sound, DomainError, f"q must be from 0 to {whole}")
+        operands.require_all(
+            (share >= 0) & (share <= 1), DomainError, f"q must be from 0 to {whole}"
+        )
         if not skips_nan or dtypes.kind(dtype) != "f":
             routines.require([slices.size - 1], BoundsError, "there is no quantile of no elements")
         rank = len(slices.shape)

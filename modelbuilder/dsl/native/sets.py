@@ -123,7 +123,7 @@ def _isin(
     else:
         state.has_guessed = True
         ordered: Any = np.append(np.sort(table), creation.zeros(1, table.dtype))
-        at = np.searchsorted(ordered._viewed(ordered._view.sliced(0, 0, size)), keys)
+        at = np.searchsorted(ordered._sliced(0, 0, size), keys)
         found = (ordered[at] == keys) & (at < from_index(size))
     return ~found if invert else found
 

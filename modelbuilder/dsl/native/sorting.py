@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import AxisError, DomainError, ShapeError, TraceError
 from ...ir import dtypes, routines, structured, symbolic
-from ...ir.dtypes import BF16, BOOL, F32, I64
+from ...ir.dtypes import BF16, F32, I64
 from ..arrays import shapes
 from ..arrays.fallback import implements_unless_known
 from ..core import operands
@@ -73,7 +73,7 @@ def _partition(function: Any, name: str) -> None:
             raise DomainError(f"np.{function.__name__} has no kind {kind!r}")
         size = array.size if axis is None else array.shape[as_axis(axis, array.ndim)]
         is_inside = np.all((places >= -size) & (places < size)) | (array.size == 0)
-        routines.check(operands.to_reg(is_inside, BOOL), DomainError, "kth is out of bounds")
+        operands.require_all(is_inside, DomainError, "kth is out of bounds")
         at = as_array(places.astype(I64) + (places < 0) * size)
         ends = at.min(initial=size), at.max(initial=0)
         return _along(name, array, axis, _is_stable(None, order, None), ends)

@@ -21,7 +21,7 @@ import numpy as np
 
 from ...errors import DomainError, TraceError, UnsupportedError
 from ...ir import dtypes, mlir, routines, trace
-from ...ir.dtypes import BOOL, I64, U64
+from ...ir.dtypes import I64, U64
 from ...ir.mlir import ir
 from ...ir.signature import attributes_of
 from ..core import dispatch, operands
@@ -214,7 +214,7 @@ def _entropy(seed: Any) -> Iterator[mlir.Value]:
     number = operands.scalar_if_no_axes(operands.as_operand(seed))
     if not (isinstance(number, int) or dtypes.is_integer(operands.result_type(number))):
         raise TraceError(f"a seed must be made of integers, not {describe(seed)}")
-    routines.check(operands.to_reg(number >= 0, BOOL), DomainError, "a seed cannot be negative")
+    operands.require_all(number >= 0, DomainError, "a seed cannot be negative")
     if isinstance(number, Value):
         yield operands.to_reg(number.astype(U64), U64).value
         return

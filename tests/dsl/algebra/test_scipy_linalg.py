@@ -20,7 +20,7 @@ def solutions(a, s, b):
         np.tril(lower[0]), linalg.cho_solve(lower, b), linalg.cho_solve(upper, b[:, 0]),
         linalg.solve_triangular(s, b, "C", lower=True, check_finite=False), linalg.cholesky(s),
         linalg.solve(a, b), linalg.solve(s, b, assume_a="pos"), linalg.inv(s), linalg.norm(a),
-        linalg.eigvalsh(s), linalg.svdvals(a),
+        linalg.eigvalsh(s), linalg.svdvals(a), linalg.svd(a, False, False),
     )  # fmt: skip
 
 
@@ -42,6 +42,10 @@ def test_exponentials(dtype):
     a = (random(3, 4, 4, dtype=float) * [[[0.01]], [[1]], [[9]]]).astype(dtype)
     rtol = 1e-4 if dtype is np.float32 else 1e-11
     agree(lambda a: (linalg.expm(a), linalg.expm(a[0, :0, :0])), a, rtol=rtol)
+
+
+def test_an_option_by_position_is_not_taken_for_numpys():
+    refuses(mb.UnsupportedError, "svd", lambda a: linalg.svd(a, False, False, True), np.eye(2))
 
 
 def test_nan():

@@ -10,7 +10,7 @@ from tests.helpers import BACKENDS, agree, random
 
 X = random(20, dtype=np.float64)
 # How many elements of X two masks select.
-COUNTS = [(1, 19), (19, 1), (19, 19), (1, 1), (0, 1), (1, 0), (0, 0), (2, 3), (0, 2)]
+COUNTS = [(1, 19), (19, 1), (19, 19), (1, 1), (0, 1), (1, 0), (0, 0), (2, 3), (5, 4), (0, 2)]
 
 
 def assigned(a, b, x):
@@ -31,6 +31,9 @@ def assigned(a, b, x):
         lambda a, b, x: (np.broadcast_to(b, a.shape).copy(), np.nextafter(a, b)),
         lambda a, b, x: [a @ b],
         lambda a, b, x: [a + b.item()],
+        lambda a, b, x: (np.array_equal(a, b), np.array_equal(a, a[:1]), *np.atleast_2d(a, b)),
+        lambda a, b, x: (np.convolve(a, b), np.convolve(a, b, "same"), np.correlate(a, b, "same")),
+        lambda a, b, x: (*np.histogram(a, 3, weights=b), np.bincount((a > 0) * 1, b) * 1.0),
         assigned,
     ],
 )
