@@ -194,6 +194,19 @@ def _():
     only_numpy_takes(mb.TraceError, "data decides", note, X)
 
 
+@row("A size that only the run knows")
+def _():
+    only_numpy_takes(mb.ShapeError, "axis=", lambda x: np.squeeze(x[x > 1]), X)
+    only_numpy_takes(mb.TraceError, "not known", lambda x: x[x > 1].tolist(), X)
+    only_numpy_takes(mb.TraceError, "not known", lambda x: np.polyval(x[x > 1], x), X)
+    only_numpy_takes(mb.ShapeError, "longer", lambda x: np.correlate(x[x > 1], x), X)
+
+
+@row("An empty mask")
+def _():
+    only_numpy_takes(mb.BoundsError, "mask", lambda x: x[x[:0] > 1], X)
+
+
 @row("pandas, and subclasses that override")
 def _():
     only_numpy_takes(mb.UnsupportedError, "asarray", lambda x: x * 2, array.array("d", X))
@@ -206,5 +219,5 @@ def test_a_difference(subject):
 
 def test_every_listed_difference_is_checked():
     page = (Path(__file__).parents[2] / "docs/language.md").read_text()
-    section = page.partition("## Differences from NumPy")[2].partition("\n## ")[0]
+    section = page.partition("## Differences from NumPy")[2]
     assert set(re.findall(r"^\| (.*?) \|", section, re.MULTILINE)) == {"Subject", *CHECKS}
