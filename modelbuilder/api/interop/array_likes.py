@@ -1,16 +1,15 @@
-"""Arrays whose operations may not be NumPy's: those of pandas, and subclasses that override.
+"""Arrays whose operations may not be NumPy's: pandas', Python's buffers, and subclasses.
 
 Such an argument is traced as an array that carries an example of the real thing. Each operation on
 it is first tried on examples, both as the library does it and as NumPy does, and is refused unless
 the two agree. Where only NaN tells them apart, as in a sum that skips it, each call checks for it.
 """
 
-import copy
 import functools
+import math
 import operator
 import os
 import sys
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FrameType
@@ -19,15 +18,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ... import errors
+from ...dsl.arrays.fallback import are_known
 from ...dsl.core import dispatch, operands
 from ...dsl.core.functions import Spec
-from ...dsl.core.values import Array, Tensor, Value
-from ...errors import UnsupportedError
-from ...ir import routines
-from ...ir.dtypes import BOOL, NDArray
+from ...dsl.core.values import Array, Scalar, Tensor, Value, as_index, from_index
+from ...errors import TraceError, UnsupportedError
+from ...ir import dtypes, routines
 from ..structures.constants import Static
+from . import trials
 
-_FIX = "For NumPy's meaning, convert it with np.asarray first."
 _BINARY = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor".split()
 _OTHERS = "lt le gt ge eq ne neg pos abs invert getitem".split()
 _MEANINGFUL = {
@@ -64,6 +63,8 @@ def _overrides(class_: type) -> bool:
     names = _MEANINGFUL | _OF_SUBCLASSES if issubclass(class_, np.ndarray) else _MEANINGFUL
     homes = {c: c.__module__.partition(".")[0] for c in class_.__mro__ if c is not object}
     own = (c for c, home in homes.items() if home != "numpy")
+    if not any(hasattr(class_, name) for name in ("__array__", "__dlpack__")):
+        names = names | {"__getitem__"}
     return _ADAPTED.isdisjoint(homes.values()) and any(names & vars(c).keys() for c in own)
 
 
@@ -115,7 +116,7 @@ class Labelled(Tensor, dispatch.Overriding):
         is_ours = function in dispatch.IMPLEMENTATIONS and not isinstance(function, np.ufunc)
         traced = functools.partial(dispatch.call, function) if is_ours else function
         if function is operator.setitem:  # into a plain array, which converts it
-            return traced(*_mapped(_plain, args))
+            return traced(*trials.mapped(_plain, args))
         return _apply(dispatch.display_name(function), function, args, kwargs, traced)
 
     def __getattribute__(self, name: str) -> Any:
@@ -134,31 +135,49 @@ class Labelled(Tensor, dispatch.Overriding):
         return lambda *args, **kwargs: _apply(f".{name}()", method, [self, *args], kwargs)
 
     def __getitem__(self, key: Any) -> Any:
-        self._require_positions(key)
-        return _apply("indexing", operator.getitem, [self, key], {})
+        return _apply("indexing", operator.getitem, [self, self._positions(key)], {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
         def assigned(x: Any, key: Any, value: Any) -> Any:
             x[key] = value
             return x
 
-        self._require_positions(key)
-        _apply("assignment", assigned, [self, key, value], {})
+        _apply("assignment", assigned, [self, self._positions(key), value], {})
 
     def __iter__(self) -> Iterator[Any]:
-        _apply("iteration", lambda x: next(iter(x), 0), [self], {})
-        return iter(self[i] if self.ndim > 1 else _plain(self)[i] for i in range(len(self)))
+        return map(self._nth, range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
+        return bool(self._has(item))
+
+    def _nth(self, position: Any) -> Any:
+        def first(x: Any) -> Any:
+            return next(iter(x), 0)
+
+        return _apply("iteration", first, [self], {}, lambda x: x[position])
+
+    def _has(self, item: Any) -> Any:
         _refuse("`in`", self._example)
 
-    def _require_positions(self, key: Any) -> None:
+    def _condition(self) -> Any:
+        return _plain(self)
+
+    def _positions(self, key: Any) -> Any:
+        """`key`, with known bounds, since a trial says nothing about other slices than its own."""
+        if not _is_from_user():
+            return key
+        if isinstance(key, tuple):
+            return tuple(map(self._positions, key))
+        if isinstance(key, slice):
+            if not are_known(key.start, key.stop, key.step):
+                _refuse("a slice that the data decides", self._example)
+            return trials.mapped(lambda x: operator.index(x) if isinstance(x, Value) else x, key)
         by_label = hasattr(self._example, "iloc") and not all(
             map(_is_positional, _axes(self._example))
         )
-        is_label = not isinstance(key, slice) and getattr(key, "dtype", None) != np.bool
-        if by_label and is_label and _is_from_user():
+        if by_label and getattr(key, "dtype", None) != np.bool:
             _refuse("indexing by label", self._example)
+        return key
 
 
 def _operator(name: str, function: Callable[..., Any], reflected: bool = False) -> Any:
@@ -171,24 +190,65 @@ for _name in _BINARY:
     setattr(Labelled, f"__r{_name}__", _operator(_name, getattr(operator, f"__{_name}__"), True))
 
 
+class Buffer(Labelled):
+    """Stands for `bytes` or its kin: a sequence of Python's numbers, which compares as a whole."""
+
+    __hash__ = Tensor.__hash__
+
+    def __getitem__(self, key: Any) -> Any:
+        part = _plain(self)[key]
+        if not _is_from_user():
+            return part
+        if not isinstance(key, slice):
+            return part.item() if isinstance(part, Scalar) else part
+        is_shared = isinstance(self._example, bytes | memoryview)
+        return label(part if is_shared else part.copy(), self._example)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(self._example, bytes):
+            raise TraceError("cannot assign to a part of bytes", fix="Pass a bytearray.")
+        if not hasattr(key, "__index__") or np.ndim(key) or not _is_from_user():
+            return super().__setitem__(key, value)
+        is_checked = dtypes.is_integer(self.dtype)  # as Python's ints are
+        _plain(self)[key] = from_index(as_index(value, "an item")) if is_checked else value
+
+    def __eq__(self, other: Any) -> Any:
+        theirs = other._example if isinstance(other, Buffer) else other
+        if not isinstance(theirs, Sequence) or not _is_from_user():
+            return super().__eq__(other)
+        if self._example[:0] != theirs[:0]:
+            return False
+        items = _plain(other) if isinstance(other, Buffer) else np.asarray(memoryview(other))
+        if items.dtype != self.dtype:
+            _refuse("`==`", self._example)
+        return np.array_equal(_plain(self), items)
+
+    def __ne__(self, other: Any) -> Any:
+        return (self == other) ^ True
+
+    def __bool__(self) -> bool:
+        return bool(self._condition())
+
+    _nth = __getitem__
+
+    def _condition(self) -> Any:
+        return self.size > 0
+
+    def _has(self, item: Any) -> Any:
+        if not isinstance(item, Scalar | np.number | int | float):
+            _refuse("`in`", self._example)
+        return np.any(_plain(self) == item).item()
+
+
 def label(array: Any, example: Any) -> Any:
     """Makes the traced `array` stand for `example`."""
-    array.__class__, array._example = Labelled, example
+    is_buffer = isinstance(example, Sequence) and array.ndim == 1
+    array.__class__, array._example = Buffer if is_buffer else Labelled, example
     return array
 
 
 def _plain(x: Any) -> Any:
-    return Tensor(x._cell, x._view, x._writeable) if type(x) is Labelled else x
-
-
-def _mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    if type(x) is dict:
-        return {key: _mapped(function, item) for key, item in x.items()}
-    if type(x) is slice:
-        return slice(*map(function, (x.start, x.stop, x.step)))
-    return (
-        type(x)(_mapped(function, item) for item in x) if type(x) in (list, tuple) else function(x)
-    )
+    return Tensor(x._cell, x._view, x._writeable) if isinstance(x, Labelled) else x
 
 
 def _is_from_user() -> bool:
@@ -201,7 +261,12 @@ def _is_from_user() -> bool:
 
 def _refuse(what: str, example: Any) -> NoReturn:
     message = f"{what} may not mean for a {type(example).__name__} what it means for an array"
-    raise UnsupportedError(message, fix=_FIX)
+    raise UnsupportedError(message, fix=_fix(example))
+
+
+def _fix(example: Any) -> str:
+    converter = "np.frombuffer" if isinstance(example, bytes) else "np.asarray"
+    return f"For NumPy's meaning, convert it with {converter} first."
 
 
 def _apply(
@@ -209,20 +274,22 @@ def _apply(
 ) -> Any:
     """Traces a call in which something is `Labelled`, if that changes nothing."""
     found: list[Any] = []
-    _mapped(found.append, [args, kwargs])
-    plain_args, plain_kwargs = _mapped(_plain, [args, kwargs])
-    sources = [x for x in found if type(x) is Labelled]
+    trials.mapped(found.append, [args, kwargs])
+    plain_args, plain_kwargs = trials.mapped(_plain, [args, kwargs])
+    sources = [x for x in found if isinstance(x, Labelled)]
     if not _is_from_user():
         return (traced or function)(*plain_args, **plain_kwargs)
-    trial = functools.partial(_trial, function, args, kwargs, sources)
-    is_same, example = trial("given")
-    if is_same is False or trial("wide")[0] is False:
+    trial = functools.partial(trials.trial, function, args, kwargs, sources)
+    (is_same, example), (is_still_same, other) = trial("given"), trial("wide")
+    if False in (is_same, is_still_same):
         _refuse(what, sources[0]._example)
+    if getattr(other, "size", 0) > getattr(example, "size", math.inf):  # a mask has kept more
+        example = other
     if trial("nan")[0] is False:
         for x in (x for x in sources if x.dtype.kind in "fc"):
-            message = f"{what} treats NaN in a {type(x._example).__name__} in its own way. {_FIX}"
-            is_clean = operands.to_reg(~np.isnan(_plain(x)).any(), BOOL)
-            routines.check(is_clean, UnsupportedError, routines.literal(message))
+            message = f"{what} treats NaN in a {type(x._example).__name__} in its own way. "
+            message = routines.literal(message + _fix(x._example))
+            operands.require_all(~np.isnan(_plain(x)), UnsupportedError, message)
     result = (traced or function)(*plain_args, **plain_kwargs)
     if is_same is None:  # and yet the call is valid
         _refuse(what, sources[0]._example)
@@ -233,81 +300,12 @@ def _apply(
 def _relabelled(result: Any, example: Any, sources: Sequence[Any]) -> Any:
     if isinstance(result, tuple) and isinstance(example, tuple):
         return tuple(_relabelled(*pair, sources) for pair in zip(result, example, strict=True))
+    if isinstance(result, Scalar) and operands.is_python_number(example):
+        return result.item()
     if not isinstance(result, Tensor) or not has_own_meaning(example):
         return result
     # Only an ndarray's slice is sure to share its memory.
-    is_copy = not isinstance(example, np.ndarray) and any(result._cell is x._cell for x in sources)
-    return label(Tensor(result._cell, result._view, result._writeable and not is_copy), example)
-
-
-def _trial(
-    function: Callable[..., Any], args: Any, kwargs: Any, sources: Sequence[Any], values: str
-) -> tuple[bool | None, Any]:
-    """Whether the library and NumPy agree on examples, or None if both fail; and what it gives."""
-    sizes = {
-        size: n for x in sources for size, n in zip(x._shape, np.shape(x._example), strict=True)
-    }
-
-    def run(convert: Callable[[Any], Any]) -> Any:
-        random = np.random.default_rng(0)
-
-        def example(x: Any) -> Any:
-            if type(x) is Labelled:
-                return convert(_refilled(x._example, values, random))
-            if not isinstance(x, Value):
-                return x
-            shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in x._shape]
-            return _sample(x, shape, random)
-
-        try:
-            return function(*_mapped(example, args), **_mapped(example, kwargs))
-        except Exception as error:
-            return error
-
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        theirs, numpys = run(lambda x: x), run(np.array)
-        if isinstance(numpys, Exception):
-            return None if isinstance(theirs, Exception) else False, None
-        if isinstance(theirs, Exception):  # where it has no such operation, none can differ
-            return isinstance(theirs, TypeError | AttributeError), None
-        return _agree(theirs, numpys), theirs
-
-
-def _agree(a: Any, b: Any) -> bool:
-    if isinstance(b, tuple):
-        return isinstance(a, tuple) and len(a) == len(b) and all(map(_agree, a, b))
-    is_number = operands.is_python_number(a)
-    a, b = np.asarray(a), np.asarray(b)
-    if a.shape != b.shape or (a.dtype != b.dtype and not is_number):
-        return False
-    if b.dtype.kind not in "fc":
-        return np.array_equal(a, b)
-    close = float(np.finfo(b.dtype).eps) ** 0.6
-    return np.allclose(a, b, close, close * abs(b[np.isfinite(b)]).max(initial=0), equal_nan=True)
-
-
-def _sample(x: Value, shape: Sequence[int], random: np.random.Generator) -> Any:
-    """Numbers like those of `x`. Integers are ones, which do as indices and as divisors."""
-    noise = random.random(shape)
-    values = {"b": noise < 0.5, "i": np.ones(shape), "u": np.ones(shape)}
-    array: NDArray = np.asarray(values.get(x.dtype.kind, 1 + noise), x.dtype)
-    return array.item() if operands.is_weak(x) else array[()]
-
-
-def _refilled(example: Any, values: str, random: np.random.Generator) -> Any:
-    """A copy, with the "given" values but for NaN, with a "wide" range of them, or with "nan"."""
-    twin, array = copy.deepcopy(example), np.array(example)
-    if values == "wide":
-        array[...] = (random.standard_normal(array.shape) * 50).astype(array.dtype)
-        array.flat[1::5] = 0
-        if array.dtype.kind in "iu":
-            array.flat[2::5] = np.iinfo(array.dtype).max
-    elif array.dtype.kind in "fc":
-        array[np.isnan(array)] = 1
-        array.flat[:1] = np.nan if values == "nan" else array.flat[:1]
-    try:
-        (np.asarray(twin) if isinstance(twin, np.ndarray) else twin)[:] = array
-    except (TypeError, ValueError, IndexError):  # it cannot be written, or not with these
-        return copy.deepcopy(example)
-    return twin
+    if not isinstance(example, np.ndarray) and any(result._cell is x._cell for x in sources):
+        result = result.copy()._imitating(result)
+        result._writeable = False
+    return label(Tensor(result._cell, result._view, result._writeable), example)

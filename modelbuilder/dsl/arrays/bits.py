@@ -8,9 +8,9 @@ from ...errors import DomainError, ShapeError, TraceError, UnsupportedError
 from ...ir import dtypes, mlir, routines, symbolic
 from ...ir.dtypes import BOOL, U8, DType
 from ...ir.registers import Reg
-from ..core import hooks, layouts, operands
+from ..core import dispatch, hooks, layouts, operands
 from ..core.operands import as_array
-from ..core.values import Array, as_size, describe, from_index
+from ..core.values import Array, as_extent, as_size, describe, from_index
 from . import creation
 from .elementwise import like_numpy, pointwise
 from .fallback import implements_unless_known
@@ -78,6 +78,21 @@ def _view(x: Any, dtype: Any) -> Any:
     else:
         result = _reinterpreted(x, dtype)
     return result._imitating(x) if isinstance(x, Array) else result
+
+
+@dispatch.stands_in_for("numpy.frombuffer")
+def _frombuffer(buffer: Any, dtype: Any = float, count: Any = -1, offset: Any = 0) -> Any:
+    if not isinstance(buffer, Array):
+        return np.frombuffer(buffer, dtype, count, offset)
+    flat: Any = buffer._viewed(buffer._view).reshape(-1)
+    unit = flat.itemsize if flat.dtype == dtype and as_size(offset) % flat.itemsize == 0 else 1
+    flat = flat.view(U8) if unit == 1 else flat
+    start, items = as_extent(offset) // unit, as_size(count)
+    room = flat._shape[0] - start
+    is_all = isinstance(items, int) and items < 0
+    size = room if is_all else items * np.dtype(dtype).itemsize // unit
+    routines.require([start, size, room - size], DomainError, "the buffer is too small for that")
+    return flat._sliced(0, start, size).view(dtype)
 
 
 def _along_last(a: Any, axis: Any, bitorder: str) -> tuple[Any, int, Any]:

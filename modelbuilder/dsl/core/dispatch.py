@@ -25,6 +25,18 @@ class Overriding:
     def _override(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
+    def _nth(self, position: Any) -> Any:
+        """What a loop over it gives."""
+        raise NotImplementedError
+
+    def _has(self, item: Any) -> Any:
+        """`item in self`, which may be traced."""
+        raise NotImplementedError
+
+    def _condition(self) -> Any:
+        """What `if` tests in its place."""
+        raise NotImplementedError
+
 
 def overrider(args: Sequence[Any]) -> Overriding | None:
     for argument in args:

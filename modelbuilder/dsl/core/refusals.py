@@ -25,7 +25,7 @@ _CLASSES: dict[type, type[ModelBuilderError]] = {
     ZeroDivisionError: errors.DivisionError,
 }
 _NOUNS = {
-    "traced array": "Array|Tensor|MemRef|Labelled|Value|_Sized",
+    "traced array": "Array|Tensor|MemRef|Labelled|Buffer|Value|_Sized",
     "traced number": "Scalar",
     "vector": "Vector",
     "traced sparse matrix": "Sparse|CSR|CSC|COO",

@@ -9,7 +9,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...ir import trace
 from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
-from ..core import operands
+from ..core import dispatch, operands
 from ..core.values import Array, Scalar, Value, Vector, describe, from_index
 from . import attempts, joins, moves, raising
 from .choices import Lost
@@ -34,6 +34,8 @@ def truth(value: Any, has_try: bool = False) -> Any:
         value = from_index(value.alive.length) > value.removed[0]
     if isinstance(value, TracedList):
         value = from_index(value.length) > 0
+    if isinstance(value, dispatch.Overriding):
+        value = value._condition()
     if not isinstance(value, Value):
         return bool(value)
     if (proved := getattr(value, "holds", None)) is not None:

@@ -15,7 +15,7 @@ from ...errors import DomainError, TraceError
 from ...ir import routines, symbolic, trace
 from ...ir.symbolic import Index
 from ..arrays import creation
-from ..core import ownership
+from ..core import dispatch, ownership
 from ..core.values import Array, Value, as_index, from_index
 from .lists import TracedList
 
@@ -79,6 +79,8 @@ def of_range(what: str, start: Any, stop: Any = None, step: Any = 1) -> Counted:
 
 def _of_array(array: Any) -> Counted:
     def item(k: Index) -> Any:
+        if isinstance(array, dispatch.Overriding):
+            return array._nth(from_index(k))
         is_captured = isinstance(array, np.ndarray) and not isinstance(k, int)
         return (creation.captured(array) if is_captured else array)[from_index(k)]
 

@@ -74,7 +74,11 @@ def _is(left: Any, right: Any) -> Any:
 def _contains(container: Any, value: Any) -> Any:
     if containers.is_table(container, value):
         return callee(python_tables.has)(container, value)
-    is_array = isinstance(container, Array) and not isinstance(container, dispatch.Overriding)
+    if isinstance(container, dispatch.Overriding):
+        return truth(container._has(value))
+    if isinstance(container, bytes | bytearray) and isinstance(value, Scalar):
+        container = tuple(container)
+    is_array = isinstance(container, Array)
     if is_array or (isinstance(container, np.ndarray) and isinstance(value, Value)):
         return truth(np.any(container == value))
     if isinstance(container, TracedList) or (

@@ -52,7 +52,7 @@ def item(owner: Any, key: Any) -> Any:
     if not isinstance(key, int | str) and _is_traced(key):
         if isinstance(owner, np.ndarray):
             return creation.captured(owner)[key]
-        if isinstance(owner, tuple | list) and isinstance(key, Scalar):
+        if isinstance(owner, tuple | list | bytes | bytearray) and isinstance(key, Scalar):
             return python_builtins.element(owner, key)
         if stand_in := dispatch.stand_in_for(getattr(owner, "__getitem__", None)):
             return stand_in(key)

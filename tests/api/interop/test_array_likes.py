@@ -39,6 +39,13 @@ def halved(s):
     return s
 
 
+def product(s):
+    total = 1
+    for item in s:
+        total = total * item % 1000
+    return total
+
+
 def overwrite(s):
     t = s * 2
     t[t > 4] = 0
@@ -59,6 +66,8 @@ def overwrite(s):
         (lambda s: s[s > 2].sum(), [DATED]),
         (overwrite, [SERIES]),
         (halved, [SERIES]),
+        (product, [pd.Series(np.arange(80, 120, dtype=np.int8) | 1)]),
+        (lambda s, a, b: s[a:b].std(ddof=0), [SERIES, 0, 3]),
         (lambda s: s.values if isinstance(s, pd.Series) and hasattr(s, "iloc") else -s, [SERIES]),
         (lambda x: (x * x).std(), [X.view(Tagged)]),
         (lambda x: (x + x).sum() + x.std(ddof=1), [X.view(Sample)]),
@@ -80,6 +89,8 @@ def test_uses_that_agree(function, args):
         (lambda s: s + s[::-1], [SERIES * 0]),
         (lambda s: s[0], [pd.Series(X, [0, 3, 2, 1])]),
         (lambda s: s[-1], [SERIES]),
+        (lambda s, a, b: s[a:b].std(), [SERIES, 0, 3]),
+        (lambda s: s[s > 9].std(), [SERIES]),
         (lambda s, t: s + t, [SERIES, SERIES[::-1]]),
         (lambda s: s.rolling(2).mean(), [SERIES]),
         (lambda s: 1 // s, [pd.Series([1, 2, 3])]),

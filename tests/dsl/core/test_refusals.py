@@ -30,7 +30,7 @@ INTERPRETER = ["interpreter"]
         (lambda x: x.astype("no such"), X, TypeError),
         (lambda x: x.sum(axis=1.5), X, TypeError),
         (lambda x: list(x[0]), X, TypeError),
-        (lambda x: np.frombuffer(x), X, TypeError),
+        (lambda x: memoryview(x), X, TypeError),
         (lambda x: np.delete(x, 9), X, IndexError),
         (lambda x: mb.range(3)[0], X, TypeError),
         (lambda a: a.toarray(order="F"), A, TypeError),
