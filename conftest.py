@@ -26,6 +26,17 @@ def pytest_configure(config):
         os.environ["MODELBUILDER_CACHE_DIR"] = folder.name
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Except in CI, skips a test that cannot get its model, itself or in a child process."""
+    try:
+        return (yield)
+    except Exception as error:
+        if "LocalEntryNotFoundError" in f"{type(error)} {error}" and not os.environ.get("CI"):
+            pytest.skip("needs a model, and the Hugging Face hub is unreachable")
+        raise
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(mb=mb, np=np)

@@ -229,7 +229,8 @@ class Buffer(Labelled):
     def __bool__(self) -> bool:
         return bool(self._condition())
 
-    _nth = __getitem__
+    def _nth(self, position: Any) -> Any:
+        return self[position]
 
     def _condition(self) -> Any:
         return self.size > 0

@@ -91,7 +91,7 @@ def _refilled(example: Any, values: str, random: np.random.Generator) -> Any:
     """A copy, with the "given" values but for NaN, with a "wide" range of them, or with "nan"."""
     array = _copied(example)
     if values == "wide":
-        array[...] = (random.standard_normal(array.shape) * 50).astype(array.dtype)
+        array[...] = np.asarray(random.standard_normal(array.shape) * 50).astype(array.dtype)
         array.flat[1::5] = 0
         if array.dtype.kind in "iu":
             array.flat[2::5] = np.iinfo(array.dtype).max
