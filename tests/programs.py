@@ -305,10 +305,17 @@ def _is_portable(line, result, inputs):
     return True
 
 
-def generate(rng, dtypes=DTYPES, features=FEATURES, sides=SIDES, layouts=LAYOUTS, special=True):
-    """A program made from a `random.Random`, within these dtypes, features, sizes and layouts."""
+def generate(
+    rng, dtypes=DTYPES, features=FEATURES, sides=SIDES, layouts=LAYOUTS, special=True, sizes=None
+):
+    """A program made from a `random.Random`, within these dtypes, features, sides and layouts.
+
+    If `sizes` are given, its largest argument has one of them.
+    """
     dtypes, features = [np.dtype(dtype).name for dtype in dtypes], list(features)
-    shape = [rng.choice(sides) for _ in range(rng.choice([1, 2, 2, 2, 3]))]
+    ranks = (rng.choice([1, 2, 2, 2, 3]) for _ in itertools.count())
+    shapes = ([rng.choice(sides) for _ in range(rank)] for rank in ranks)
+    shape = next(x for x in shapes if sizes is None or math.prod(x) in sizes)
     common, args = rng.choice([*dtypes, *dtypes[:2] * 2]), []
     for number in range(rng.randint(1, 3)):
         own = [rng.choice([n, n, n, 1]) for n in shape[rng.choice([0, 0, 0, 1, 2]) :]]

@@ -1,10 +1,13 @@
 """The TPU back end: fuse, block and vectorise a module into Mosaic kernels.
 
-chips       what each generation has
-padding     gives dynamic sizes static bounds, with `indices`
-limits      refuses what is left that a TPU cannot do
-program     splits a function into `kernels/`, which compute in `registers/`
-executable  runs them in order, on a `device` or in the `simulator`
+chips        what each generation has
+padding      gives dynamic sizes static bounds, with `indices`
+limits       refuses what is left that a TPU cannot do
+opening      takes apart the loops and branches whose arrays need grids
+transposing  turns the operands whose tiles lie the wrong way
+moves        finds the ops that XLA does, between kernels
+program      splits a function into `steps` and `kernels/`, which compute in `registers/`
+executable   runs them in order, on a `device` or in the `simulator`
 """
 
 from ...ir import mlir
@@ -59,6 +62,6 @@ def for_jax(module: mlir.Module) -> Executable:
 
 def _executable(module: mlir.Module, chip: Chip, simulate: bool = False) -> Executable:
     module = mlir.clone(module)
-    with module.context:
+    with module.context, module.operation.location:
         programs = {name: program.split(x, chip) for name, x in defined_functions(module).items()}
     return Executable(module, {name: Function(one, simulate) for name, one in programs.items()})

@@ -10,10 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...errors import BackendError, UnsupportedError, Where
-from ...ir.dtypes import DType
-from .kernels.kernel import Kernel
-
-Shapes = Sequence[tuple[Sequence[int], DType]]
+from .kernels.kernel import Kernel, Shapes, parts_of
 
 _INSTALL = "Install it with: pip install 'modelbuilder[tpu]'."
 _WITHOUT_ONE = (
@@ -77,7 +74,7 @@ def structs(shapes: Shapes, sharding: Any = None) -> list[Any]:
     return [struct(*shape, sharding=sharding) for shape in shapes]
 
 
-def custom_call(kernel: Kernel, outputs: Shapes) -> Callable[..., Any]:
+def custom_call(kernel: Kernel) -> Callable[..., Any]:
     """A function of JAX arrays that is one `tpu_custom_call`."""
     import jax
     from jax.experimental import mosaic
@@ -91,7 +88,7 @@ def custom_call(kernel: Kernel, outputs: Shapes) -> Callable[..., Any]:
     text = kernel.text(print_generic_op_form=True, enable_debug_info=True)
     launch: Any = mosaic.as_tpu_kernel(
         ir.Module.parse(text, context),
-        structs(outputs),
+        structs(parts_of(kernel.outputs)),
         kernel_name=kernel.name,
         vmem_limit_bytes=kernel.vmem_limit,
         input_output_aliases=tuple(kernel.aliases),

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...ir import dtypes, effects, mlir, nests, structured, symbolic
-from ...ir.dtypes import BOOL
+from ...ir.dtypes import BOOL, DType
 from ...ir.mlir import DYNAMIC, ir
 from ...ir.registers import Reg
 from ...ir.structured import Box, Operand
@@ -56,25 +56,39 @@ def _as_index(size: Size) -> Index:
     return size if isinstance(size, int) else Symbol(size).poly
 
 
+def _at_origin(shape: Sequence[int]) -> Box:
+    return Box((0,) * len(shape), tuple(shape), (1,) * len(shape))
+
+
 def _sliced(tensor: mlir.Value, box: Box) -> mlir.Value:
-    if box == Box((0,) * len(box.sizes), shape_of(tensor), (1,) * len(box.sizes)):
+    if box == _at_origin(shape_of(tensor)):
         return tensor
     type_ = structured.tensor_type(box.sizes, dtypes.dtype_of(tensor.type))
     return box.emit("tensor.extract_slice", [tensor], type_)
 
 
 def _corner(tensor: mlir.Value, shape: Sequence[int]) -> mlir.Value:
-    return _sliced(tensor, Box((0,) * len(shape), tuple(shape), (1,) * len(shape)))
+    return _sliced(tensor, _at_origin(shape))
 
 
 def _held(tensor: mlir.Value, sizes: Sequence[Size]) -> Padded:
     return Padded(sizes, shape_of(tensor), functools.partial(_corner, tensor))
 
 
+def _limit(choice: mlir.Operation, arm: int, most: int) -> None:
+    """Makes an `arith.select` fail, rather than choose an `arm` that is more than `most`."""
+    mlir.load_dialects(choice.context, "cf")
+    message = f"a TPU kernel needs a bound for each size, and this one has passed {most}"
+    with ir.InsertionPoint(choice), choice.location:
+        create("cf.assert", [(Reg(choice.clone().result) <= most).value], msg=message)
+        choice.operands[arm] = Reg(choice.operands[arm]).minimum(most).value
+
+
 class _Padder:
     def __init__(self) -> None:
         self.indices = Indices()
         self.values: dict[mlir.Value, Any] = {}  # a Padded, or for a view its buffer and Part
+        self._bounds: dict[Index, int | None] = {}  # of the sizes of slices, and of choices
 
     def size(self, size: Size) -> Size:
         return index if isinstance(index := self.indices(size), int) else size
@@ -90,11 +104,28 @@ class _Padder:
         """The least shape that is known to hold these sizes."""
         shape = []
         for size, bound in zip(sizes, bounds, strict=True):
-            known = [x for x in (bound, symbolic.upper_bound(self.indices(size))) if x is not None]
+            known = [x for x in (bound, self._bound(size)) if x is not None]
             if not known:
                 raise _UnboundedError
             shape.append(max(min(known), 0 if isinstance(size, int) else 1))
         return shape
+
+    def _bound(self, size: Size) -> int | None:
+        return self.choice_bound(size) or symbolic.upper_bound(self.indices(size))
+
+    def choice_bound(self, size: Size) -> int | None:
+        """For a size that is one of two, as a broadcast's is. One with no bound gets a check."""
+        op = None if isinstance(size, int) else mlir.producer(size)
+        if op is None or op.name != "arith.select":
+            return None
+        if self.indices(size) not in self._bounds:
+            bounds = [self._bounds.get(self.indices(x)) or self._bound(x) for x in op.operands[1:]]
+            if (most := max((x for x in bounds if x is not None), default=None)) is None:
+                return None
+            if None in bounds:
+                _limit(op, 1 + bounds.index(None), most)
+            self._bounds[self.indices(size)] = most
+        return self._bounds[self.indices(size)]
 
     def tensor(self, value: mlir.Value) -> mlir.Value:
         x = self[value]
@@ -109,6 +140,7 @@ class _Padder:
         starts = [at if isinstance(at, int) else 0 for at in offsets]
         room = [-((at - n) // step) for at, n, step in zip(starts, shape, strides, strict=True)]
         bounds, outer, inner = self.shape(sizes, room), [], []
+        self._bounds.update(zip(map(self.indices, sizes), bounds, strict=True))
         for at, size, bound, step, n in zip(offsets, sizes, bounds, strides, shape, strict=True):
             spare = n - 1 - self.indices(at) - (bound - 1) * step
             fits = isinstance(size, int) or symbolic.is_nonnegative(spare)
@@ -300,8 +332,66 @@ def _overwrite(padder: _Padder, op: mlir.Operation) -> list[Any]:
     return []
 
 
+def _repeats(op: mlir.Operation) -> tuple[mlir.Value, dict[int, mlir.Value]] | None:
+    """If `op` is a broadcast that the run decides: its source, and by axis each step of 0 or 1."""
+    if op.name != "linalg.generic" or len(op.operands) != 1:
+        return None
+    extract = mlir.producer(mlir.operations(mlir.body(op))[-1].operands[0])
+    if extract is None or extract.name != "tensor.extract" or extract.parent != op:
+        return None
+    (source, *at), steps = extract.operands, {}
+    for axis, position in enumerate(at):
+        counter = mlir.producer(position)
+        if counter is not None and counter.name == "arith.muli":
+            steps[axis], counter = counter.operands[0], mlir.producer(counter.operands[1])
+        if (
+            counter is None
+            or counter.name != "linalg.index"
+            or mlir.attribute(counter, "dim") != axis
+        ):
+            return None
+    is_whole = len(at) == op.result.type.rank
+    return (source, steps) if steps and is_whole and all(map(_is_bit, steps.values())) else None
+
+
+def _is_bit(step: mlir.Value) -> bool:
+    """Whether `step` is `min(max(x, 0), 1)`, from outside any linalg op."""
+    for name, limit in (("arith.minsi", 1), ("arith.maxsi", 0)):
+        op = mlir.producer(step)
+        if op is None or op.name != name or op.parent.name.startswith("linalg."):
+            return False
+        if mlir.constant_integer(op.operands[1]) != limit:
+            return False
+        step = op.operands[0]
+    return True
+
+
+def _repeated(
+    source: Padded, sizes: Sequence[Size], steps: dict[int, mlir.Value], dtype: DType
+) -> Padded:
+    """A choice between each element and the first, since a gather would need the whole axis."""
+
+    def make(shape: Sequence[int]) -> mlir.Value:
+        shape, loops = tuple(shape), tuple(range(len(shape)))
+        x = source.make([min(n, most or n) for n, most in zip(shape, source.bounds, strict=True)])
+        if shape_of(x) != shape:
+            box, larger = _at_origin(shape_of(x)), structured.empty(shape, dtype)
+            x = box.emit("tensor.insert_slice", [x, larger], larger.type)
+        for axis, step in steps.items():
+            first = _corner(x, [1 if i == axis else n for i, n in enumerate(shape)])
+            dims = tuple(None if i == axis else i for i in loops)
+            operands = [Operand(first, dims, dtype), Operand(x, loops, dtype)]
+            x = structured.tabulate(shape, dtype, operands, Reg(step).eq(0).select)
+        return x
+
+    return Padded(sizes, [None if i in steps else n for i, n in enumerate(source.bounds)], make)
+
+
 @rule("linalg.generic", "linalg.matmul")
 def _structured(padder: _Padder, op: mlir.Operation) -> list[Any]:
+    if found := _repeats(op):
+        sizes, dtype = padder[op.operands[0]].sizes, dtypes.dtype_of(op.result.type)
+        return [_repeated(padder[found[0]], sizes, found[1], dtype)]
     nest = nests.Structured(op)
     operands = [padder[operand] for operand in op.operands]
     sizes = [
@@ -309,8 +399,10 @@ def _structured(padder: _Padder, op: mlir.Operation) -> list[Any]:
         for given in nest.extents([x.sizes for x in operands])
     ]
     bounds = [
-        min((bound for bound in given if bound is not None), default=None)
-        for given in nest.extents([x.bounds for x in operands])
+        size
+        if isinstance(size, int)
+        else min((x for x in given if x is not None), default=None) or padder.choice_bound(size)
+        for size, given in zip(sizes, nest.extents([x.bounds for x in operands]), strict=True)
     ]
     short = [loop for loop in nest.reduced if not isinstance(sizes[loop], int)]
     count, maps = nest.input_count, mlir.indexing_maps(op) or []
@@ -367,8 +459,10 @@ def _dynamic_ops(op: mlir.Operation) -> list[mlir.Operation]:
     found = []
     for block in (block for region in op.regions for block in region.blocks):
         for inner in mlir.operations(block):
-            found += _dynamic_ops(inner)
-            found += [inner] * any(map(_is_dynamic, (*inner.operands, *inner.results)))
+            repeats = _repeats(inner)
+            found += [] if repeats else _dynamic_ops(inner)
+            values = (*inner.operands, *inner.results, *(repeats or ())[:1])
+            found += [inner] * any(map(_is_dynamic, values))
     return found
 
 

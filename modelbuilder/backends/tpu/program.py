@@ -2,42 +2,33 @@
 
 Array ops on large arrays are fused into kernels with a grid. Each run of other ops becomes a
 kernel with none, unless its arrays are too large for that. Between kernels, arrays are in the TPU's
-main memory, where reshaping is free.
+main memory, where `steps` move them.
 """
 
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+import numpy as np
 
 from ...errors import UnsupportedError
-from ...ir import dtypes, effects, mlir, routines
+from ...ir import effects, mlir, routines
 from ...ir.mlir import ir
 from ...ir.signature import Signature
-from . import limits, padding
+from . import limits, moves, opening, padding, transposing
 from .chips import Chip, TooLargeError
 from .kernels import gridded, lookup, placing, resident, streamed, terms
-from .kernels.blocking import Blocking, Fuser
+from .kernels.blocking import Blocking
+from .kernels.grouping import Fuser
 from .kernels.host import Host
 from .kernels.kernel import HbmArray, Kernel
 from .kernels.lookup import Lookup
-from .kernels.terms import Nest, shape_of
-from .registers import blocks
+from .kernels.terms import Nest, bytes_of, shape_of
+from .steps import Control, Fill, Move, Step, walk
 
 _SMALL = 16  # an op is small if this many of its largest value fit in the budget
-_FEW_BYTES = 2**16
-
-
-class Move(NamedTuple):
-    """Gives an array another name, and perhaps another shape."""
-
-    source: HbmArray
-    target: HbmArray
-
-
-Step = Move | Callable[[str], Kernel]  # a kernel is lowered once its name is known
 
 
 @dataclass(frozen=True)
@@ -46,23 +37,24 @@ class Program:
     host: Host
     arguments: Sequence[mlir.Value]
     inputs: Sequence[HbmArray]  # those of the arguments that are used, and what the host supplies
-    steps: Sequence[Kernel | Move]
+    fills: Sequence[Fill]
+    steps: Sequence[Step]
     outputs: Sequence[HbmArray]  # the results, then the final contents of the memrefs written
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [step for step in self.steps if isinstance(step, Kernel)]
+        return [step for step in walk(self.steps) if isinstance(step, Kernel)]
+
+
+class _OpenedError(Exception):
+    """An op has been opened, so the function must be split afresh."""
 
 
 def _is_memref(value: mlir.Value) -> bool:
     return isinstance(value.type, ir.MemRefType)
 
 
-def _bytes(value: mlir.Value) -> int:
-    return blocks.footprint(shape_of(value), dtypes.dtype_of(value.type))
-
-
-def _through_views(values: Sequence[mlir.Value]) -> list[mlir.Value]:
+def _through_views(values: Iterable[mlir.Value]) -> list[mlir.Value]:
     """A view is made anew wherever it is used, so it stands for what it is made from."""
     found = []
     for value in values:
@@ -73,31 +65,29 @@ def _through_views(values: Sequence[mlir.Value]) -> list[mlir.Value]:
 
 
 class _Splitter:
-    """Works from the last op to the first, so that it knows which values later kernels need."""
+    """Splits one block, from its last op to its first, so it knows what later kernels need."""
 
-    def __init__(self, function: mlir.Operation, chip: Chip, streams: bool) -> None:
+    def __init__(self, block: mlir.Block, host: Host, chip: Chip, streams: bool) -> None:
         """With `streams`, an op that needs no grid but has a large array gets its own kernel."""
-        self._function, self._chip, self._budget = function, chip, chip.budget
-        self._streams = streams
-        self._signature, self._host = Signature.of(function), Host(function)
-        self._arguments = list(mlir.body(function).arguments)
-        *ops, self._end = mlir.operations(mlir.body(function))
+        self._host, self._chip, self._budget, self._streams = host, chip, chip.budget, streams
+        for op in mlir.operations(block):
+            transposing.arrange(op, chip)
+        ops = mlir.operations(block)
+        self._made = {x for op in ops for x in op.results}
         self._reads: dict[mlir.Operation, list[mlir.Value]] = {}
         self._users: dict[mlir.Value, set[mlir.Operation]] = defaultdict(set)
-        self._ops = self._live(ops)
+        *self._ops, end = self._live(ops)
         views = [op for op in ops if op.name in effects.VIEWS]
-        limits.require_supported([*self._ops, *views, self._end], self._host)
-        self._checks = any(
-            routines.rule_name(op) == "mb.check" for op in mlir.walk(function.parent)
-        )
+        limits.require_supported([*self._ops, *views, end], host)
         self._nests: dict[mlir.Value, Nest] = {}
         self._lookups: dict[mlir.Operation, Lookup] = {}
+        self._moves: dict[mlir.Operation, Move] = {}
         self._large: set[mlir.Value] = set()  # nests that need a grid
         self._epilogues: set[mlir.Value] = set()  # small nests that may join one of those
         self._downstream: set[mlir.Value] = set()  # of a grid
         for op in self._ops:
             self._note_nest(op)
-        self._fuser = Fuser(self._nests, self._users, self._host.is_inline, chip)
+        self._fuser = Fuser(self._nests, self._users, host.is_inline, chip)
         self._held_bytes = functools.cache(self._bytes_unless_inline)
         self._needed: dict[mlir.Value, None] = {}
         self._steps: list[Step] = []
@@ -106,15 +96,15 @@ class _Splitter:
         self._run_outputs: dict[mlir.Value, None] = {}
 
     def _bytes_unless_inline(self, value: mlir.Value) -> int:
-        return _bytes(value) if shape_of(value) and not self._host.is_inline(value) else 0
+        return bytes_of(value) if shape_of(value) and not self._host.is_inline(value) else 0
 
     def _live(self, ops: Sequence[mlir.Operation]) -> list[mlir.Operation]:
-        for op in reversed([*ops, self._end]):
+        for op in reversed(ops):
             has_effect = not len(op.results) or effects.runs_code(op)
             is_used = any(x in self._users and not self._host.has(x) for x in op.results)
             if op.name not in effects.VIEWS and (has_effect or is_used):
                 values = op.operands[:1] if op.name in terms.RESHAPES else mlir.free_values(op)
-                self._reads[op] = _through_views(list(values))
+                self._reads[op] = _through_views(values)
                 for value in self._reads[op]:
                     self._users[value].add(op)
         return [op for op in ops if op in self._reads]
@@ -130,42 +120,22 @@ class _Splitter:
         if found := lookup.find(nest, self._host, self._chip):
             self._lookups[op] = found
             return
+        if move := moves.beside_copy(nest, self._users[op.result]):
+            self._moves[op] = move
+            return
         self._nests[op.result] = nest
-        largest = max(nest.scratch_bytes(nest.extents), *map(_bytes, [op.result, *reads]))
+        largest = max(nest.scratch_bytes(nest.extents), *map(bytes_of, [op.result, *reads]))
         if largest * _SMALL > self._budget:
             self._large.add(op.result)
         elif any(shape_of(x) and (x in self._large or x in self._epilogues) for x in reads):
             self._epilogues.add(op.result)
 
-    def split(self) -> Program:
-        pairs = zip(self._arguments, self._signature.parameters, strict=True)
-        outputs = [*self._end.operands, *(x for x, p in pairs if p.written and _is_memref(x))]
+    def split(self, outputs: Iterable[mlir.Value]) -> list[Step]:
         self._needed = dict.fromkeys(outputs)
         for op in reversed(self._ops):
             self._place(op)
         self._close_run()
-        steps, count = [], 0
-        for step in reversed(self._steps):
-            count += not isinstance(step, Move)
-            steps.append(
-                step if isinstance(step, Move) else step(f"{self._signature.name}_{count}")
-            )
-        wanted = [
-            x for step in steps for x in (step.inputs if isinstance(step, Kernel) else step[:1])
-        ]
-        inputs = {
-            x._replace(space="vmem"): None
-            for x in (*wanted, *map(HbmArray.of, outputs))
-            if isinstance(x.key, ir.Value) and (x.key in self._arguments or self._host.has(x.key))
-        }
-        return Program(
-            self._signature,
-            self._host,
-            self._arguments,
-            list(inputs),
-            steps,
-            list(map(HbmArray.of, outputs)),
-        )
+        return self._steps[::-1]
 
     def _place(self, op: mlir.Operation) -> None:
         is_wanted = any(x in self._needed or x in self._run_inputs for x in op.results)
@@ -173,23 +143,23 @@ class _Splitter:
         if not is_wanted and len(op.results) == 1 and (move or op.result in self._nests):
             return  # it has been fused into all its users
         if move:
-            self._add_step(op, Move(*map(HbmArray.of, move)), [move[0]])
+            self._add_step(op, move, [x.key for x in move.inputs])
         elif plan := self._blocked(op):
-            reads = (x for nest in plan.nests.values() for x in self._reads[nest.op])
-            lower = functools.partial(gridded.lower, plan=plan, host=self._host, chip=self._chip)
-            self._add_step(op, lower, [x for x in reads if x not in plan.nests])
+            kernel = gridded.lower(plan, self._host, self._chip)
+            self._add_step(op, kernel, [x.key for x in kernel.inputs])
         elif found := self._lookups.get(op):
             self._add_step(op, Move(found.rows, HbmArray.of(op.result)), [])
-            lower = functools.partial(found.lower, host=self._host, chip=self._chip)
-            self._add_step(op, lower, [found.table.key, found.ids.key])
-        elif any(map(self._is_streamed, self._reads[op])):
-            start_of = functools.partial(self._start_of, op)
-            stream = streamed.Plan(op, self._reads[op], start_of, self._host, self._chip)
-            self._add_step(op, functools.partial(stream.lower, checks=self._checks), stream.inputs)
+            kernel = found.lower(self._host, self._chip)
+            self._add_step(op, kernel, [x.key for x in kernel.inputs])
+        elif opening.is_open(op):
+            self._add_control(op)
+        elif any(map(self._is_streamed, [*self._reads[op], *self._made_inside(op)])):
+            self._add_streamed(op)
         else:
             values = {*self._run_inputs, *self._run_outputs, *self._reads[op], *op.results}
             held = sum(map(self._held_bytes, values))
-            if held > self._budget and not any(map(self._is_local_buffer, self._run_inputs)):
+            has_buffers = any(_is_memref(x) and x in self._made for x in self._run_inputs)
+            if held > self._budget and not has_buffers:
                 self._close_run()
             self._add_to_run(op)
 
@@ -200,46 +170,90 @@ class _Splitter:
         plan = self._fuser.plan(op.result)
         return None if self._large.isdisjoint(plan.nests) else plan
 
-    def _add_step(self, op: mlir.Operation, step: Step, reads: Sequence[mlir.Value]) -> None:
+    def _add_step(self, op: mlir.Operation, step: Step, reads: Iterable[mlir.Value]) -> None:
         """A run that does not depend on `op` goes on growing, and will come before it."""
         has_buffers = any(map(_is_memref, [*self._reads[op], *op.results]))
         if has_buffers or effects.runs_code(op) or any(x in self._run_inputs for x in op.results):
             self._close_run()
-        self._steps.append(step)
+        self._steps += [step] if not isinstance(step, Kernel) or step.outputs else []
         self._needed |= dict.fromkeys(reads)
+
+    def _made_inside(self, op: mlir.Operation) -> list[mlir.Value]:
+        """The tensors that a loop or a branch computes, if it can be opened."""
+        made = (x for inner in mlir.walk(op) for x in inner.results) if opening.can_open(op) else ()
+        return [x for x in made if isinstance(x.type, ir.RankedTensorType)]
+
+    def _add_streamed(self, op: mlir.Operation) -> None:
+        """One kernel for `op`, unless one of its steps would need a grid of its own."""
+        start_of = functools.partial(self._start_of, op)
+        most = max(self._chip.comfortable // 2, moves.FEW_BYTES)
+        try:
+            if all(self._held_bytes(x) <= most for x in self._made_inside(op)):
+                plan = streamed.Plan(op, self._reads[op], start_of, self._host, self._chip)
+                return self._add_step(op, plan.lower(), plan.inputs)
+        except TooLargeError:
+            if not opening.can_open(op):
+                raise
+        opening.open_up(op)
+        raise _OpenedError
+
+    def _add_control(self, op: mlir.Operation) -> None:
+        written, is_loop = effects.written_buffers(op), op.name == "scf.while"
+        changed = [x for x in dict.fromkeys(self._reads[op]) if x in written]
+        condition = (mlir.operations(mlir.body(op))[-1] if is_loop else op).operands[0]
+        runs, reads = [list[Step](), list[Step]()], [condition]
+        for number, region in enumerate(op.regions):
+            for block in region.blocks:
+                inner = _Splitter(block, self._host, self._chip, self._streams)
+                runs[number] = inner.split([*changed, *mlir.operations(block)[-1].operands])
+                reads += inner._needed
+        step = Control(is_loop, HbmArray.of(condition), runs, list(map(HbmArray.of, changed)))
+        self._add_step(op, step, reads)
 
     def _is_streamed(self, value: mlir.Value) -> bool:
         return self._streams and placing.is_large(shape_of(value), value, self._budget)
 
     def _start_of(self, op: mlir.Operation, value: mlir.Value) -> mlir.Value:
         """The tensor that a buffer was made from, if only `op` can have written it since."""
-        source, others = mlir.producer(value), self._users[value] - {op}
-        is_new = source is not None and routines.rule_name(source) == "bufferization.to_buffer"
+        if value not in self._made:
+            return value
+        source, others = value.owner.operation, self._users[value] - {op}
+        is_new = routines.rule_name(source) == "bufferization.to_buffer"
         is_alone = all(x.name == "bufferization.to_tensor" for x in others)
-        return source.operands[0] if source and is_new and is_alone else value
+        return source.operands[0] if is_new and is_alone else value
 
-    def _is_local_buffer(self, value: mlir.Value) -> bool:
-        return _is_memref(value) and value not in self._arguments
-
-    def _as_move(self, op: mlir.Operation) -> tuple[mlir.Value, mlir.Value] | None:
-        if op.name in terms.RESHAPES and op.result not in self._nests:
+    def _as_move(self, op: mlir.Operation) -> Move | None:
+        name, values = routines.rule_name(op), [*op.operands, *op.results]
+        if op in self._moves or any(x in self._nests for x in op.results):
+            return self._moves.get(op)
+        if name in moves.SLICED:
+            return moves.of_box(op) if self._is_beyond_dma(op) else None
+        if name in terms.RESHAPES:
             # Rather than part two runs of small ops, a few rows are rearranged in registers.
-            source, is_between = op.operands[0], op.result in self._downstream
-            is_few = all(_bytes(x) <= _FEW_BYTES for x in (source, op.result))
-            is_in_run = is_between and is_few and op.result in self._run_inputs
-            return None if is_in_run else (source, op.result)
-        # The builder's functions take memrefs, and array ops on those are blocked all the same.
-        name = routines.rule_name(op)
-        if name == "bufferization.to_buffer" and self._is_streamed(op.result):
-            return op.operands[0], op.result
-        if name == "bufferization.to_tensor" and self._is_in_hbm(op.operands[0]):
-            return op.operands[0], op.result
-        is_overwrite = name == "bufferization.materialize_in_destination" and not len(op.results)
-        return tuple(op.operands) if is_overwrite and self._is_in_hbm(op.operands[1]) else None
+            is_between = op.result in self._downstream and op.result in self._run_inputs
+            is_move = moves.is_copy(op) or not is_between
+        elif name == "bufferization.to_tensor":
+            is_move = self._is_in_hbm(values[0])
+        else:
+            is_copy = name in (
+                "bufferization.to_buffer",
+                "bufferization.materialize_in_destination",
+            )
+            is_move = is_copy and _is_memref(values[-1]) and self._is_in_hbm(values[-1])
+        return Move(HbmArray.of(values[0]), HbmArray.of(values[-1])) if is_move else None
+
+    def _is_beyond_dma(self, op: mlir.Operation) -> bool:
+        """Whether a dynamic slice of a large array is large too, or DMA would have to pad that."""
+        of = moves.SLICED[op.name]
+        whole, part = op.operands[of], op.operands[0] if of else op.result
+        array = HbmArray.of(whole)
+        is_ragged = array.stored_shape != array._replace(space="any").stored_shape
+        return self._is_streamed(whole) and (is_ragged or self._is_streamed(part))
 
     def _is_in_hbm(self, buffer: mlir.Value) -> bool:
+        """Array ops on such a buffer are blocked, as those on a tensor are."""
         is_whole = effects.root_buffer(buffer) == buffer
-        return buffer in self._arguments or (is_whole and self._is_streamed(buffer))
+        return is_whole and (buffer not in self._made or self._is_streamed(buffer))
 
     def _add_to_run(self, op: mlir.Operation) -> None:
         self._run.append(op)
@@ -253,20 +267,48 @@ class _Splitter:
     def _close_run(self) -> None:
         if self._run:
             parts = self._run[::-1], list(self._run_inputs), list(self._run_outputs)
-            options = self._host, self._chip, self._checks
-            self._steps.append(lambda name: resident.lower(name, *parts, *options))
+            kernel = resident.lower(*parts, self._host, self._chip)
+            self._steps += [kernel] if kernel.outputs else []
             self._needed |= self._run_inputs
             self._run, self._run_inputs, self._run_outputs = [], {}, {}
+
+
+def _program(function: mlir.Operation, chip: Chip, streams: bool) -> Program:
+    signature, host, block = Signature.of(function), Host(function), mlir.body(function)
+    arguments = list(block.arguments)
+    pairs = zip(arguments, signature.parameters, strict=True)
+    written = [x for x, parameter in pairs if parameter.written and _is_memref(x)]
+    results = [*mlir.operations(block)[-1].operands, *written]
+    steps = _Splitter(block, host, chip, streams).split(results)
+    outputs, inputs, fills = list(map(HbmArray.of, results)), [], []
+    wanted = (*(x for step in walk(steps) for x in step.inputs), *outputs)
+    for array in dict.fromkeys(x._replace(space="vmem") for x in wanted):
+        if not isinstance(array.key, ir.Value):
+            continue
+        if (constant := host.constant(array.key)) is not None and host.is_inline(array.key):
+            fills.append(Fill(array, np.resize(constant.flat[:1], ())))
+        elif array.key in arguments or host.has(array.key):
+            inputs.append(array)
+    program = Program(signature, host, arguments, inputs, fills, steps, outputs)
+    for number, kernel in enumerate(program.kernels, 1):
+        kernel.identify(signature.name, number)
+    return program
+
+
+def _streaming(function: mlir.Operation, chip: Chip) -> Program:
+    while True:
+        with contextlib.suppress(_OpenedError):
+            return _program(function, chip, streams=True)
 
 
 def split(function: mlir.Operation, chip: Chip) -> Program:
     """Keeps the arrays of loops whole in VMEM where they fit with ease, and else streams them."""
     padding.make_static(function)
     try:
-        whole = _Splitter(function, chip, streams=False).split()
+        whole = _program(function, chip, streams=False)
     except TooLargeError:
-        return _Splitter(function, chip, streams=True).split()
+        return _streaming(function, chip)
     if any(kernel.vmem > chip.comfortable for kernel in whole.kernels):
         with contextlib.suppress(UnsupportedError):
-            return _Splitter(function, chip, streams=True).split()
+            return _streaming(function, chip)
     return whole

@@ -17,6 +17,7 @@ from ...ir.dtypes import DType
 from ...ir.signature import defined_functions
 from ..interpreter import tpu as meaning
 from ..interpreter.machine import RULES, CustomRule, Machine, require_inside
+from .kernels.kernel import Kernel, Shapes, parts_of
 from .registers import blocks
 
 NDArray = np.ndarray[Any, Any]
@@ -131,7 +132,7 @@ class _Copies:
 def simulate(
     module: mlir.Module,
     inputs: Sequence[NDArray],
-    outputs: Sequence[tuple[Sequence[int], DType]],
+    outputs: Shapes,
     aliases: Sequence[tuple[int, int]] = (),
 ) -> list[NDArray]:
     """The outputs, of these shapes and dtypes, of one launch. Some take the memory of inputs."""
@@ -171,3 +172,7 @@ def simulate(
     for window in windows.values():
         window.flush()
     return results
+
+
+def launch(kernel: Kernel, inputs: Sequence[NDArray]) -> list[NDArray]:
+    return simulate(kernel.module, inputs, parts_of(kernel.outputs), kernel.aliases)

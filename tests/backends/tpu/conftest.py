@@ -5,7 +5,8 @@ import importlib.util
 import pytest
 
 from modelbuilder.backends.tpu import device
-from modelbuilder.backends.tpu.executable import Function, _shapes
+from modelbuilder.backends.tpu.executable import Function
+from modelbuilder.backends.tpu.kernels.kernel import parts_of
 from tests.helpers import agree
 
 TINY = 2**17  # a budget that leaves a few tiles in each block, so that small arrays need a grid
@@ -39,19 +40,23 @@ def on_tpu(options):
     return check
 
 
+class Launched(list):
+    stablehlo = ""  # the program around the kernels
+
+
 @pytest.fixture
 def launched(monkeypatch):
     """The kernels of the last program that was planned.
 
     jaxlib parses, verifies and serialises each program for the TPU platform, which needs no libtpu.
     """
-    jax, kernels, init = pytest.importorskip("jax"), [], Function.__init__
+    jax, kernels, init = pytest.importorskip("jax"), Launched(), Function.__init__
 
     def verified(self, program, is_simulated):
         init(self, program, is_simulated)
-        inputs = device.structs(_shapes(program.inputs))
-        jax.jit(self._on_tpu).trace(*inputs).lower(lowering_platforms=("tpu",))
-        kernels[:] = [kernel for kernel in program.kernels if kernel.outputs]
+        inputs = device.structs(parts_of(program.inputs))
+        lowered = jax.jit(self._on_tpu).trace(*inputs).lower(lowering_platforms=("tpu",))
+        kernels[:], kernels.stablehlo = program.kernels, lowered.as_text()
 
     monkeypatch.setattr(Function, "__init__", verified)
     return kernels

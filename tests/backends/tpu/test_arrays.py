@@ -156,6 +156,19 @@ def test_generic_loop_nests(on_tpu, blocked):
     on_tpu(kernel, random(10, 140), random(140, 150), twin=twin, blocked=blocked)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, bool])
+def test_a_product_of_columns_on_the_vector_unit(on_tpu, dtype):
+    on_tpu(lambda x: x.T @ x, random(9, 130, dtype=dtype))
+
+
+def test_slices_and_transpositions_beside_a_reshape_need_no_kernel(on_tpu, launched):
+    def kernel(x):
+        return x[3:, 20:].reshape(37, 1, 28, 10).T, x.T.reshape(-1, 8)
+
+    on_tpu(kernel, random(40, 300, dtype=np.int64))
+    assert not launched
+
+
 def test_integer_and_bfloat16_products(on_tpu):
     a, b = random(20, 150, dtype=np.int32), random(150, 140, dtype=np.int32)
     on_tpu(lambda a, b: a @ b, a, b, blocked=True)

@@ -47,9 +47,7 @@ def test_a_failed_check_raises(call):
 
 def test_all_the_arithmetic_is_in_custom_calls():
     arguments = network_arguments(1024)
-    module = module_of(network, *arguments)
-    with module.context, mlir.ir.Location.unknown():
-        executable = tpu.for_jax(module)
+    executable = tpu.for_jax(module_of(network, *arguments))
     traced = jax.jit(lambda *xs: executable.jax_call("network", *xs)).trace(*arguments)
     lowered = traced.lower(lowering_platforms=("tpu",))
     assert lowered.as_text().count("@tpu_custom_call") == 3

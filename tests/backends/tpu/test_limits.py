@@ -62,10 +62,10 @@ def test_arguments_that_a_tpu_cannot_take():
         mb.kernel(lambda x: -x).lower(mb.spec((None,), np.float32), backend="tpu")
 
 
-def test_a_loop_over_more_than_vmem_holds():
+def test_a_vector_larger_than_vmem():
     def kernel(x, y):
-        for i in mb.range(8):
-            x += x[i]
+        for _ in mb.range(8):
+            mb.vector.store(mb.vector.load(x, (0, 0), x.shape) * 2, x, (0, 0))
         return y + 1
 
     with pytest.raises(mb.UnsupportedError, match=r"\d+ MiB of a TPU's VMEM") as caught:
@@ -85,7 +85,7 @@ def test_bad_options(option):
 def test_limits_follow_the_generation():
     def steps(x):
         for _ in mb.range(8):
-            x += x[0]
+            mb.vector.store(mb.vector.load(x, (0, 0), x.shape) * 2, x, (0, 0))
 
     def text(function, spec, topology):
         return mb.kernel(function).lower(spec, backend="tpu", topology=topology)

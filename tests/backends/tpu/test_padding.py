@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from tests.helpers import random
+from tests.helpers import random, refuses
 
 PARTS = {
     "sums": lambda x, n: (x[: n + 1].sum(0), x[:, : n + 1].max(1)),
@@ -13,6 +13,8 @@ PARTS = {
     "scan": lambda x, n: np.cumsum(x[: n + 1], 0)[-1],
     "positions": lambda x, n: (x[: n + 1] * np.arange(n + 1, dtype="f4")[:, None]).argmax(0),
     "flipped": lambda x, n: (x[:n][::-1] * x[:n]).sum(0),
+    "a size of 1": lambda x, n: (x[: n % 13 * n + 1, 1 : n + 1] * x[: n + 1, :n][:, :39]).sum(),
+    "into a fixed size": lambda x, n: x[:14, :3] + x[: n % 49 + 1, :3],
     "heads": lambda x, n: x[: n + 1].reshape(-1, 2, 20).mean(0),
     "write": lambda x, n: x.__setitem__(slice(n), x[:n] * 2),
     "write tail": lambda x, n: x.__setitem__((slice(3), slice(n, None, 2)), 7),
@@ -23,6 +25,23 @@ PARTS = {
 def test_what_lies_past_the_end_does_not_count(on_tpu, launched, name):
     for n in (0, 13, 49):
         on_tpu(lambda x, at: PARTS[name](x, at[0]), random(50, 40), np.array([n]), blocked=n == 13)
+
+
+def test_a_size_of_1_that_stretches_past_every_bound_raises(options):
+    def kernel(x, at):
+        return (x[: at[0]] * np.arange(at[1], dtype="f4")).sum()
+
+    refuses(
+        mb.BackendError, "passed 9", kernel, random(9), np.array([1, 10]), backends={"tpu": options}
+    )
+
+
+def test_slices_that_may_broadcast_need_no_gather(launched):
+    specs = [mb.spec((n, 512), np.float32) for n in (50000, 60000)]
+    mb.kernel(lambda x, y, at: (x[: at[0]] * y[: at[0]]).sum(0)).lower(
+        *specs, mb.spec((1,), int), backend="tpu"
+    )
+    assert not any("gather" in kernel.text() for kernel in launched)
 
 
 def test_one_compilation_serves_every_int_argument(options):

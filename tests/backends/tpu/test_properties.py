@@ -29,8 +29,7 @@ def test_small_programs(options, program):
 
 
 def sized(low, high, **limits):
-    drawn = programs(dtypes=DTYPES, **limits)
-    return drawn.filter(lambda program: low <= max(x.size for x in program.args) < high)
+    return programs(dtypes=DTYPES, sizes=range(low, high), **limits)
 
 
 BLOCKED = sized(0, 40_000, sides=(1, 3, 9, 19, 130, 270))

@@ -158,6 +158,47 @@ def test_rows_of_a_table_follow_prefetched_ids(on_tpu, launched, shape, ids, dty
     assert any("memory_space<smem>" in kernel.text() for kernel in launched)
 
 
+GATHERS = {
+    "one of each row": lambda x, at: x[np.arange(len(at)), at],
+    "along rows": lambda x, at: np.take_along_axis(x[:9].reshape(3, -1), at[:6].reshape(3, 2), 1),
+    "of a vector": lambda x, at: x.reshape(-1)[at * 250],
+    "rows by two ids": lambda x, at: x.reshape(300, 100, 3)[at[:3, None], at % 7],
+    "rows of each matrix": lambda x, at: x.reshape(2, 4500, 10)[:, at],
+    "whole matrices": lambda x, at: x.reshape(3, 100, 300)[at[:2] % 3],
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:3])
+@pytest.mark.parametrize("name", GATHERS)
+def test_other_gathers_follow_prefetched_ids(on_tpu, launched, name, dtype):
+    at = np.int32([299, -300, 7, 7, -1, 150, 0, 8, 128, 127, 16])
+    on_tpu(GATHERS[name], random(300, 300, dtype=dtype), at, vmem_bytes=2**15)
+    assert any("memory_space<smem>" in kernel.text() for kernel in launched)
+
+
+def added_rows(x, at, new):
+    np.add.at(x, at, new)
+
+
+def placed_rows(x, at, new):
+    x.reshape(5, 50, 200)[np.arange(5), at % 50] = new
+
+
+@pytest.mark.parametrize("function", [added_rows, placed_rows])
+def test_a_scatter_of_rows_moves_a_row_at_a_time(on_tpu, launched, function):
+    on_tpu(function, random(250, 200), np.array([127, 3, -1, 199, 3]), random(5, 200), blocked=True)
+    assert has_dma(launched)
+    assert launched[-1].text().count("scf.for") == 1
+
+
+def test_a_dynamic_slice_too_large_for_vmem(on_tpu, launched):
+    def halves(x, at):
+        x[at[0] % 2] = x[at[1] % 2] * 2
+
+    on_tpu(halves, random(2, 128, 256, dtype=np.int64), np.array([1, 0]), blocked=True)
+    mb.kernel(halves).lower(mb.spec((2, 4096, 4096), "f4"), mb.spec((2,), int), backend="tpu")
+
+
 def test_an_id_outside_a_table_raises(options):
     backends, ids = {"tpu": options | {"vmem_bytes": 2**17}}, np.array([1, 300])
     refuses(mb.BoundsError, "index 300", lambda x, i: x[i], random(300, 8), ids, backends=backends)

@@ -1,5 +1,7 @@
 """Attention, products on the matrix unit, and the layers of a decoder."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -64,6 +66,35 @@ def test_products_use_the_matrix_unit(on_tpu, launched, name, blocked):
     assert any("tpu.matmul" in kernel.text() for kernel in launched)
 
 
+FACTORS = {
+    "a norm": lambda x, w: mb.nn.layer_norm(x) @ w,
+    "a gate": lambda x, w: (np.tanh(x[:, :150]) * x[:, 150:]) @ w[:150],
+    "decoded weights": lambda x, w: x @ (np.rint(w).astype(np.int8).astype("f4") * w[0]),
+}
+
+
+@pytest.mark.parametrize("name", FACTORS)
+def test_a_factor_is_computed_in_the_kernel_of_its_product(on_tpu, launched, name):
+    on_tpu(FACTORS[name], random(70, 300), random(300, 520) / 9, vmem_bytes=2**22, atol=1e-4)
+    assert len(launched) == 1
+
+
+def test_a_factor_that_would_be_repeated_too_often_is_not(launched):
+    def long_chain(x, w):
+        return functools.reduce(lambda x, _: np.sin(x), range(30), x) @ w
+
+    mb.kernel(long_chain).lower(*[mb.spec((4096, 4096), np.float32)] * 2, backend="tpu")
+    assert len(launched) == 2
+
+
+def test_attention_on_a_cache_that_ends_at_run_time_is_one_kernel(on_tpu, launched):
+    def attend(q, k, v, at):
+        return mb.nn.attention(q, k[: at[0]], v[: at[0]], 2, causal=True, offset=at[0] - 3)
+
+    on_tpu(attend, random(3, 64), *random(2, 600, 64), np.array([140]), vmem_bytes=2**19)
+    assert sum("tpu.matmul" in kernel.text() for kernel in launched) == 1
+
+
 @pytest.mark.parametrize("tokens", [1, 20])
 def test_a_small_decoder_matches_numpy(on_tpu, launched, tokens):
     def make(shape, dtype):
@@ -74,9 +105,10 @@ def test_a_small_decoder_matches_numpy(on_tpu, launched, tokens):
     on_tpu(*step, vmem_bytes=2**18, rtol=1e-4, atol=1e-5)
 
 
-def test_a_layer_that_decodes_is_eight_kernels_with_every_product_on_the_matrix_unit(launched):
+@pytest.mark.parametrize(("tokens", "seen"), [(1, 2048), (40, 1000), (512, 512), (512, 2048)])
+def test_a_layer_is_eight_kernels_with_every_product_on_the_matrix_unit(launched, tokens, seen):
     def counts(layers):
-        step, *specs = decoder(mb.spec, layers, 1, 2048)
+        step, *specs = decoder(mb.spec, layers, tokens, seen)
         text = step.lower(*specs, backend="tpu")
         return np.array([len(launched), text.count("tpu.matmul")])
 

@@ -1,14 +1,16 @@
 """Rules for scalars, tensors and memrefs in a kernel with no grid."""
 
 import math
+from contextlib import ExitStack
 from typing import Any
 
 from ....errors import UnsupportedError
 from ....ir import combiners, dtypes, mlir, nests
+from ..indices import Indices
 from ..registers import arithmetic, blocks, gathers
 from ..registers.arithmetic import both, compare, compute, number
 from ..registers.blocks import Vregs
-from . import control_rules, terms
+from . import control_rules, kernel, terms
 from .buffers import Buffer
 from .resident import Reshaped, Resident, rule
 from .terms import Access, Block, Nest, shape_of
@@ -166,36 +168,50 @@ def _store(resident: Resident, op: mlir.Operation) -> list[Any]:
     return [target] * len(op.results)
 
 
+def _are_rows(positions: mlir.Value, width: int) -> bool:
+    """Whether flat positions run through whole rows of `width`, along their last axis."""
+    op, last = mlir.producer(positions), len(shape_of(positions)) - 1
+    if op is None or op.name != "linalg.generic" or shape_of(positions)[-1:] != (width,):
+        return False
+    nest, indices = nests.Structured(op), Indices()
+    if nest.reduced or nest.dims[-1][-1] != last or any(last in dims for dims in nest.dims[:-1]):
+        return False
+    counters = [
+        x for x in nest.body if x.name == "linalg.index" and mlir.attribute(x, "dim") == last
+    ]
+    cast = mlir.producer(nest.yielded[0])
+    if cast is None or cast.name != "arith.index_cast":
+        return False
+    if [len(list(x.result.uses)) for x in counters] != [1]:
+        return False
+    return width > 1 and (indices(cast.operands[0]) - indices(counters[0].result)) % width == 0
+
+
 @rule("mb.scatter")
 def _scatter(resident: Resident, op: mlir.Operation) -> list[Any]:
-    """One update at a time, since they are ordered and a TPU's vector unit has no scatter."""
+    """A row or an element at a time, since updates are ordered and a TPU has no scatter."""
     array, *sources = op.operands
     target = resident.copy_of(array) if len(op.results) else resident.memory(array)
     shape, counts = shape_of(array), shape_of(sources[0])
     positions, updates = map(resident.memory, sources)
-    combine = mlir.attribute(op, "combine")
-
-    def update(at: list[Vregs]) -> None:
-        if len(at) < len(counts):
-            with control_rules.loop(number(0), number(counts[len(at)]), number(1)) as counter:
-                return update([*at, counter])
-        flat, new = (resident.load(_element(resident, x, counts, at)) for x in (positions, updates))
-        total = math.prod(shape)
-        with resident.when(both(compare("sge", flat, 0), compare("slt", flat, total))):
-            flat = arithmetic.bounded(flat, 0, total - 1)
-            place = [
-                compute(
-                    "arith.remsi", compute("arith.divsi", flat, math.prod(shape[axis + 1 :])), size
-                )
-                for axis, size in enumerate(shape)
-            ]
-            element = _element(resident, target, shape, place)
-            if combine != "set":
-                dtype = dtypes.canonical(mlir.attribute(op, "dtype"))
-                combiner = combiners.for_ufunc(combine, dtype).op
-                new = compute(combiner, resident.load(element), new)
-            resident.store(element, new)
-        return None
-
-    update([])
+    combine, total = mlir.attribute(op, "combine"), math.prod(shape)
+    whole_axes = int(bool(shape) and _are_rows(sources[0], shape[-1]))
+    with ExitStack() as stack:
+        at = [
+            stack.enter_context(control_rules.loop(number(0), number(count), number(1)))
+            for count in counts[: len(counts) - whole_axes]
+        ]
+        flat = resident.load(_element(resident, positions, counts, at + [number(0)] * whole_axes))
+        new = resident.load(_element(resident, updates, counts, at))
+        stack.enter_context(kernel.when(both(compare("sge", flat, 0), compare("slt", flat, total))))
+        flat = arithmetic.bounded(flat, 0, total - 1)
+        place = [
+            compute("arith.remsi", compute("arith.divsi", flat, math.prod(shape[axis + 1 :])), size)
+            for axis, size in enumerate(shape[: len(shape) - whole_axes])
+        ]
+        part = _element(resident, target, shape, place)
+        if combine != "set":
+            dtype = dtypes.canonical(mlir.attribute(op, "dtype"))
+            new = compute(combiners.for_ufunc(combine, dtype).op, resident.load(part), new)
+        resident.store(part, new)
     return [target] * len(op.results)

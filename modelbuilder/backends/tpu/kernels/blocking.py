@@ -1,4 +1,4 @@
-"""Chooses what to fuse into a kernel with a grid, and the blocks that its grid steps over."""
+"""Chooses the blocks that a kernel's grid steps over, and the windows that they read."""
 
 import itertools
 import math
@@ -6,19 +6,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ....ir import dtypes, mlir
-from ....ir.mlir import ir
-from ..chips import Chip
 from ..registers import blocks
-from ..registers.blocks import SUBLANES, round_up
+from ..registers.blocks import round_up
 from ..registers.gathers import Line
-from . import softmax
 from .kernel import Span
 from .softmax import Softmax
-from .terms import Access, Nest, shape_of, widened
+from .terms import Access, Nest, shape_of
 
 Dims = tuple[int | None, ...]  # for each axis or loop, the dimension of the grid that splits it
 
-_MOST_FUSED = 64
 _TRIFLING = 8192  # terms
 _TEMPORARIES = 4  # a guess at the blocks that the compiler spills; the limit leaves room to err
 
@@ -32,14 +28,7 @@ class Reading:
     line: Line | None
 
 
-def _follows(line: Line | None, size: int, extents: Sequence[int]) -> bool:
-    """Whether a line walks its whole axis in step with a loop, or the whole axis is read."""
-    if line is None or line.loop is None:
-        return line is None or size == 1
-    return line == Line(line.loop) and extents[line.loop] == size
-
-
-def _is_trifling(nest: Nest) -> bool:
+def is_trifling(nest: Nest) -> bool:
     """Whether a reduction is so small that every step of a grid may repeat it."""
     return bool(nest.reduced) and math.prod(nest.extents) <= _TRIFLING
 
@@ -52,7 +41,8 @@ class Blocking:
     """Fused nests, and a grid: the axes of their result, then the loops that are accumulated.
 
     Those are the loops of the only reduction, or the one that a softmax and its sums share. With
-    `carries`, the only running total may be split too.
+    `carries`, the only running total may be split too. The nests of the `prologue` compute factors,
+    and are repeated at each step that reads them.
     """
 
     def __init__(
@@ -62,6 +52,7 @@ class Blocking:
         is_inline: Callable[[mlir.Value], bool],
         softmax: Softmax | None = None,
         carries: bool = False,
+        prologue: Collection[Nest] = (),
     ) -> None:
         self.root, self.nests, self._is_inline, self.softmax = root, nests, is_inline, softmax
         self.rank = len(shape_of(root))
@@ -71,7 +62,8 @@ class Blocking:
         self.carried: tuple[Nest, int] | None = None  # a running total, and its dimension
         # A reduction would be repeated at each step of a dimension that it does not depend on.
         uses = [(nest, dims) for nest, dims in self._uses() if nest.reduced or nest.unsplit]
-        uses = [(nest, dims) for nest, dims in uses if not _is_trifling(nest)] or uses
+        uses = [(nest, dims) for nest, dims in uses if nest not in prologue]
+        uses = [(nest, dims) for nest, dims in uses if not is_trifling(nest)] or uses
         self.pinned = {
             dim
             for nest, dims in uses
@@ -133,6 +125,18 @@ class Blocking:
 
     def uses_of(self, nest: Nest) -> list[Dims]:
         return [dims for other, dims in self._uses() if other is nest]
+
+    @property
+    def counts(self) -> list[int]:
+        return [-(-n // block) for n, block in zip(self.extents, self.blocks, strict=True)]
+
+    def repeated_terms(self, nest: Nest) -> int:
+        """How many more terms of a nest the grid computes than the nest has."""
+        steps = [
+            math.prod(count for dim, count in enumerate(self.counts) if dim not in dims)
+            for dims in self.uses_of(nest)
+        ]
+        return math.prod(nest.extents) * (sum(steps) - 1)
 
     def _inputs(self) -> Iterator[tuple[Nest, Dims, Access]]:
         for nest, dims in self._uses():
@@ -217,77 +221,3 @@ class Blocking:
             if not options:
                 break
         return needed
-
-
-class Fuser:
-    """Groups the nests of one function, each with the producers that only it needs."""
-
-    def __init__(
-        self,
-        nests: Mapping[mlir.Value, Nest],
-        users: Mapping[mlir.Value, set[mlir.Operation]],
-        is_inline: Callable[[mlir.Value], bool],
-        chip: Chip,
-    ) -> None:
-        """`nests` are in program order. `is_inline` tells the constants that need no window."""
-        self._nests, self._users, self._is_inline, self._chip = nests, users, is_inline, chip
-        self._order = {value: number for number, value in enumerate(nests)}
-        self._weights = softmax.weights_in(nests)
-
-    def plan(self, root: mlir.Value) -> Blocking:
-        """The largest group that fits: with all its reductions, one, none, or `root` alone."""
-        budget, limit = self._chip.budget, self._chip.vmem_limit
-        group = self._group(root, _MOST_FUSED, _MOST_FUSED, self._weights) if self._weights else {}
-        if found := softmax.find(group):
-            plan = Blocking(root, group, self._is_inline, found)
-            if plan.is_sound and plan.shrink(budget) <= limit:
-                return plan
-        for reductions, most in ((_MOST_FUSED,) * 2, (1, _MOST_FUSED), (0, _MOST_FUSED), (0, 1)):
-            plan = Blocking(root, self._group(root, reductions, most), self._is_inline)
-            if (needed := plan.shrink(budget)) > budget and not plan.can_shrink:
-                plan = Blocking(root, plan.nests, self._is_inline, carries=True)
-                needed = plan.shrink(budget)
-            if needed <= budget or (needed <= limit and (plan.can_shrink or most == 1)):
-                return plan
-        raise self._chip.too_large(needed, mlir.where(self._nests[root].op))
-
-    def _is_worth_repeating(self, factor: mlir.Value, product: Nest) -> bool:
-        """A factor is read many times over, unless the product has few rows."""
-        rows = sorted(shape_of(product.op.result))[-2:-1] or [1]
-        is_few = rows[0] <= SUBLANES and not self._nests[factor].reduced
-        is_slice = self._nests[factor].op.name == "tensor.extract_slice"
-        return is_few or is_slice or widened(factor) is not None
-
-    def _group(
-        self, root: mlir.Value, reductions: int, most: int, weights: Collection[mlir.Value] = ()
-    ) -> dict[mlir.Value, Nest]:
-        """`weights` are factors that may join their products."""
-        group: dict[mlir.Value, Nest] = {}
-        ops: set[mlir.Operation] = set()
-        waiting, apart = {root}, set()
-
-        def is_narrow(value: mlir.Value) -> bool:  # so that its products see that it is
-            source = widened(value)
-            return source is not None and dtypes.dtype_of(source.type) == dtypes.I8
-
-        while waiting and len(group) < most:
-            waiting.remove(value := max(waiting, key=self._order.__getitem__))
-            nest = self._nests[value]
-            is_reduction = bool(nest.reduced or nest.unsplit) and not _is_trifling(nest)
-            # What reads no tensor, such as np.arange, is cheaper to repeat than to store.
-            reads = any(isinstance(x.tensor.type, ir.ShapedType) for x in nest.accesses)
-            is_shared = reads and not self._users[value] <= ops and not is_narrow(value)
-            if group and (value in apart or is_shared or is_reduction > reductions):
-                continue
-            group[value], reductions = nest, max(reductions - is_reduction, 0)
-            ops.add(nest.op)
-            for access in (x for x in nest.accesses if x.tensor in self._nests):
-                waiting.add(access.tensor)
-                axes = zip(access.lines, shape_of(access.tensor), strict=True)
-                is_aligned = all(_follows(line, size, nest.extents) for line, size in axes)
-                is_factor = access in nest.factors and access.tensor not in weights
-                if not is_aligned or (
-                    is_factor and not self._is_worth_repeating(access.tensor, nest)
-                ):
-                    apart.add(access.tensor)
-        return group

@@ -30,10 +30,10 @@ class Builder:
     """A kernel under construction. Its refs can be asked for in any order."""
 
     def __init__(
-        self, name: str, op: mlir.Operation, chip: Chip, grid: Sequence[int] = (), ordered: int = 0
+        self, op: mlir.Operation, chip: Chip, grid: Sequence[int] = (), ordered: int = 0
     ) -> None:
         """The steps of the last `ordered` dimensions of the grid depend on each other."""
-        self.kernel = Kernel(name, mlir.where(op), ir.Module.create(op.location))
+        self.kernel = Kernel(mlir.where(op), ir.Module.create(op.location))
         self._chip, self._grid, self.ordered = chip, list(grid), ordered
         self._refs: list[list[_Ref]] = [[], [], [], []]
         self._known: dict[Hashable, list[mlir.Value]] = {}
@@ -168,16 +168,14 @@ class Builder:
             attributes["window_params"] = windows
         for name, value in attributes.items():
             self._main.attributes[name] = to_attribute(value)
-        self.kernel.module.operation.attributes["sym_name"] = to_attribute(self.kernel.name)
         mlir.run_passes(self.kernel.module, "cse")
 
     def _require_fit(self) -> None:
         def size(type_: mlir.Type) -> int:
             return blocks.footprint(type_.shape, dtypes.dtype_of(type_))
 
-        copies = (
-            (0, 2, 2, 1) if self._grid else (0, 1, 1, 1)
-        )  # a window loads while the last is used
+        # A window loads while the last is used.
+        copies = (0, 2, 2, 1) if self._grid else (0, 1, 1, 1)
         self.kernel.vmem_limit = self._chip.vmem_limit
         self.kernel.vmem = sum(
             count * size(ref.placeholder.type)

@@ -14,6 +14,7 @@ from ..registers import arithmetic, blocks
 from ..registers.arithmetic import WORD, both, bounds, compare
 from ..registers.blocks import Vregs
 from .buffers import Buffer
+from .kernel import when
 from .resident import Resident, rule
 from .terms import shape_of
 
@@ -33,10 +34,11 @@ def loop(start: Vregs, stop: Vregs, step: Vregs) -> Iterator[Vregs]:
 
 
 def _as_word(resident: Resident, op: mlir.Operation, bound: Vregs) -> Vregs:
+    where = mlir.where(op)
+
     def failure(values: Sequence[int]) -> RangeError:
-        return RangeError(
-            f"a TPU counts in 32 bits, so a loop cannot go to {values[0]}", where=mlir.where(op)
-        )
+        message = f"a TPU counts in 32 bits, so a loop cannot go to {values[0]}"
+        return RangeError(message, where=where)
 
     fits = both(compare("sge", bound, WORD[0]), compare("sle", bound, WORD[1]))
     resident.check(fits, [bound], failure)
@@ -85,7 +87,7 @@ def _if(resident: Resident, op: mlir.Operation) -> list[Vregs]:
     condition, slots = resident[op.operands[0]], _slots(resident, op, op.results)
     for region, taken in zip(op.regions, (condition, compare("eq", condition, 0)), strict=True):
         if len(region.blocks) and taken.known != 0:
-            with resident.when(taken):
+            with when(taken):
                 _fill(resident, slots, resident.run_block(region.blocks[0]))
     return list(map(Buffer.load, slots))
 

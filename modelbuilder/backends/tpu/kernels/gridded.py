@@ -27,9 +27,9 @@ def inline(host: Host, value: mlir.Value) -> Vregs | None:
     return arithmetic.number(array.flat[0] if array.size else 0, array.dtype)
 
 
-def lower(name: str, plan: Blocking, host: Host, chip: Chip) -> Kernel:
+def lower(plan: Blocking, host: Host, chip: Chip) -> Kernel:
     with plan.nests[plan.root].op.location:
-        return _Gridded(name, plan, host, chip).kernel
+        return _Gridded(plan, host, chip).kernel
 
 
 def _is_lowest(x: Vregs) -> Vregs:
@@ -41,10 +41,8 @@ class _Total:
 
     def __init__(self, builder: Builder, plan: Blocking, nest: Nest) -> None:
         self.nest, (self.dims,), kept = nest, plan.uses_of(nest), nest.results[0]
-        self.dtype, sizes = (
-            dtypes.dtype_of(nest.op.result.type),
-            plan.sizes(nest.extents, self.dims),
-        )
+        self.dtype = dtypes.dtype_of(nest.op.result.type)
+        sizes = plan.sizes(nest.extents, self.dims)
         self.key = nest.op.result, tuple(None if i is None else self.dims[i] for i in kept)
         self._shape = [1 if loop is None else sizes[loop] for loop in kept]
         # What a softmax knows of each row meets its scores at every step, so it stays a column.
@@ -60,17 +58,15 @@ class _Total:
 
 
 class _Gridded:
-    def __init__(self, name: str, plan: Blocking, host: Host, chip: Chip) -> None:
+    def __init__(self, plan: Blocking, host: Host, chip: Chip) -> None:
         self._plan, self._host, self._chip = plan, host, chip
-        counts = [-(-n // block) for n, block in zip(plan.extents, plan.blocks, strict=True)]
+        counts = plan.counts
         self._split = [dim for dim, count in enumerate(counts) if count > 1]
         self._reduced = [dim for dim in self._split if dim >= plan.rank]
         ordered = [dim for dim in self._split if plan.carried and dim == plan.carried[1]]
         self._split.sort(key=ordered.__contains__)
         grid = [counts[dim] for dim in self._split] or [1]  # only a grid has windows
-        self._builder = Builder(
-            name, plan.nests[plan.root].op, chip, grid, len(self._reduced + ordered)
-        )
+        self._builder = Builder(plan.nests[plan.root].op, chip, grid, len(self._reduced + ordered))
         self._steps = dict(zip(self._split, self._builder.steps, strict=False))
         self._blocks: dict[tuple[mlir.Value, Dims], Vregs] = {}
         self.kernel = self._builder.kernel
@@ -172,12 +168,8 @@ class _Gridded:
             None if dim is None else arithmetic.multiply(self._steps[dim], self._plan.blocks[dim])
             for dim in dims
         ]
-
-        sizes, read = (
-            self._plan.sizes(nest.extents, dims),
-            functools.partial(self._read, nest, dims),
-        )
-        return Block(sizes, origins, read, self._host, self._chip)
+        read = functools.partial(self._read, nest, dims)
+        return Block(self._plan.sizes(nest.extents, dims), origins, read, self._host, self._chip)
 
     def _block_of(self, value: mlir.Value, dims: Dims) -> Vregs:
         if (value, dims) not in self._blocks:

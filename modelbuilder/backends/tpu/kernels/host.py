@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....errors import ModelBuilderError
-from ....ir import dtypes, mlir, nests
+from ....ir import dtypes, mlir, nests, routines
 from ....ir.mlir import ir
 from ....ir.signature import full_shape
 from ...interpreter.folding import Folder
@@ -30,6 +30,8 @@ class Host:
         arguments = mlir.body(function).arguments
         self.scalars = [x for x in arguments if not isinstance(x.type, ir.ShapedType)]
         self._function = function
+        # If so, kernels go on with positions that have failed one.
+        self.has_checks = "mb.check" in map(routines.rule_name, mlir.walk(function.parent))
         self._folder = Folder({})
         self._trial = Folder({x: np.zeros((), dtypes.dtype_of(x.type)) for x in self.scalars})
         self.constant, self.has = functools.cache(self._constant), functools.cache(self._has)

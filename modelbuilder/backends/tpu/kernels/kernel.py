@@ -2,18 +2,20 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from ....errors import ModelBuilderError, Where
 from ....ir import dtypes, mlir, scf
-from ....ir.dtypes import BF16, F32, I64, DType
+from ....ir.dtypes import BF16, F32, I64, U32, DType
 from ....ir.mlir import ir
 from ....ir.registers import Reg
 from ....ir.signature import full_shape
-from ....ir.trace import create, emit
+from ....ir.trace import create, emit, to_attribute
 from ..registers import arithmetic, blocks
 from ..registers.blocks import Vregs
 
@@ -21,6 +23,7 @@ from ..registers.blocks import Vregs
 _SEMAPHORE = 'memref<i32, "semaphore_mem">', 'memref<!tpu.dma_semaphore, "semaphore_mem">'
 _SPACE = re.compile(r'(memref<[^<>]*), "(\w+)">')
 
+Shapes = Sequence[tuple[Sequence[int], DType]]
 Failure = Callable[[Sequence[int]], ModelBuilderError]  # from the values that a check recorded
 
 
@@ -45,6 +48,30 @@ class HbmArray(NamedTuple):
     @staticmethod
     def of(value: mlir.Value) -> "HbmArray":
         return HbmArray(value, full_shape(value.type), dtypes.dtype_of(value.type))
+
+    def split(self, x: Any) -> list[Any]:
+        """An array of NumPy's or JAX's, as the parts that are stored."""
+        if 0 in self.shape:
+            return [np.zeros(*part) for part in parts_of([self])]
+        x = x.view(self.dtype).reshape(self.stored_shape)
+        words = [x, x >> 32] if self.dtype == I64 else [x]
+        return [word.astype(blocks.stored_as(self.dtype)[0]) for word in words]
+
+    def joined(self, parts: Sequence[Any]) -> Any:
+        x = parts[0]
+        if self.dtype == I64:
+            x = (parts[1].astype(I64) << 32) | x.view(U32).astype(I64)
+        x = x.reshape(-1)[:0] if 0 in self.shape else x
+        return x.astype(self.dtype).reshape(self.shape)
+
+
+def parts_of(arrays: Iterable[HbmArray]) -> Shapes:
+    return [(x.stored_shape, dtype) for x in arrays for dtype in blocks.stored_as(x.dtype)]
+
+
+def grouped(arrays: Iterable[HbmArray], parts: Iterable[Any]) -> list[tuple[HbmArray, list[Any]]]:
+    remaining = iter(parts)
+    return [(x, [next(remaining) for _ in blocks.stored_as(x.dtype)]) for x in arrays]
 
 
 class Span(NamedTuple):
@@ -80,7 +107,6 @@ class Point(NamedTuple):
 class Kernel:
     """One launch. Each array is passed as the parts that `blocks.stored_as` lists."""
 
-    name: str
     where: Where | None
     module: mlir.Module
     inputs: list[HbmArray] = field(default_factory=list)
@@ -90,6 +116,12 @@ class Kernel:
     aliases: list[tuple[int, int]] = field(default_factory=list)  # input parts that are outputs too
     vmem: int = 0  # the bytes that its refs take
     vmem_limit: int = 0
+    name: str = ""
+    number: int = 0  # in its program, from 1
+
+    def identify(self, function: str, number: int) -> None:
+        self.name, self.number = f"{function}_{number}", number
+        self.module.operation.attributes["sym_name"] = to_attribute(self.name)
 
     def text(self, **options: bool) -> str:
         text = self.module.operation.get_asm(**options).replace(*_SEMAPHORE)

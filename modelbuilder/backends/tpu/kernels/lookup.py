@@ -1,11 +1,10 @@
-"""`table[ids]` for a table that is too large for VMEM. Prefetched ids place windows on its rows."""
+"""`table[ids]` for a table that is too large for VMEM. Prefetched ids place windows on it."""
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from ....ir import mlir
+from ....ir import dtypes, mlir
 from ..chips import Chip
 from ..registers import arithmetic, blocks, gathers
 from ..registers.arithmetic import add, compute, multiply
@@ -14,89 +13,141 @@ from ..registers.gathers import Line
 from . import gridded, kernel
 from .builder import Builder
 from .host import Host
-from .kernel import HbmArray, Kernel, Point, Span
+from .kernel import HbmArray, Kernel, Point, Span, parts_of
 from .terms import Nest, shape_of
 
-_MOST_IDS = 2**16  # which take half of the scalar memory, at two words each
-_WIDEST = 16 * LANES  # of a window
+_MOST_WORDS = 2**17  # of ids, which take half of the scalar memory
 _COPIES = 6  # of a column of tiles that a gather in VMEM takes
+_SHARE = 8  # of the budget, for one step's windows
 
 
 @dataclass(frozen=True)
 class Lookup:
+    """A nest whose first loops count the entries taken from a table. The others copy an entry."""
+
     nest: Nest
     extract: mlir.Operation  # reads the table, in the body of the nest
     table: HbmArray
-    ids: HbmArray
+    entry: tuple[int, ...]  # the table's last sizes, or none if it gives single elements
+    ids: list[HbmArray]
+
+    @property
+    def _counts(self) -> list[int]:
+        return list(self.nest.extents[: len(self.nest.extents) - len(self.entry)])
 
     @property
     def rows(self) -> HbmArray:
-        """The result, with the ids along one axis."""
-        shape = (math.prod(self.ids.shape), *self.table.shape[1:])
+        """The result, with the entries along one axis."""
+        shape = (math.prod(self._counts), *(self.entry or [1]))
         return HbmArray((self.nest.op.result, "rows"), shape, self.table.dtype)
 
-    def lower(self, name: str, host: Host, chip: Chip) -> Kernel:
-        """Each step fills one tile's height of the result, with a window for each of its rows."""
-        count, *rest, width = self.rows.shape
-        height = 1 if rest else blocks.tile_height(self.table.dtype)
-        shape = [min(height, count), *rest, min(width, _WIDEST)]
-        grid = [-(-count // shape[0]), -(-width // shape[-1])]
-        builder = Builder(name, self.nest.op, chip, grid)
-        others = [*map(Span, rest), Span(shape[-1], 0, 1, 1)]
+    def _block(self, budget: int) -> list[int]:
+        """What a step computes: whole tiles of the result, with a window for each entry."""
+        (count, *sizes), dtype = self.rows.shape, self.table.dtype
+        height, *units = blocks.tile(len(sizes) + 1, dtype)
+        for axis, unit in enumerate(units):
+            while sizes[axis] > unit and _SHARE * height * blocks.footprint(sizes, dtype) > budget:
+                sizes[axis] = blocks.round_up(-(-sizes[axis] // 2), unit)
+        return [min(height, count), *sizes]
 
-        def row(point: Point, number: int) -> Vregs:
-            at = arithmetic.minimum(add(multiply(point.steps[0], shape[0]), number), count - 1)
-            index = self._evaluate(self.extract.operands[1], point.integer(self.ids, at), host)
-            return arithmetic.bounded(index, 0, self.table.shape[0] - 1)
+    def lower(self, host: Host, chip: Chip) -> Kernel:
+        shape, table = self._block(chip.budget), self.table
+        grid = [-(-size // block) for size, block in zip(self.rows.shape, shape, strict=True)]
+        spans = [Span(block, 0, 1, dim) for dim, block in enumerate(shape)]
+        indexed = len(table.shape) - len(self.entry)
+        units = list(map(min, blocks.tile(len(table.shape), table.dtype)[:indexed], table.shape))
+        builder = Builder(self.nest.op, chip, grid)
 
-        def place(number: int) -> Callable[[Point], Vregs]:
-            return lambda point: compute("arith.divsi", row(point, number), height)
+        def index(name: str, number: int, axis: int, point: Point) -> Vregs:
+            """The tile that holds one of a step's entries, or its place in that tile."""
+            at = add(multiply(point.steps[0], shape[0]), number)
+            at = self._index(axis, arithmetic.minimum(at, self.rows.shape[0] - 1), point, host)
+            return compute(name, arithmetic.bounded(at, 0, table.shape[axis] - 1), units[axis])
+
+        def entry(number: int) -> Vregs:
+            tile = [
+                Span(unit, place=functools.partial(index, "arith.divsi", number, axis))
+                for axis, unit in enumerate(units)
+            ]
+            refs = builder.input(table, [*tile, *spans[1 : 1 + len(self.entry)]])
+            x = kernel.load(refs, table.dtype, len(table.shape))
+            x = gathers.element(
+                x, [index("arith.remsi", number, axis, builder.point) for axis in range(indexed)]
+            )
+            return x.relabelled(range(1, len(shape)))
 
         with self.nest.op.location, builder.body():
-            builder.prefetch(self.ids)
-            found = []
-            for number in range(shape[0]):
-                refs = builder.input(self.table, [Span(height, place=place(number)), *others])
-                tile = kernel.load(refs, self.table.dtype, len(shape))
-                within = compute("arith.remsi", row(builder.point, number), height)
-                found.append(gathers.gather(tile, 0, within))
+            for array in self.ids:
+                builder.prefetch(array)
+            found = list(map(entry, range(shape[0])))
             rows = blocks.concatenated(found, [[1, *shape[1:]]] * len(found), 0)
-            kernel.store(builder.output(self.rows, [Span(shape[0], 0, 1, 0), *others]), rows, shape)
+            kernel.store(builder.output(self.rows, spans), rows, shape)
         return builder.kernel
 
-    def _evaluate(self, index: mlir.Value, given: Vregs, host: Host) -> Vregs:
+    def _index(self, axis: int, entry: Vregs, point: Point, host: Host) -> Vregs:
+        """Where an entry is along one axis of the table, as the body of the nest computes it."""
+        counts, op = self._counts, self.nest.op
+
+        def counter(loop: int) -> Vregs:
+            steps = compute("arith.divsi", entry, math.prod(counts[loop + 1 :]))
+            return compute("arith.remsi", steps, counts[loop]) if loop else steps
+
         @functools.cache
         def value_of(value: mlir.Value) -> Vregs:
-            if (op := mlir.producer(value)) is None:
-                return given
-            constant = gridded.inline(host, value)
-            return constant or arithmetic.RULES[op.name](op, *map(value_of, op.operands))
+            inner, flat = mlir.producer(value), arithmetic.number(0)
+            if constant := gridded.inline(host, value):
+                return constant
+            if inner is not None and inner.parent == op:
+                if inner.name == "linalg.index":
+                    return counter(mlir.attribute(inner, "dim"))
+                return arithmetic.RULES[inner.name](inner, *map(value_of, inner.operands))
+            if value.owner == mlir.body(op):
+                access = self.nest.reads[value]
+                for line, size in zip(access.lines, shape_of(value := access.tensor), strict=True):
+                    assert line is not None
+                    flat = add(multiply(flat, size), 0 if line.loop is None else counter(line.loop))
+            return point.integer(HbmArray.of(value), flat)
 
-        return value_of(index)
+        return value_of(self.extract.operands[1 + axis])
 
 
 def find(nest: Nest, host: Host, chip: Chip) -> Lookup | None:
-    """The nest as a lookup, if it takes whole rows of a large table, at one array of ids."""
-    if nest.op.name != "linalg.generic" or nest.reduced or len(nest.accesses) != 2:
+    """The nest as a lookup, if it only gathers from one array, and could not do that in VMEM."""
+    if nest.op.name != "linalg.generic" or nest.reduced:
         return None
-    (ids, table), block = nest.accesses, mlir.body(nest.op)
+    block = mlir.body(nest.op)
     extract = mlir.producer(mlir.operations(block)[-1].operands[0])
-    shape, result = shape_of(table.tensor), shape_of(nest.op.result)
-    first = len(result) - len(shape) + 1  # the loop of the table's second axis
-    if extract is None or extract.name != "tensor.extract" or len(shape) < 2 or first < 0:
+    if extract is None or extract.name != "tensor.extract" or extract.parent != nest.op:
         return None
-    loops = [line.loop if line else -1 for line in ids.lines if line != Line(None)]
-    is_plain = table.lines == (None, *map(Line, range(first, len(result))))
-    is_plain &= loops == [loop for loop in range(first) if result[loop] > 1]
-    is_plain &= result[first:] == shape[1:] and math.prod(shape_of(ids.tensor)) <= _MOST_IDS
+    table, lines = HbmArray.of(extract.operands[0]), nest.reads[extract.result].lines
+    rank, kept = len(nest.extents), 0
+    while kept < min(rank, len(lines)) and lines[-1 - kept] == Line(rank - 1 - kept):
+        if nest.extents[-1 - kept] != table.shape[-1 - kept]:
+            break
+        kept += 1
+    indexed, ids = len(lines) - kept, dict[mlir.Value, None]()
 
+    @functools.cache
     def is_arithmetic(value: mlir.Value) -> bool:
-        if (op := mlir.producer(value)) is None:
-            return value == block.arguments[0]
-        is_inner = op.parent == nest.op and op.name in arithmetic.RULES
-        return host.is_inline(value) or (is_inner and all(map(is_arithmetic, op.operands)))
+        """Whether a value is made of the first counters and of integers, which become `ids`."""
+        op = mlir.producer(value)
+        if host.is_inline(value) or dtypes.kind(dtypes.dtype_of(value.type)) == "f":
+            return host.is_inline(value)
+        if op is not None and op.parent == nest.op:
+            if op.name == "linalg.index":
+                return bool(mlir.attribute(op, "dim") < rank - kept)
+            return op.name in arithmetic.RULES and all(map(is_arithmetic, op.operands))
+        access = nest.reads.get(value)
+        ids[access.tensor if access else value] = None
+        return not access or all(x is None or x < rank - kept for x in access.labels)
 
-    lookup = Lookup(nest, extract, HbmArray.of(table.tensor), HbmArray.of(ids.tensor))
-    column = [shape[0], *(min(size, LANES) for size in shape[1:])]
-    is_large = _COPIES * blocks.footprint(column, lookup.table.dtype) > chip.comfortable
-    return lookup if is_plain and is_large and is_arithmetic(extract.operands[1]) else None
+    units = [*blocks.tile(len(lines), table.dtype)[:indexed], *[LANES] * kept]
+    axes = zip(lines, table.shape, units, strict=True)
+    column = [size if line is None else min(size, unit) for line, size, unit in axes]
+    is_large = None in lines and _COPIES * blocks.footprint(column, table.dtype) > chip.comfortable
+    if not is_large or not all(map(is_arithmetic, list(extract.operands)[1 : 1 + indexed])):
+        return None
+    arrays = list(map(HbmArray.of, ids))
+    if sum(math.prod(shape) for shape, _ in parts_of(arrays)) > _MOST_WORDS:
+        return None
+    return Lookup(nest, extract, table, table.shape[indexed:], arrays)

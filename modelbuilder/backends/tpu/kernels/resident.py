@@ -20,7 +20,7 @@ from . import buffers, gridded, kernel
 from .buffers import Buffer
 from .builder import Builder
 from .host import Host
-from .kernel import STATUS, Failure, HbmArray, Kernel
+from .kernel import STATUS, Failure, HbmArray, Kernel, when
 from .terms import shape_of
 
 RULES = RuleTable()  # (resident, op) -> results
@@ -44,11 +44,10 @@ class Resident:
     tensor that is an input stays in its buffer until it is used, since only part may be read.
     """
 
-    def __init__(self, builder: Builder, host: Host, chip: Chip, checks: bool) -> None:
+    def __init__(self, builder: Builder, host: Host, chip: Chip) -> None:
         self.builder, self.host, self.chip = builder, host, chip
         self.values: dict[mlir.Value, Any] = {}
         self.donated: dict[mlir.Value, Buffer] = {}  # tensors that may be updated where they are
-        self._checks = checks  # whether the program goes on with positions that failed a check
         self._status: Buffer | None = None
 
     def run(self, ops: Sequence[mlir.Operation]) -> None:
@@ -126,7 +125,7 @@ class Resident:
         return Reshaped(whole.source, whole.shape, whole.start, (*whole.views, view))
 
     def safe(self, position: Vregs, last: int) -> Vregs:
-        return buffers.clamped(position, max(last, 0)) if self._checks else position
+        return buffers.clamped(position, max(last, 0)) if self.host.has_checks else position
 
     def load(self, held: Vregs | Buffer | Reshaped) -> Vregs:
         if isinstance(held, Reshaped):
@@ -159,13 +158,11 @@ class Resident:
         )
         return copy, functools.reduce(lambda part, step: step(part), view.views, copy)
 
-    when = staticmethod(kernel.when)
-
     def is_healthy(self) -> Vregs:
         """Whether no check has failed yet."""
-        return (
-            compare("eq", self._status_of(0).load(), 0) if self._checks else number(1, dtypes.BOOL)
-        )
+        if not self.host.has_checks:
+            return number(1, dtypes.BOOL)
+        return compare("eq", self._status_of(0).load(), 0)
 
     def check(self, ok: Vregs, values: Sequence[Vregs], failure: Failure) -> None:
         """A kernel cannot stop, so it records its first failure and goes on."""
@@ -173,10 +170,7 @@ class Resident:
             return
         failures = self.builder.kernel.failures
         failures.append(failure)
-        with (
-            self.when(compare("eq", ok, 0)),
-            self.when(compare("eq", self._status_of(0).load(), 0)),
-        ):
+        with when(compare("eq", ok, 0)), when(compare("eq", self._status_of(0).load(), 0)):
             for slot, value in enumerate([number(len(failures)), *values]):
                 self._status_of(slot).store(value)
 
@@ -184,27 +178,25 @@ class Resident:
         if self._status is None:
             self.builder.ordered = len(self.builder.steps)
             self._status = Buffer.whole(self.builder.output(STATUS), 1, STATUS.dtype)
-            with self.builder.at_entry(), self.when(self.builder.is_first()):
+            with self.builder.at_entry(), when(self.builder.is_first()):
                 self._status.store(number(0))
         return self._status.view([number(slot)], [1], [1], [])
 
 
 def lower(
-    name: str,
     ops: Sequence[mlir.Operation],
     inputs: Sequence[mlir.Value],
     outputs: Sequence[mlir.Value],
     host: Host,
     chip: Chip,
-    checks: bool,
 ) -> Kernel:
     """A kernel that runs `ops`. A memref among the inputs or outputs stands for its contents."""
     # A refusal names the op with the largest array, since that is what fills the memory.
     largest = max(
         ops, key=lambda op: max(map(math.prod, map(shape_of, mlir.free_values(op))), default=0)
     )
-    builder = Builder(name, largest, chip)
-    resident = Resident(builder, host, chip, checks)
+    builder = Builder(largest, chip)
+    resident = Resident(builder, host, chip)
     with ops[-1].location, builder.body():
         for value in inputs:
             if isinstance(value.type, ir.MemRefType):

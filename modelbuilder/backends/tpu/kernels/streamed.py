@@ -131,12 +131,12 @@ class Plan:
     def _grid(self) -> list[int]:
         return [count.trips for _, count in self._loops if isinstance(count.trips, int)]
 
-    def lower(self, name: str, checks: bool) -> Kernel:
+    def lower(self) -> Kernel:
         kinds = [loop.name for loop, _ in self._loops]
         free = [self._placements[x].exclusive_dims for x in self._written & self._placements.keys()]
         parallel = min([*free, [*kinds, "scf.for"].index("scf.for")])
-        builder = Builder(name, self.op, self._chip, self._grid, len(kinds) - parallel)
-        resident = Resident(builder, self._host, self._chip, checks)
+        builder = Builder(self.op, self._chip, self._grid, len(kinds) - parallel)
+        resident = Resident(builder, self._host, self._chip)
         with self.op.location, builder.body():
             endings = [self._open(resident, *pair) for pair in self._placements.items()]
             resident.run(list(self._scalar_ops))

@@ -1,7 +1,7 @@
 """Array ops in one form: a nest of loops that reads tensors along lines, a block at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from ....errors import UnsupportedError
@@ -71,11 +71,25 @@ class Nest:
     factors: Sequence[Access] = ()  # of a product that the matrix unit computes
     combiner: str = ""  # the op of a reduction or a running total
     lengths: Mapping[int, mlir.Value] = field(default_factory=dict)  # of loops that end early
+    reads: Mapping[mlir.Value, Access] = field(default_factory=dict)  # by the values of its body
 
     def by_axis(self, x: Vregs, result: int = 0) -> Vregs:
         return x.relabelled(
             {loop: axis for axis, loop in enumerate(self.results[result]) if loop is not None}
         )
+
+    def reading(self, others: Mapping[Access, Access]) -> "Nest":
+        """The same nest, which reads `others[access]` wherever it would read `access`."""
+
+        def swap(access: Access) -> Access:
+            return others.get(access, access)
+
+        def step(block: Block, so_far: Vregs | None = None) -> list[Vregs]:
+            return self.step(replace(block, read=lambda x: block.read(swap(x))), so_far)
+
+        accesses, factors = (list(map(swap, xs)) for xs in (self.accesses, self.factors))
+        start = self.start and swap(self.start)
+        return replace(self, accesses=accesses, factors=factors, start=start, step=step)
 
     def scratch_bytes(self, sizes: Sequence[int]) -> int:
         """The size of the largest value in a block of these sizes."""
@@ -88,6 +102,10 @@ class Nest:
 
 def shape_of(value: mlir.Value) -> tuple[int, ...]:
     return full_shape(value.type)
+
+
+def bytes_of(value: mlir.Value) -> int:
+    return blocks.footprint(shape_of(value), dtypes.dtype_of(value.type))
 
 
 def nest_of(op: mlir.Operation, chip: Chip) -> Nest | None:
@@ -104,7 +122,7 @@ def nest_of(op: mlir.Operation, chip: Chip) -> Nest | None:
     if name == "tensor.insert" and (at := _constants(op.operands[2:])) is not None:
         return _insert(op, at, [1] * len(at), [1] * len(at))
     if name in RESHAPES:
-        return _with_unit_axes(op)
+        return with_unit_axes(op)
     return _scan(op) if name == "mb.scan" else None
 
 
@@ -144,7 +162,8 @@ def _slice(op: mlir.Operation) -> Nest:
     return _copy(op, list(map(Line, loops, strides, offsets)))
 
 
-def _with_unit_axes(op: mlir.Operation) -> Nest | None:
+def with_unit_axes(op: mlir.Operation) -> Nest | None:
+    """A reshape as a nest, if it only adds and removes axes of size 1."""
     old, new = shape_of(op.operands[0]), shape_of(op.result)
     if [size for size in old if size != 1] != [size for size in new if size != 1]:
         return None
@@ -303,6 +322,7 @@ class _Body:
             factors=self.matrices,
             combiner=self.combiner[0] if self.combiner else "",
             lengths=self.lengths,
+            reads=self.reads,
         )
 
     def _step(self, block: Block, so_far: Vregs | None = None) -> list[Vregs]:

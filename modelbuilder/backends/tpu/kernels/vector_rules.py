@@ -20,6 +20,7 @@ from ..registers import blocks, gathers, reductions
 from ..registers.arithmetic import add, both, compare, compute, multiply, number, subtract
 from ..registers.blocks import LANES, SUBLANES, Vregs
 from . import buffers
+from .kernel import when
 from .resident import Resident, rule
 from .terms import shape_of
 
@@ -122,7 +123,7 @@ def _transfers(
     ]
     for case in itertools.product(*cases):
         conditions, starts, counts = zip(*case, strict=True)
-        with resident.when(functools.reduce(both, conditions)):
+        with when(functools.reduce(both, conditions)):
             box = starts, counts, [1] * len(shape)
             yield resident.part(whole, shape, box, range(leading, len(shape))), [*counts[leading:]]
 
