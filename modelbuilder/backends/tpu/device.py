@@ -86,14 +86,31 @@ def custom_call(kernel: Kernel) -> Callable[..., Any]:
     tpu.register_dialect(context)
     # Two builds of MLIR meet here, and the generic form is what changes least between them.
     text = kernel.text(print_generic_op_form=True, enable_debug_info=True)
+    module = ir.Module.parse(text, context)
+    if jax.__version_info__ >= (0, 12, 2) and "tpu.wait_dma2" in text:
+        _wait_as_pallas_does(module, tpu, ir)
     launch: Any = mosaic.as_tpu_kernel(
-        ir.Module.parse(text, context),
+        module,
         structs(parts_of(kernel.outputs)),
         kernel_name=kernel.name,
         vmem_limit_bytes=kernel.vmem_limit,
         input_output_aliases=tuple(kernel.aliases),
     )
     return jax.named_call(launch.__wrapped__, name=kernel.name)  # which errors and profiles show
+
+
+def _wait_as_pallas_does(module: Any, tpu: Any, ir: Any) -> None:
+    """Newer releases still verify `tpu.wait_dma2`, but they themselves emit `tpu.wait_dma`."""
+
+    def visit(op: Any) -> Any:
+        if op.name == "tpu.wait_dma2":
+            done, source, target = op.operands
+            with ir.InsertionPoint(op), op.location:
+                tpu.wait_dma(source, target, wait_target=True, target_semaphore=done)
+            op.erase()
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
 
 
 def compile(

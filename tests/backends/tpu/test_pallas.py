@@ -48,10 +48,10 @@ def forms(stablehlo, *names):
             windows = re.findall(r"\{\}|window_bounds = array<.*?>", attributes["window_params"])
             attributes = {key: attributes[key] for key in (*kept, "scratch_operands")}
             attributes["windows"] = windows
-        if name in names:
+        if name.rstrip("2") in names:
             text = f"{name} {attributes} {[str(x.type) for x in (*op.operands, *op.results)]}"
             found.add(text.replace(", #tpu.memory_space<vmem>", ""))
-    assert {text.split()[0] for text in found} == {*names}
+    assert {text.split()[0].rstrip("2") for text in found} == {*names}
     return found
 
 
@@ -71,12 +71,13 @@ def ours(launched):
 
 @pytest.mark.parametrize("dtype", [np.float32, jax.numpy.bfloat16])
 def test_dma_in_place_beside_a_window(ours, dtype):
-    def update(x, large):
+    def update(large, x):
         for i in mb.range(len(x) // 16):
             row = i * i % 4096 * 16
             large[row : row + 16] += x[16 * i : 16 * i + 16]
 
-    def kernel(x, _, large, staged, done):
+    def kernel(_, x, large, *scratch):
+        *_, staged, done = scratch
         part = large.at[pl.ds(pl.multiple_of(pl.program_id(0) ** 2 % 4096 * 16, 16), 16)]
         pltpu.async_copy(part, staged, done).wait()
         staged[...] += x[...]
@@ -87,12 +88,15 @@ def test_dma_in_place_beside_a_window(ours, dtype):
         kernel,
         jax.ShapeDtypeStruct(*shapes[1]),
         grid=(4096,),
-        in_specs=[pl.BlockSpec((16, 512), lambda i: (i, 0)), anywhere],
+        in_specs=[anywhere, pl.BlockSpec((16, 512), lambda i: (i, 0))],
         out_specs=anywhere,
-        scratch_shapes=[pltpu.VMEM((16, 512), dtype), pltpu.SemaphoreType.DMA],
-        input_output_aliases={1: 0},
+        scratch_shapes=[
+            *(pltpu.VMEM((16, 512), x) for x in dict.fromkeys([np.float32, dtype])),
+            pltpu.SemaphoreType.DMA,
+        ],
+        input_output_aliases={0: 0},
     )
-    names = "tpu.memref_slice", "tpu.enqueue_dma", "tpu.wait_dma2"
+    names = "main", "tpu.memref_slice", "tpu.enqueue_dma", "tpu.wait_dma"
     mine, theirs = ours(update, *shapes), pallas(call, *shapes)
     assert forms(mine, *names) == forms(theirs, *names)
     assert "output_operand_aliases" in mine
