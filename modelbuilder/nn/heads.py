@@ -15,7 +15,7 @@ from ..dsl.core import marks, operands
 from ..dsl.core.values import Array, Tensor
 from ..dsl.derivatives.sweep import zeros
 from ..ir import scf, structured, symbolic, trace
-from ..ir.symbolic import Index
+from ..ir.symbolic import Index, Shape
 from .operands import arange
 
 _QUERIES = 256  # in a run
@@ -66,21 +66,31 @@ def _add(total: Any, terms: Any) -> None:
     total += terms.sum(axes, keepdims=True)[(0,) * extra] if axes else terms
 
 
+def _token_major(shape: Shape, dtype: Any) -> Any:
+    """An empty array whose heads lie side by side, as they do before they are split."""
+    *batch, heads, tokens, features = shape
+    stored = (*batch, tokens, heads, features)
+    return Tensor._of(structured.empty(stored, dtype), stored, dtype).swapaxes(-2, -3)
+
+
 @marks.RULES.register("attention")
 def _backward(gradient: Any, result: Any, *arguments: Any) -> list[Any]:
     moving = [marks.is_inexact(x) for x in arguments[:5]]
     given = [operands.as_array(x) if np.ndim(x) else x for x in arguments]
     (*batch, queries, _), keys = result._shape, given[1]._shape[-2]
+    count = symbolic.product(batch)
+    is_whole = symbolic.is_nonnegative(_FEW_SCORES - count * queries * keys)
+    is_one_run = is_whole or (isinstance(queries, int) and 0 < queries <= _QUERIES)
     # Each head has its own, so that threads share nothing. The caller sums those of shared keys.
-    totals = [zeros((*batch, *x._shape[-2:]), result.dtype) for x in given[:3]]
+    totals = [_token_major((*batch, *x._shape[-2:]), result.dtype) for x in given[:3]]
+    for total in () if is_one_run else totals[1:]:
+        total[...] = 0
     totals += [
         zeros(x._shape, result.dtype) if is_moving else None
         for x, is_moving in zip(given[3:5], moving[3:], strict=True)
     ]
-
-    totals[0] = np.empty_like(totals[0])
     # Their values, since an array from outside a loop would be copied into a buffer.
-    known = [(x.value, x._shape, x.dtype) if np.ndim(x) else x for x in (*given, gradient, result)]
+    known = [(x.value, x._shape, x.dtype) if np.ndim(x) else x for x in (*given, gradient)]
 
     def run(head: Sequence[Index], rows: tuple[Index, Index] | None) -> None:
         def parts(arrays: Sequence[Any]) -> list[Any]:
@@ -88,24 +98,24 @@ def _backward(gradient: Any, result: Any, *arguments: Any) -> list[Any]:
                 return list(arrays)
             return [_part(x, head, None if i in (1, 2) else rows) for i, x in enumerate(arrays)]
 
-        query, key, value, scale, *others, of_y, y = parts(
+        query, key, value, scale, *others, of_y = parts(
             [Tensor._of(*x) if isinstance(x, tuple) else x for x in known]
         )
         of_query, of_key, of_value, of_scale, of_bias = parts(totals)
         weights, factor = _weights(products := query @ key.mT, scale, *others)
-        of_y = of_y * factor
-        of_value += weights.mT @ of_y
-        of_scores = weights * (of_y @ value.mT - (of_y * y).sum(-1, keepdims=True))
+        weights = weights * factor
+        of_weights = of_y @ value.mT
+        of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdims=True))
         of_products = of_scores * scale
         of_query[...] = of_products @ key
-        of_key += of_products.mT @ query
+        for total, terms in (of_key, of_products.mT @ query), (of_value, weights.mT @ of_y):
+            total[...] = terms if is_one_run else total + terms
         if of_scale is not None:
             _add(of_scale, of_scores * products)
         if of_bias is not None:
             _add(of_bias, of_scores)
 
-    count = symbolic.product(batch)
-    if symbolic.is_nonnegative(_FEW_SCORES - count * queries * keys):
+    if is_whole:
         run((), None)
         return totals
     is_parallel = not any(moving[3:]) and not symbolic.is_nonnegative(_MANY_HEADS - 1 - count)

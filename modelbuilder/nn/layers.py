@@ -9,6 +9,7 @@ import numpy as np
 from ..dsl.arrays import elementwise
 from ..dsl.core import marks, operands
 from ..dsl.core.values import Value, describe
+from ..dsl.derivatives.rules.functions import recomputed
 from ..dsl.derivatives.rules.pointwise import times
 from ..errors import DomainError, TraceError
 from ..ir import dtypes, scalar_ops, trace
@@ -146,6 +147,7 @@ def _softmax_backward(gradient: Any, y: Any, x: Any, axis: Any, mask: Any) -> li
     return [weighted - y * weighted.sum(axis, keepdims=True)]
 
 
+@recomputed
 def layer_norm(x: Any, scale: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Gives the last axis a mean of 0 and a variance of 1, then applies `scale` and `bias`.
 
@@ -159,6 +161,7 @@ def layer_norm(x: Any, scale: Any = None, bias: Any = None, eps: float = 1e-5) -
     return (x if bias is None else x + bias).astype(dtype, copy=False)
 
 
+@recomputed
 def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5) -> Any:
     """Gives the last axis a mean square of 1, then applies `scale`.
 

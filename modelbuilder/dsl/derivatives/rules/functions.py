@@ -26,6 +26,13 @@ def gradients_of(function: Callable[..., Any], gradient: Any, *arguments: Any) -
     return list(map(dict(zip(moving, found, strict=True)).get, given))
 
 
+def recomputed(function: marks.Function) -> marks.Function:
+    """Decorates a cheap function to run again in the backward pass, so its steps are not kept."""
+    name = function.__name__
+    marks.RULES[name] = lambda gradient, y, *arguments: gradients_of(function, gradient, *arguments)
+    return marks.marked(name)(function)
+
+
 def _shifted(totals: Any) -> Any:
     """Running products along the first axis, each without its own last factor."""
     result = np.ones_like(totals)

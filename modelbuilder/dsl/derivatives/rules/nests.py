@@ -16,8 +16,8 @@ from ...core import dispatch, operands
 from ...core.broadcasting import aligned
 from ...core.values import Array, Tensor, from_index
 from ...core.views import Axis
-from ..forward import cloned
 from ..sweep import Sweep, refusal, rule
+from ..trials import cloned
 from .functions import products_of_others
 from .pointwise import times
 
@@ -192,7 +192,8 @@ def _contracted(body: Body, term: mlir.Value, gradient: Any) -> bool:
     if not body.nest.reduced and any(len(body.loops[x]) == len(every) for x in op.operands):
         return False  # it is pointwise, and no outer product
     kept = body.moving(body.nest.dims[-1])
-    for factor, other in zip(op.operands, list(op.operands)[::-1], strict=True):
+    # In `x @ w`, the gradient of `w` comes first, so `x` is freed before its own needs room.
+    for factor, other in zip(list(op.operands)[::-1], op.operands, strict=True):
         if factor not in body.active:
             continue
         if {*kept, *body.loops[other]} <= {*body.loops[factor]}:  # nothing is summed

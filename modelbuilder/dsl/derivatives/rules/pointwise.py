@@ -167,7 +167,10 @@ def _evaluated(partial: Callable[..., Any], gradient: Any, find: Callable[[int],
 
 def _scalar_op(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
     values = [op.result, *op.operands]
-    for operand, partial in zip(op.operands, _OPS[routines.rule_name(op)], strict=True):
+    partials = _OPS[routines.rule_name(op)]
+    if partials is _PRODUCT and values[1] == values[2]:  # a square has one term, not two
+        partials, gradient = (partials[0], None), 2 * gradient
+    for operand, partial in zip(op.operands, partials, strict=True):
         if partial and operand in sweep.active:
             sweep.add(operand, _evaluated(partial, gradient, lambda i: sweep.primal(values[i])))
 
