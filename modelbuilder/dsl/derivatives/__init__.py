@@ -2,6 +2,7 @@
 
 activity   which values carry a gradient
 sizes      the shapes of a function's arrays, as polynomials again
+trials     the sizes that only a run of a loop can tell
 forward    its values as the backward pass reaches them: kept, computed again, or from a tape
 sweep      walks the ops backwards, and adds up the gradients
 rules/     the derivative of each op, and of each function that dsl/core/marks.py marks

@@ -5,25 +5,24 @@ cheap, and otherwise the forward pass is made to write it to a tape: an array wi
 loop around the value. Only what a rule asks for is ever taped.
 """
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import UnsupportedError
 from ...ir import dtypes, effects, mlir, nests, routines, structured, symbolic
-from ...ir.dtypes import I64
 from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ...ir.symbolic import Index, Shape
-from ...ir.trace import create, new_block
 from ..core.cells import Cell
 from ..core.values import Array, Scalar, Tensor, Vector
 from ..core.views import View
 from ..intrinsics import vector
-from . import pruning
+from . import trials
 from .activity import is_buffer
-from .sizes import Sizes
+from .sizes import Sizes, writable
+from .trials import cloned
 
 
 @dataclass
@@ -42,16 +41,6 @@ def holder_of(value: mlir.Value) -> mlir.Operation:
     return value.owner.owner.operation if op is None else op.parent
 
 
-def cloned(op: mlir.Operation, values: Mapping[mlir.Value, mlir.Value]) -> mlir.Operation:
-    """A copy of `op` at the insertion point, which uses `values` in place of their keys."""
-    copy = op.clone(ir.InsertionPoint.current).operation
-    for user in (copy, *mlir.walk(copy)):
-        for number, operand in enumerate(user.operands):
-            if operand in values:
-                user.operands[number] = values[operand]
-    return copy
-
-
 def as_tensor(value: mlir.Value) -> mlir.Value:
     """A tensor, or a vector's lanes as one."""
     if not isinstance(value.type, ir.VectorType):
@@ -62,18 +51,13 @@ def as_tensor(value: mlir.Value) -> mlir.Value:
     return array.value
 
 
-def _writable(tensor: mlir.Value) -> mlir.Value:
-    buffer = routines.to_buffer(tensor)
-    del buffer.owner.attributes["read_only"]
-    return buffer
-
-
 class Forward:
     def __init__(self, ops: Sequence[mlir.Operation], marked: Container[mlir.Value]) -> None:
         self.sizes, self._marked = Sizes(), marked
         self._written = {buffer for op in ops for buffer in effects.written_buffers(op)}
         self._scopes: dict[mlir.Operation, _Scope] = {}  # outermost first
         self._bounds: dict[tuple[mlir.Operation, Index], Index] = {}
+        self._trials: set[Index] = set()  # the bounds that a trial run finds
 
     @contextmanager
     def inside(
@@ -81,7 +65,7 @@ class Forward:
     ) -> Iterator[None]:
         """Says that the body of `op` is being reversed, into that of `reverse`."""
         outer, scope = next(reversed(self._scopes.values()), _Scope(op, None)), _Scope(op, trip)
-        if trip is not None:
+        if trip is not None and op.name != "scf.while":
             start, _, step = map(self.index, op.operands)
             scope.known[mlir.body(op).arguments[0]] = symbolic.to_value(start + trip * step)
         outer.inner, self._scopes[op] = reverse, scope
@@ -115,7 +99,8 @@ class Forward:
 
     def _is_cheap(self, op: mlir.Operation) -> bool:
         """Whether `op` would give the same again, with no more work than to read a tape."""
-        if any(effects.root_buffer(x) in self._written for x in mlir.free_values(op)):
+        roots = set(map(effects.root_buffer, mlir.free_values(op)))
+        if roots & self._written or roots & self.sizes.tallies:
             return False
         if op.name.startswith("linalg.") and len(op.regions):
             return not nests.Structured(op).reduced
@@ -145,7 +130,7 @@ class Forward:
         scopes = list(self._scopes.values())[: list(self._scopes).index(op.parent) + 1]
         outermost, loops = scopes[0].op, [scope for scope in scopes if scope.trip is not None]
         shape = self.sizes.shape(value)
-        extents = [(self.sizes.trips(scope.op), scope.op.block) for scope in loops]
+        extents = [self._extent(scope.op) for scope in loops]
         bounds = tuple(self._bound(*x) for x in (*extents, *((size, op.block) for size in shape)))
 
         def entry(tape: mlir.Value, trips: Sequence[Any], shape: Shape) -> Any:
@@ -157,11 +142,13 @@ class Forward:
             return Tensor(Cell(tape, bounds, dtype), view)
 
         with ir.InsertionPoint(outermost):
-            tape = _writable(structured.empty(bounds, dtype))
+            tape = writable(structured.empty(bounds, dtype))
         is_static = all(isinstance(size, int) for size in shape)  # or its sizes may follow it
         point = ir.InsertionPoint
+        trips = [self.sizes.trip(scope.op) for scope in loops]
         with point.after(op) if is_static else point.at_block_terminator(op.block):
-            target = entry(tape, [self._trip(scope.op) for scope in loops], shape)
+            self._require_room([*(trip + 1 for trip in trips), *shape], bounds)
+            target = entry(tape, trips, shape)
             is_array = isinstance(value.type, ir.ShapedType)
             target[...] = (
                 Tensor._of(as_tensor(value), shape, dtype) if is_array else Scalar(Reg(value))
@@ -176,9 +163,18 @@ class Forward:
         element = found._cell.load(found._view)
         return element.as_index() if isinstance(value.type, ir.IndexType) else element.value
 
-    def _trip(self, loop: mlir.Operation) -> Index:
-        start, _, step = map(self.sizes.index, loop.operands)
-        return (self.sizes.symbol(mlir.body(loop).arguments[0]) - start) // step
+    def _require_room(self, sizes: Sequence[Index], bounds: Shape) -> None:
+        """A trial run is compiled on its own, so it may round, and then decide, differently."""
+        pairs = zip(sizes, bounds, strict=True)
+        margins = [bound - size for size, bound in pairs if bound in self._trials]
+        message = "rounding made this loop run differently from the trial run for its gradient"
+        routines.require(margins, UnsupportedError, message)
+
+    def _extent(self, loop: mlir.Operation) -> tuple[Index, mlir.Block]:
+        """What a tape's axis for `loop` must have room for, and the block that knows it."""
+        if loop.name == "scf.while":
+            return self.sizes.trip(loop) + 1, mlir.body(loop, 1)
+        return self.sizes.trips(loop), loop.block
 
     def _bound(self, extent: Index, block: mlir.Block) -> Index:
         """The most that `extent` is in `block`, known before the outermost loop begins."""
@@ -188,7 +184,8 @@ class Forward:
                 with ir.InsertionPoint(outermost):
                     self._bounds[key] = symbolic.relu(self._moved(extent, self._hoisted))
             else:
-                self._bounds[key] = _measured(outermost, extent, block)
+                self._bounds[key] = trials.largest(extent, block, outermost, self.sizes)
+                self._trials.add(self._bounds[key])
         return self._bounds[key]
 
     def _is_invariant(self, value: mlir.Value) -> bool:
@@ -203,35 +200,3 @@ class Forward:
             return value
         op = value.owner.operation
         return cloned(op, {x: self._hoisted(x) for x in op.operands}).result
-
-
-def _measured(outermost: mlir.Operation, extent: Index, block: mlir.Block) -> Index:
-    """Finds the largest `extent` by a trial run of as much of `outermost` as decides it."""
-    with ir.InsertionPoint(outermost):
-        slot = Cell(_writable(structured.fill((), Reg.of(0, I64))), (), I64)
-        written = effects.written_buffers(outermost)
-        shared = [x for x in mlir.free_values(outermost) if x in written]
-        copies = {buffer: _writable(structured.snapshot(buffer)) for buffer in shared}
-        count, only = len(block.operations), View.whole(())
-        with ir.InsertionPoint.at_block_terminator(block):
-            slot.store(only, slot.load(only).maximum(symbolic.to_reg(extent).cast(I64)))
-        trial = cloned(outermost, copies)
-        pruning.erase_others(mlir.operations(block)[count - 1 : -1], set())
-        needed = pruning.needs_of([trial], [slot.value], pruning.is_check, {}).ops
-        pruning.require_repeatable(needed)
-        pruning.erase_others([trial], needed)
-        for op in reversed([trial, *mlir.walk(trial)]):
-            if op.name == "scf.parallel":
-                _run_in_order(op)
-        return symbolic.from_reg(slot.load(only), low=0)
-
-
-def _run_in_order(parallel: mlir.Operation) -> None:
-    with ir.InsertionPoint(parallel):
-        loop = create("scf.for", list(parallel.operands), [], 1)
-    with new_block(loop, [ir.IndexType.get()]) as (counter,):
-        end = create("scf.yield")
-    mlir.body(parallel).arguments[0].replace_all_uses_with(counter)
-    for op in mlir.operations(mlir.body(parallel))[:-1]:
-        op.move_before(end)
-    parallel.erase()

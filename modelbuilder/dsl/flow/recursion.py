@@ -83,7 +83,7 @@ def call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     outer = [region for other, region in calls.active if other == key]
     if outer and outer[-1] is not state.region:
         if state.unroll_limit == math.inf:
-            calls.inlined.setdefault(key, UnsupportedError("this recursion does not end"))
+            calls.inlined.setdefault(key, trace.TooLongError("this recursion does not end"))
         if key not in calls.inlined:
             state.has_guessed = True
             try:

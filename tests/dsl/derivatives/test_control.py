@@ -101,9 +101,36 @@ def parallel_sum(x, w):
     return total, best
 
 
+def until_converged(x, w):
+    roots = x * x + 1
+    for i in mb.range(len(x)):
+        square = roots[i].copy()
+        while abs(roots[i] ** 2 - square).max() > 1e-12:
+            roots[i] = (roots[i] + square / roots[i]) / 2
+    return roots @ w
+
+
+def early_exit(x, w):
+    state = w[0]
+    for t in range(10**9):
+        state = state + np.exp(x[t % 4] @ w) / 8
+        if state.sum() > 5:
+            break
+    return state
+
+
+def growing(x, w):
+    kept, tail = [], w[0]
+    for item in x.ravel():
+        if item > 0:
+            kept.append(item * w[1, 1])
+            tail = np.append(np.sin(tail), kept[-1])
+    return np.array(kept).cumsum().sum(), (tail**2).sum()
+
+
 STATIC = [recurrence, scalars, in_place, branch]
 PROGRAMS = [*STATIC, triangular, rows_from_the_data, search_beside_the_gradient]
-PROGRAMS += [plain_python, plain_while, parallel_sum]
+PROGRAMS += [plain_python, plain_while, parallel_sum, until_converged, early_exit, growing]
 
 
 @pytest.mark.parametrize("function", PROGRAMS)
@@ -116,7 +143,7 @@ def test_dynamic_sizes(function):
     slopes_agree(function, X, W, backends=["cpu"], dynamic=True)
 
 
-@pytest.mark.parametrize("function", [*STATIC, triangular, rows_from_the_data])
+@pytest.mark.parametrize("function", [*STATIC, triangular, rows_from_the_data, early_exit])
 def test_second_derivatives(function):
     slopes_agree(mb.grad(lambda x, w: weighted(function(x, w)), (0, 1)), X, W)
 
@@ -147,12 +174,38 @@ def test_a_gradient_inside_a_loop():
     np.testing.assert_allclose(mb.kernel(descend)(np.zeros(3)), W[0])
 
 
-def test_a_while_loop_is_refused_at_its_line():
+def test_a_loop_that_the_data_end_may_make_no_trip():
     def halved(x):
-        rest = mb.var(x)
-        for _ in mb.while_(lambda: rest.value > 1):
-            rest.value /= 2
-        return rest.value
+        while x > 1:
+            x = x * x / 10
+        return x
 
-    error = refuses(mb.UnsupportedError, "number of trips", lambda x: mb.grad(halved)(x), 5.0)
-    assert "mb.while_" in str(error)
+    slope = mb.grad(halved)
+    assert [slope(x) for x in (0.5, 2.5, 5.0)] == [1, 0.5, 0.5]
+
+
+HALVED = """
+def halved(x):
+    rest = mb.var(x)
+
+    def step():
+        rest.value /= 2
+        return rest.value > 1
+
+    for _ in mb.while_(step):
+        pass
+    return rest.value
+"""
+
+
+def test_a_condition_that_writes_is_refused_in_code_with_no_source():
+    exec(HALVED, names := {"mb": mb})
+    with pytest.raises(mb.UnsupportedError, match="condition writes"):
+        mb.grad(names["halved"])(5.0)
+
+
+def test_a_recursion_that_the_data_end_is_refused():
+    def root(x):
+        return x if x < 2 else root(math.sqrt(x))
+
+    refuses(mb.UnsupportedError, "recursion that the data end", lambda x: mb.grad(root)(x), 5.0)

@@ -90,9 +90,9 @@ def _same(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
     sweep.add(op.operands[0], gradient)
 
 
-@rule("memref.alloca", "memref.alloc")
-def _allocate(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
-    """Nothing came before."""
+@rule("memref.alloca", "memref.alloc", "mb.growable", "mb.reserve")
+def _allocate(sweep: Sweep, op: mlir.Operation, *gradients: Any) -> None:
+    """New memory has no contents that came from anywhere."""
 
 
 @rule("tensor.reshape", "vector.shape_cast")

@@ -23,13 +23,16 @@ def _reverse(sweep: Sweep, op: mlir.Operation, region: int, trip: Any = None) ->
         sweep.run(mlir.operations(mlir.body(op, region))[:-1])
 
 
-@rule("scf.for", "scf.parallel")
+@rule("scf.for", "scf.parallel", "scf.while")
 def _loop(sweep: Sweep, op: mlir.Operation, *gradients: Any) -> None:
     # In order, even for mb.prange: iterations that read one element all add to its gradient.
     _open_totals(sweep, op, gradients)
+    for test in mlir.operations(mlir.body(op)) if op.name == "scf.while" else ():
+        if sweep.active & effects.written_buffers(test):
+            raise refusal(op, "a loop whose condition writes to what is differentiated")
     trips = sweep.forward.trips(op)
     with scf.loop(0, trips, around=functools.partial(trace.nested, "mb.range")) as counter:
-        _reverse(sweep, op, 0, trips - 1 - counter)
+        _reverse(sweep, op, len(op.regions) - 1, trips - 1 - counter)
 
 
 @rule("scf.if")
@@ -43,7 +46,7 @@ def _branch(sweep: Sweep, op: mlir.Operation, *gradients: Any) -> None:
                 _reverse(sweep, op, number)
 
 
-@rule("scf.while")
-def _while(sweep: Sweep, op: mlir.Operation, *gradients: Any) -> None:
-    fix = "Loop a fixed number of times with an `if` inside, or use mb.with_backward."
-    raise refusal(op, "a loop whose number of trips is not known when it begins", fix)
+@rule("func.call")
+def _call(sweep: Sweep, op: mlir.Operation, *gradients: Any) -> None:
+    is_ours = effects.has_body(effects.callee_of(op))
+    raise refusal(op, "a recursion that the data end" if is_ours else "a C function")
