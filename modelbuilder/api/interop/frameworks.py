@@ -6,6 +6,8 @@ import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from ...dsl.core import hooks
+from ...errors import TraceError
 from ..program import classify, kinds_of
 from ..structures import trees
 from ..variant import Variant
@@ -28,6 +30,9 @@ class Framework(Protocol):
     def number_type(self, leaf: Any) -> type | None:
         """The Python number that `leaf` is promoted like, if it is an array that stands for one."""
 
+    def is_followed(self, array: Any) -> bool:
+        """Whether the library may be differentiating or recording what is done with `array`."""
+
     def on_host(self, leaves: Sequence[Any]) -> list[Any]:
         """Like `stand_ins`, but the arrays are sure to hold the data."""
 
@@ -42,6 +47,13 @@ def among(leaves: Sequence[Any]) -> Framework | None:
         if class_ and any(isinstance(leaf, class_) for leaf in leaves):
             return importlib.import_module(f"{__package__}.{name}_arrays")
     return None
+
+
+@hooks.require_constant.define
+def _require_constant(array: Any) -> None:
+    if (framework := among([array])) and framework.is_followed(array):
+        message = "a captured array is a constant, but this one is being differentiated or recorded"
+        raise TraceError(message, fix="Pass it to the kernel as an argument.")
 
 
 def known_to_dynamo(class_: Class) -> Class:

@@ -35,8 +35,12 @@ def number_type(leaf: Any) -> type | None:
     return _NUMBER_TYPES.get(leaf.dtype.kind) if is_weak else None
 
 
+def is_followed(leaf: Any) -> bool:
+    return isinstance(leaf, jax.core.Tracer)
+
+
 def on_host(leaves: Sequence[Any]) -> list[Any]:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+    if any(map(is_followed, leaves)):
         fix = "Do this outside jax.jit and JAX's other transformations."
         raise TraceError("a JAX tracer has no data to run on", fix=fix)
     return [
@@ -52,7 +56,7 @@ def _is_jax(leaf: Any) -> bool:
 def run(variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
     program, signature = variant.program, variant.signature
     arguments = variant.arguments(leaves)
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    is_traced = any(map(is_followed, leaves))
     if any(parameter.written for parameter in signature.parameters):
         return _run_on_host(variant, leaves, is_traced)
     is_data_sized = any(result.is_data_sized for result in signature.results)

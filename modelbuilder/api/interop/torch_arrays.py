@@ -16,6 +16,7 @@ from .splitting import Traced
 from .torch_operator import Operator, blank, is_recording, is_transforming
 from .torch_tensors import TORCH_DTYPES, as_array, as_tensor
 
+_PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY  # of make_fx, and all that is built on it
 _operators: WeakKeyDictionary[Variant, Operator] = WeakKeyDictionary()
 
 
@@ -35,6 +36,11 @@ def stand_ins(leaves: Sequence[Any]) -> list[Any]:
 
 def number_type(leaf: Any) -> None:
     return None
+
+
+def is_followed(tensor: Any) -> bool:
+    is_traced = torch._C._is_tracing() or torch._C._get_dispatch_mode(_PROXY_MODE) is not None
+    return tensor.requires_grad or is_traced or is_transforming()
 
 
 def run(variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:

@@ -6,7 +6,7 @@ derivatives are functions too, so every higher one follows.
 
 import functools
 import uuid
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -183,12 +183,21 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(info: Any, axes: Any, operator: Operator, *tensors: Any) -> Any:
-        def one(position: int) -> list[Any]:
+        def one(pick: Callable[[Any, int], Any]) -> list[Any]:
             pairs = zip(tensors, axes[1:], strict=True)
-            return operator(*(x if axis is None else x.select(axis, position) for x, axis in pairs))
+            return [x if axis is None else pick(x, axis) for x, axis in pairs]
 
-        results = tuple(map(torch.stack, zip(*map(one, range(info.batch_size)), strict=True)))
-        return results, (0,) * len(results)
+        examples = (one(functools.partial(torch.select, index=i)) for i in range(info.batch_size))
+        results = list(map(torch.stack, zip(*(operator(*x) for x in examples), strict=True)))
+        if not info.batch_size:
+            blanks = _empty_results(operator, one(lambda x, axis: x.sum(axis, dtype=x.dtype)))
+            results = [x.expand(0, *x.shape) for x in blanks]
+        return tuple(results), (0,) * len(results)
+
+
+def _empty_results(operator: Operator, tensors: Sequence[Any]) -> list[Any]:
+    pairs = zip(operator.shapes(tensors), operator.signature.results, strict=True)
+    return [tensors[0].new_empty(shape, dtype=TORCH_DTYPES[x.dtype]) for shape, x in pairs]
 
 
 @torch.library.custom_op(  # type: ignore[untyped-decorator]
@@ -200,10 +209,7 @@ def _call(kernel: str, arguments: Sequence[Any]) -> list[Any]:
 
 @_call.register_fake  # type: ignore[untyped-decorator]
 def _call_without_data(kernel: str, arguments: Sequence[Any]) -> list[Any]:
-    pairs = zip(
-        (operator := _named(kernel)).shapes(arguments), operator.signature.results, strict=True
-    )
-    return [arguments[0].new_empty(shape, dtype=TORCH_DTYPES[x.dtype]) for shape, x in pairs]
+    return _empty_results(_named(kernel), arguments)
 
 
 _call.register_autograd(

@@ -23,6 +23,10 @@ def number_type(leaf: Any) -> None:
     return None
 
 
+def is_followed(array: Any) -> bool:
+    return False
+
+
 def run(variant: Variant, leaves: Sequence[Any], stand_ins: Sequence[Any]) -> list[Any]:
     """Arrays that come out stay on the device. Any other back end is given copies."""
     if not isinstance(executable := variant.executable, Shaders):

@@ -31,6 +31,7 @@ fold = Hook()  # (function, name, args, kwargs): lets NumPy run it, if the argum
 view = Hook()  # (value, dtype)
 flat = Hook()  # (value)
 set_shape = Hook()  # (value, shape)
+require_constant = Hook()  # (array): raises if another library is following what becomes of it
 item = Hook()  # (value)
 vector_index = Hook()  # (vector, key)
 vector_matmul = Hook()  # (a, b)

@@ -19,7 +19,7 @@ from ...ir.dtypes import DType
 from ...ir.registers import Reg
 from ...ir.structured import Operand
 from ...ir.symbolic import Shape
-from . import dispatch
+from . import dispatch, hooks
 from .layouts import Layout, note_byte_order
 from .values import Array, Scalar, Tensor, Value, Vector, as_index, as_size, describe
 
@@ -64,6 +64,7 @@ def refuse_exotic(x: Any) -> None:
 
 def to_numpy(x: Any) -> np.ndarray[Any, Any]:
     refuse_exotic(x)
+    hooks.require_constant(x)
     note_byte_order((array := np.asarray(x)).dtype)
     if array.dtype.kind in "OSU" and not array.ndim:
         raise TraceError(f"expected numbers, but got {describe(x)}")

@@ -341,15 +341,21 @@ def test_python_that_could_be_unrolled_keeps_its_derivative():
     close(jax.grad(mb.kernel(lambda x: states(np, x)))(x), jax.grad(lambda x: states(jnp, x))(x))
 
 
-def test_a_while_loop_on_the_data_is_refused_at_its_line():
+def test_a_while_loop_on_the_data():
     @mb.kernel
     def halved(x):
         while x[0] > 1:
             x = x / 2
         return x[0]
 
-    with pytest.raises(mb.UnsupportedError, match=r"(?s)number of trips.*while x"):
-        jax.grad(halved)(jnp.ones(2))
+    starts = jnp.array([[0.5, 1], [3, 1], [9, 1]])
+    close(jax.vmap(jax.grad(halved))(starts), np.array([[1, 0], [1 / 4, 0], [1 / 16, 0]], "f"))
+    assert jax.jvp(halved, (starts[1],), (jnp.ones(2),))[1] == 1 / 4
+
+
+def test_a_captured_tracer_is_refused():
+    with pytest.raises(mb.TraceError, match="as an argument"):
+        jax.grad(lambda w: mb.kernel(lambda x: x @ w)(jnp.ones(2)))(jnp.ones(2))
 
 
 def test_numpy_calls_load_no_framework():

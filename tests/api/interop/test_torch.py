@@ -110,6 +110,21 @@ def test_torch_func():
     assert torch.func.jvp(lambda x: square(x) + x, (x,), (x**0,))[1].tolist() == [3, 5, 7]
     assert torch.func.vmap(torch.func.grad(square))(x).tolist() == [2, 4, 6]
     assert torch.func.hessian(lambda x: square(x).sum())(x).tolist() == (2 * np.eye(3)).tolist()
+    assert torch.func.vmap(square)(torch.ones(0, 2)).shape == (0, 2)
+
+
+def test_a_captured_tensor_is_refused_if_pytorch_follows_it():
+    def captures(w):
+        return mb.kernel(lambda x: x * w)(torch.ones(2))
+
+    def forward_mode(w):
+        with torch.autograd.forward_ad.dual_level():
+            return captures(torch.autograd.forward_ad.make_dual(w, w))
+
+    assert captures(torch.full((2,), 3.0)).tolist() == [3, 3]
+    for function in make_fx(captures), forward_mode, lambda w: captures(w.requires_grad_()):
+        with pytest.raises(mb.TraceError, match="as an argument"):
+            function(torch.ones(2))
 
 
 class Model(torch.nn.Module):
