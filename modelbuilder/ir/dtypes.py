@@ -19,14 +19,10 @@ BF16: DType = np.dtype(ml_dtypes.bfloat16)
 ALL = (F32, F64, F16, BF16, I32, I64, I8, I16, U8, U16, U32, U64, BOOL, C64, C128)
 
 # MLIR's integers are signless: read back without more information, they are signed.
-_FROM_MLIR: dict[str, DType] = {
-    "i1": BOOL, "i8": I8, "i16": I16, "i32": I32, "i64": I64, "f16": F16, "bf16": BF16,
-    "f32": F32, "f64": F64, "complex<f32>": C64, "complex<f64>": C128,
-}  # fmt: skip
-_TO_MLIR = {dtype: name for name, dtype in _FROM_MLIR.items()}
-_TO_MLIR |= {U8: "i8", U16: "i16", U32: "i32", U64: "i64"}
-_CANONICAL = {dtype: dtype for dtype in _TO_MLIR}
-_FROM_MLIR["index"] = I64
+_INTEGERS = {1: BOOL, 8: I8, 16: I16, 32: I32, 64: I64}
+_FLOATS = {F16: ir.F16Type, BF16: ir.BF16Type, F32: ir.F32Type, F64: ir.F64Type}
+_BY_CLASS = {class_: dtype for dtype, class_ in _FLOATS.items()} | {ir.IndexType: I64}
+_CANONICAL = {dtype: dtype for dtype in ALL}
 
 
 def canonical(like: Any) -> DType:
@@ -79,7 +75,11 @@ def signless(dtype: DType) -> DType:
 
 def element_type(dtype: DType) -> mlir.Type:
     try:
-        return ir.Type.parse(_TO_MLIR[dtype])
+        if dtype.kind == "c":
+            return ir.ComplexType.get(element_type(real_part(dtype)))
+        if dtype.kind in "biu":
+            return ir.IntegerType.get_signless(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+        return _FLOATS[dtype].get()
     except RuntimeError:  # MLIR has no context. Whatever emits an op comes here first.
         trace.current()
         raise
@@ -89,7 +89,12 @@ def dtype_of(type_: mlir.Type) -> DType:
     """The dtype of a scalar type, or of the scalars inside a shaped type."""
     while isinstance(type_, ir.ShapedType):
         type_ = type_.element_type
-    if (dtype := _FROM_MLIR.get(str(type_))) is None:
+    dtype = _BY_CLASS.get(type(type_))
+    if isinstance(type_, ir.IntegerType) and type_.is_signless:
+        dtype = _INTEGERS.get(type_.width)
+    elif isinstance(type_, ir.ComplexType):
+        dtype = {ir.F32Type: C64, ir.F64Type: C128}.get(type(type_.element_type))
+    if dtype is None:
         raise UnsupportedError(f"the type {type_} is not supported")
     return dtype
 

@@ -59,13 +59,12 @@ def written_buffers(
     """The root buffers that `op`, or anything inside it, may write. Unknown ops may write all."""
     written = set()
     for inner in (op.operation, *mlir.walk(op)):
+        if (name := routines.rule_name(inner)) in _READERS or name.startswith(ARITHMETIC):
+            continue
         operands = list(inner.operands)
         if not any(isinstance(operand.type, ir.MemRefType) for operand in operands):
             continue
-        name = routines.rule_name(inner)
-        if name in _READERS:
-            operands = []
-        elif name == "memref.copy":
+        if name == "memref.copy":
             operands = operands[1:]
         elif name.startswith("linalg.") and len(inner.regions):
             operands = operands[-len(mlir.operations(mlir.body(inner))[-1].operands) :]

@@ -1,6 +1,7 @@
 """The only module that imports MLIR, with helpers that read IR."""
 
 import importlib.util
+import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +38,7 @@ Context: TypeAlias = Any
 
 LINKER = str(Path(_mlirDialectsLLVM.__file__).with_name("iree-lld"))  # the wheel has LLVM's own
 DYNAMIC: int = ir.ShapedType.get_dynamic_size()
+_ADVANCE = ir.WalkResult.ADVANCE
 _DIALECTS = "arith bufferization complex func linalg math memref scf tensor vector"
 
 # Left alone, the bindings import a dialect's Python classes whenever they meet one of its ops. That
@@ -101,11 +103,13 @@ def name_of(op: Operation) -> str:
 
 def walk(op: Operation) -> Iterator[Operation]:
     """Every op nested inside `op`, parents first."""
+    if not len(op.regions):
+        return iter(())
     found: list[Operation] = []
 
     def visit(inner: Operation) -> object:
         found.append(inner)
-        return ir.WalkResult.ADVANCE
+        return _ADVANCE
 
     op.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
     return iter(found[1:])
@@ -135,30 +139,33 @@ def free_values(op: Operation) -> list[Value]:
     """What `op` uses from outside: its operands, then whatever its regions capture."""
     used = dict.fromkeys(op.operands)
     if len(op.regions):
-        nested = list(walk(op))
-        defined = {result for inner in nested for result in inner.results}
-        for holder in (op, *nested):
-            for region in holder.regions:
-                defined.update(argument for block in region.blocks for argument in block.arguments)
-        used.update((v, None) for inner in nested for v in inner.operands if v not in defined)
+        defined, inside = set[Value](), list[Value]()
+        for inner in (op, *walk(op)):
+            defined.update(inner.results)
+            inside += inner.operands
+            for region in regions if len(regions := inner.regions) else ():
+                for block in region.blocks:
+                    defined.update(block.arguments)
+        used |= dict.fromkeys(itertools.filterfalse(defined.__contains__, inside))
     return list(used)
 
 
 def attribute(op: Operation, name: str, default: Any = None) -> Any:
     """An attribute as a plain Python value: a number, a string, a list or a dict."""
-    return _plain(op.attributes[name]) if name in op.attributes else default
+    attributes = op.attributes
+    return _plain(attributes[name]) if name in attributes else default
 
 
 def _plain(attr: Any) -> Any:
+    if hasattr(attr, "value"):
+        return attr.value
     if isinstance(attr, ir.ArrayAttr):
         return [_plain(item) for item in attr]
     if isinstance(attr, ir.DictAttr):
         return {attr[i].name: _plain(attr[i].attr) for i in range(len(attr))}
     if isinstance(attr, ir.DenseI64ArrayAttr | ir.DenseI32ArrayAttr):
         return list(attr)
-    if isinstance(attr, ir.UnitAttr):
-        return True
-    return attr.value if hasattr(attr, "value") else str(attr)
+    return isinstance(attr, ir.UnitAttr) or str(attr)
 
 
 def where(op: Operation) -> Where | None:

@@ -60,19 +60,21 @@ class Poly:
     __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self.terms, self._hash = terms, 0
 
     def __hash__(self) -> int:
+        self._hash = self._hash or hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Poly) and self.terms == other.terms
 
     def __add__(self, other: "Index") -> "Index":
-        return _total([*self.terms.items(), *_terms(other).items()])
+        return _total(_terms(other).items(), self.terms) if other != 0 else self
 
     def __mul__(self, other: "Index") -> "Index":
+        if not isinstance(other, Poly):
+            return Poly({m: c * other for m, c in self.terms.items()}) if other else 0
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return _total((tuple(sorted(m + n)), c * d) for (m, c), (n, d) in pairs)
 
@@ -134,11 +136,12 @@ def _spelled(index: Index, depth: int) -> str:
     return " ".join(itertools.starmap(term, terms)).removeprefix("+ ") or "0"
 
 
-def _total(terms: Iterable[tuple[Monomial, int]]) -> Index:
-    sums: dict[Monomial, int] = {}
+def _total(terms: Iterable[tuple[Monomial, int]], start: Mapping[Monomial, int] = {}) -> Index:
+    sums = dict(start)
     for monomial, factor in terms:
         sums[monomial] = sums.get(monomial, 0) + factor
-    sums = {monomial: factor for monomial, factor in sums.items() if factor}
+    if 0 in sums.values():
+        sums = {monomial: factor for monomial, factor in sums.items() if factor}
     return Poly(sums) if any(sums) else sums.get((), 0)
 
 
@@ -412,6 +415,8 @@ def magnitude(index: Index) -> int:
 def to_value(index: Index, afresh: bool = False) -> mlir.Value:
     """Emits `index` as a value of MLIR's `index` type. `afresh` uses only its leaves' values."""
     known: dict[Symbol, mlir.Value] = {}
+    if isinstance(index, int):
+        return _emit_index(index, known)
 
     def is_needed(symbol: Symbol) -> bool:
         return symbol.definition is not None and (afresh or symbol.value is None)

@@ -226,8 +226,8 @@ def create(
     Attributes may be plain Python values, and None leaves one out.
     """
     interrupts.deliver()
-    attrs = {key: to_attribute(value) for key, value in attributes.items() if value is not None}
-    if any(isinstance(operand, list) for operand in operands):
+    attrs = attributes and {k: to_attribute(x) for k, x in attributes.items() if x is not None}
+    if list in map(type, operands):
         groups = [group if isinstance(group, list) else [group] for group in operands]
         attrs["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([len(group) for group in groups])
         operands = [operand for group in groups for operand in group]
@@ -235,7 +235,7 @@ def create(
     if trace := _active.trace:
         _count_op(trace)
         location = ir.Location.file(*user_line(), 0)
-    made = ir.Operation.create(name, results, operands, attrs, None, regions, loc=location)
+    made = ir.Operation.create(name, results, operands, attrs, None, regions, location)
     return made.operation
 
 
@@ -245,6 +245,8 @@ def emit(name: str, operands: Sequence[Any], result: mlir.Type, /, **attributes:
 
 
 def to_attribute(value: Any) -> Any:
+    if isinstance(value, ir.Attribute):
+        return value
     if isinstance(value, bool):
         return ir.BoolAttr.get(value)
     if isinstance(value, int):

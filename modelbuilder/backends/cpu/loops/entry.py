@@ -70,7 +70,7 @@ def emit_function(module: mlir.Module, function: mlir.Operation, symbol: str) ->
         places = [
             _base(results, number, result.dtype) for number, result in enumerate(signature.results)
         ]
-        with tasks.outlined():  # whose arguments can be marked as not overlapping
+        with tasks.outlined(tasks.APART):  # whose arguments can be marked as not overlapping
             lowering.hold(*inputs)
             block = mlir.body(function)
             values = [

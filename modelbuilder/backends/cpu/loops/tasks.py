@@ -27,6 +27,8 @@ from ..runtime.pool import MIN_PARALLEL_WORK
 
 _STACK_ARRAY_BYTES, STACK_FRAME_BYTES = 8192, 65536
 _ALREADY_RECORDED = -1
+# For a function that its caller only wraps. If LLVM inlined it, it would optimise it twice.
+APART = ("noinline",)
 
 
 def _fail(site: int, values: Sequence[Any] = ()) -> None:
@@ -229,7 +231,7 @@ def parallel(count: Index, work: Index, nests: bool = False) -> Iterator[tuple[I
         return
     state, caller = unit.current(), unit.frame()
     name = f"share_{len(state.names)}"
-    with _body(name, 2, not nests, ()) as (start, stop):
+    with _body(name, 2, not nests, APART) as (start, stop):
         function = unit.frame().op
         yield (
             Symbol(Reg(start).as_index(), 0, count).poly,
