@@ -18,7 +18,7 @@ STATE, NEXT_UINT64, NEXT_UINT32, NEXT_DOUBLE, NEXT_RAW, _LINK, HAS_NORMAL, NORMA
 
 IN_USE: dict[int, Any] = {}  # by handle, for the interpreter
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -26,7 +26,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def handle_of(generator: Any) -> int:
     if isinstance(generator, np.random.RandomState):
         return id(generator) + _legacy_offset()
-    return int(_capsule_pointer(generator.bit_generator.capsule, b"BitGenerator"))
+    return int(capsule_pointer(generator.bit_generator.capsule, b"BitGenerator"))
 
 
 @functools.cache

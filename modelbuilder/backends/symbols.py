@@ -57,11 +57,8 @@ def prototype(function: mlir.Operation) -> Any:
 
 def address_of(function: mlir.Operation, symbols: Mapping[str, Any]) -> int:
     """Where a declared function is: among `symbols`, or else in the process."""
-    name, where, wanted = (
-        mlir.attribute(function, "sym_name"),
-        mlir.where(function),
-        prototype(function),
-    )
+    name, where = mlir.attribute(function, "sym_name"), mlir.where(function)
+    wanted = prototype(function)
     given = symbols.get(c_name(function), symbols.get(name))
     if given is None:
         if (address := system_address(c_name(function))) is None:
@@ -85,8 +82,5 @@ def address_of(function: mlir.Operation, symbols: Mapping[str, Any]) -> int:
 
 
 def _register_class(type_: Any) -> tuple[bool, int] | None:
-    return (
-        None
-        if type_ is None
-        else (type_ in (ctypes.c_float, ctypes.c_double), ctypes.sizeof(type_))
-    )
+    is_float = type_ in (ctypes.c_float, ctypes.c_double)
+    return None if type_ is None else (is_float, ctypes.sizeof(type_))

@@ -16,6 +16,7 @@ from ....ir.symbolic import Index
 from ...llvm.pointers import Pair, Pointer, number, parts, variable
 from ...llvm.unit import to_i64
 from ..loops.lowering import Lowering
+from ..numbers import conjugate
 from .fortran import Batch, Batched, Place, Work
 
 # Read by columns, a row-major matrix is its transpose. These two can work on that instead.
@@ -123,7 +124,7 @@ def _fill(array: Pointer, start: Index, stop: Index, value: float) -> None:
 
 def _conjugate(array: Pointer, length: Index) -> None:
     with scf.loop(0, length) as i:
-        array[i] = Pair(array[i].real, -array[i].imag)
+        array[i] = conjugate(array[i])
 
 
 def _trsm(job: _Job) -> None:

@@ -133,8 +133,9 @@ def _lapack_threads(most: Reg) -> Iterator[None]:
             pointers.call(SET_THREADS, [most])
 
     def restore() -> None:
-        # The setting is the whole process's. A low one may be another caller's, for it to lift.
-        with scf.when(before[0] > most):
+        # The setting is the whole process's. A low one may be another caller's, for it to lift,
+        # and what we found may have been a limit that its caller has lifted since.
+        with scf.when(before[0] > most), scf.when(pointers.call(GET_THREADS, [], I32) < before[0]):
             pointers.call(SET_THREADS, [before[0]])
 
     with tasks.outlined(always=restore):

@@ -15,11 +15,12 @@ from ....ir.dtypes import I32
 from ....ir.lapack_table import Call, Options
 from ....ir.registers import Reg
 from ....ir.symbolic import Index
-from ...llvm import scalars, unit
-from ...llvm.pointers import Number, Pair, each, joined, parts
+from ...llvm import unit
+from ...llvm.pointers import Number, each, joined, parts
+from ..interleaved import Group, Matrix
 from ..loops import tasks
 from ..loops.lowering import Lowering
-from .lanes import Group, Matrix
+from ..numbers import conjugate, divide, exchanged, magnitude, multiply_add, negative
 
 _LARGEST_SIDE = 32  # beyond it, a group no longer fits in the nearest cache
 _LARGEST_UNROLLED = 600  # in `_steps`; LLVM's time grows faster than the code
@@ -40,10 +41,8 @@ def _lanes(call: Call) -> int:
 
 
 def covers(call: Call) -> bool:
-    sides = call.sizes["m"], call.sizes["n"]
-    if call.name not in _ALGORITHMS or not all(
-        side in range(1, _LARGEST_SIDE + 1) for side in sides
-    ):
+    is_small = all(call.sizes[axis] in range(1, _LARGEST_SIDE + 1) for axis in "mn")
+    if call.name not in _ALGORITHMS or not is_small:
         return False
     # With few lanes in use, LAPACK catches up sooner.
     return _lanes(call) >= 4 or _steps(call) <= _LARGEST_UNROLLED
@@ -83,28 +82,6 @@ def _real(x: Number) -> Reg:
     return parts(x)[0]
 
 
-def _conjugate(x: Number, really: bool = True) -> Number:
-    return Pair(x.real, -x.imag) if really and isinstance(x, Pair) else x
-
-
-def _minus_product(total: Number, a: Any, b: Any) -> Number:
-    """`total - a * b`."""
-    add = scalars.multiply_add
-    if not isinstance(total, Pair):
-        return add(-a, b, total)
-    real = add(a.imag, b.imag, add(-a.real, b.real, total.real))
-    return Pair(real, add(-a.imag, b.real, add(-a.real, b.imag, total.imag)))
-
-
-def _divide(a: Any, b: Any) -> Number:
-    return scalars.complex_divide(a, b) if isinstance(a, Pair) else a / b
-
-
-def _size(x: Number) -> Reg:
-    """LAPACK's measure of a pivot."""
-    return abs(x.real) + abs(x.imag) if isinstance(x, Pair) else abs(x)
-
-
 def _note_failure(group: Group, info: Matrix, failed: Reg, column: Index) -> None:
     so_far = _real(info[0, 0])
     info[0, 0] = (failed & so_far.eq(0)).select(group.number(column + 1), so_far)
@@ -122,26 +99,26 @@ def _potrf(group: Group, held: Matrices, options: Options) -> None:
             a[i, k] = factor = each(scale.__mul__, a[i, k])
             a[k, i] = joined([zero] * a.part_count)
             for j in group.range(k + 1, i + 1):
-                a[i, j] = _minus_product(a[i, j], factor, _conjugate(a[j, k]))
+                a[i, j] = multiply_add(negative(factor), conjugate(a[j, k]), a[i, j])
 
 
-def _substitute(group: Group, a: Matrix, b: Matrix, unit: bool, conjugate: bool) -> None:
+def _substitute(group: Group, a: Matrix, b: Matrix, is_unit: bool, conjugates: bool) -> None:
     """Solves the lower triangle of `a` for `b`, in place."""
     n, columns = b.shape
     for k in group.range(0, n):
-        if not unit:
-            pivot = _conjugate(a[k, k], conjugate)
+        if not is_unit:
+            pivot = conjugate(a[k, k], conjugates)
             for j in group.range(0, columns):
-                b[k, j] = _divide(b[k, j], pivot)
+                b[k, j] = divide(b[k, j], pivot)
         for i in group.range(k + 1, n):
-            _subtract_row(group, b, i, k, _conjugate(a[i, k], conjugate), 0)
+            _subtract_row(group, b, i, k, conjugate(a[i, k], conjugates), 0)
 
 
 def _subtract_row(
     group: Group, a: Matrix, i: Index, k: Index, factor: Number, first: Index
 ) -> None:
     for j in group.range(first, a.shape[1]):
-        a[i, j] = _minus_product(a[i, j], factor, a[k, j])
+        a[i, j] = multiply_add(negative(factor), a[k, j], a[i, j])
 
 
 def _trsm(group: Group, held: Matrices, options: Options) -> None:
@@ -155,9 +132,9 @@ def _trsm(group: Group, held: Matrices, options: Options) -> None:
 
 def _pivot_row(group: Group, a: Matrix, k: Index, search: Matrix) -> Reg:
     """The first row from `k` on whose element in column `k` is largest."""
-    search[0, 0], search[1, 0] = _size(a[k, k]), group.number(k)
+    search[0, 0], search[1, 0] = magnitude(a[k, k]), group.number(k)
     for i in group.range(k + 1, a.shape[0]):
-        size, best = _size(a[i, k]), _real(search[0, 0])
+        size, best = magnitude(a[i, k]), _real(search[0, 0])
         is_better = size > best
         search[0, 0] = is_better.select(size, best)
         search[1, 0] = is_better.select(group.number(i), search[1, 0])
@@ -178,20 +155,18 @@ def _eliminate(group: Group, held: Matrices, options: Options) -> None:
             is_chosen = chosen.eq(group.number(i))
             for matrix in filter(None, (a, b, rows)):
                 for j in group.range(k if b and matrix is a else 0, matrix.shape[1]):
-                    upper, lower = matrix[k, j], matrix[i, j]
-                    matrix[k, j] = each(is_chosen.select, lower, upper)
-                    matrix[i, j] = each(is_chosen.select, upper, lower)
-        is_zero = _size(a[k, k]).eq(0)
+                    matrix[k, j], matrix[i, j] = exchanged(is_chosen, matrix[k, j], matrix[i, j])
+        is_zero = magnitude(a[k, k]).eq(0)
         _note_failure(group, held["info"], is_zero, k)
         # The whole column is then zero, and dividing by one leaves it so.
         pivot = each(lambda part: is_zero.select(1, part), a[k, k])  # noqa: B023
         for i in group.range(k + 1, m):
-            a[i, k] = factor = _divide(a[i, k], pivot)
+            a[i, k] = factor = divide(a[i, k], pivot)
             _subtract_row(group, a, i, k, factor, k + 1)
             if b:
                 _subtract_row(group, b, i, k, factor, 0)
     if b:
-        _substitute(group, a.reversed(), b.reversed(), unit=False, conjugate=False)
+        _substitute(group, a.reversed(), b.reversed(), is_unit=False, conjugates=False)
 
 
 _ALGORITHMS: dict[str, Callable[[Group, Matrices, Options], None]] = {

@@ -10,7 +10,7 @@ from ....ir.dtypes import DType
 from ....ir.registers import Reg
 from ....ir.symbolic import Shape
 from ...llvm import unit
-from ..lapack.lanes import Group
+from ..interleaved import Group
 from ..loops import tasks
 from ..loops.lowering import Lowering
 

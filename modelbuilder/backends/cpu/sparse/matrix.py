@@ -50,10 +50,8 @@ class Matrix:
         with scf.while_loop(lambda: low[0] < high[0]):
             middle = (low[0] + high[0]) >> 1
             is_before = to_i64(self.second[middle]) + middle < to_i64(step)
-            low[0], high[0] = (
-                is_before.select(middle + 1, low[0]),
-                is_before.select(high[0], middle),
-            )
+            low[0] = is_before.select(middle + 1, low[0])
+            high[0] = is_before.select(high[0], middle)
         return index_at(low, 0)
 
     @contextmanager

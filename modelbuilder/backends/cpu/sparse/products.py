@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ....ir import mlir, scf, symbolic
@@ -12,8 +12,9 @@ from ...llvm.pointers import Number, Pointer, each, joined, number, parts
 from ...llvm.unit import to_i64
 from ..loops import tasks
 from ..loops.lowering import Lowering, rule
+from ..numbers import converted, fold, multiply_add
 from .matrix import Matrix, clear, index_at
-from .rows import Piece, across, converted, multiply_add
+from .rows import Piece, across
 
 _BLOCK = 512  # entries that are summed before their total joins the row's, for accuracy
 _AHEAD = 16  # entries by which the fetch of a dense row leads its use
@@ -42,33 +43,14 @@ def _work(matrix: Matrix, width: Index) -> Index:
     return matrix.steps * (2 + width // 4)
 
 
-def _fold(
-    span: tuple[Index, Index, int],
-    state: Sequence[Number],
-    body: Callable[[Index, list[Number]], Sequence[Number]],
-) -> list[Number]:
-    """`scf.fold`, for numbers that may be complex."""
-    size = len(parts(state[0]))
-
-    def grouped(regs: Sequence[Any]) -> list[Number]:
-        return [joined(regs[i : i + size]) for i in range(0, len(regs), size)]
-
-    def flat(numbers: Sequence[Number]) -> list[Any]:
-        return [part for x in numbers for part in parts(x)]
-
-    return grouped(scf.fold(*span, flat(state), lambda k, regs: flat(body(k, grouped(regs)))))
-
-
 def _gather(matrix: Matrix, x: Pointer, y: Pointer, width: Index) -> None:
     """Each row of the result is summed in registers, and stored once."""
 
     def add_entry(k: Index, totals: list[Number], pieces: Sequence[Piece]) -> list[Number]:
         value, row = converted(matrix.data[k], x.dtype), x + index_at(matrix.first, k) * width
         if pieces[0].lanes:
-            later = to_i64(k + _AHEAD).minimum(to_i64(matrix.nnz - 1))
-            wanted = x + (
-                index_at(matrix.first, symbolic.from_reg(later)) * width + pieces[0].start
-            )
+            later = symbolic.from_reg(to_i64(k + _AHEAD).minimum(to_i64(matrix.nnz - 1)))
+            wanted = x + (index_at(matrix.first, later) * width + pieces[0].start)
             size = sum(piece.lanes for piece in pieces) * x.dtype.itemsize
             for offset in range(0, size + _LINE - 1, _LINE):
                 (wanted + min(offset, size - 1) // x.dtype.itemsize).prefetch()
@@ -87,12 +69,12 @@ def _gather(matrix: Matrix, x: Pointer, y: Pointer, width: Index) -> None:
             sums = zeros
             if not pieces[0].lanes:  # one scalar sum would wait for each of its own additions
                 first, k = k, symbolic.from_reg(to_i64(stop) - (to_i64(stop - k) & (_CHAINS - 1)))
-                chains = _fold((first, k, _CHAINS), zeros * _CHAINS, add_several)
+                chains = fold((first, k, _CHAINS), zeros * _CHAINS, add_several)
                 sums = [functools.reduce(functools.partial(each, operator.add), chains)]
-            sums = _fold((k, stop, 1), sums, lambda k, sums: add_entry(k, sums, pieces))
+            sums = fold((k, stop, 1), sums, lambda k, sums: add_entry(k, sums, pieces))
             return [each(operator.add, *pair) for pair in zip(totals, sums, strict=True)]
 
-        for piece, total in zip(pieces, _fold((begin, end, _BLOCK), zeros, add_block), strict=True):
+        for piece, total in zip(pieces, fold((begin, end, _BLOCK), zeros, add_block), strict=True):
             piece.store(y + row * width, total)
 
     with (
@@ -127,11 +109,8 @@ def _scatter(matrix: Matrix, x: Pointer, y: Pointer, width: Index, transpose: bo
             span = (matrix.steps * (part + edge) // count for edge in (0, 1))
             with matrix.entries(*span) as (value, row, column):
                 row, column = (column, row) if transpose else (row, column)
-                factor, source, target = (
-                    converted(value, x.dtype),
-                    x + column * width,
-                    mine + row * width,
-                )
+                factor = converted(value, x.dtype)
+                source, target = x + column * width, mine + row * width
                 across(width, x.dtype, add_entry)
         with scf.loop(0, count - 1) as other:
             across(size, x.dtype, add_copy)

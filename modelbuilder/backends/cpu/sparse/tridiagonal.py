@@ -1,33 +1,18 @@
 """A tridiagonal solve: elimination with partial pivoting, on all right-hand sides at once."""
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 from ....fusion.formulas import Lazy
 from ....ir import mlir, scf, symbolic
-from ....ir.registers import Reg
 from ....ir.symbolic import Index
-from ...llvm.pointers import Number, Pair, Pointer, each, number, parts, variable
-from ...llvm.scalars import complex_divide
+from ...llvm.pointers import Pointer, number, variable
 from ...llvm.unit import to_i64
 from ..loops import tasks
 from ..loops.lowering import Lowering, rule
-from .rows import Piece, across, multiply_add
-
-
-def _magnitude(x: Number) -> Reg:
-    return functools.reduce(operator.add, map(abs, parts(x)))
-
-
-def _divide(a: Any, b: Any) -> Number:
-    b = each(lambda part: part.broadcast(parts(a)[0].shape), b)
-    return complex_divide(a, b) if isinstance(b, Pair) else a / b
-
-
-def _ordered(swap: Reg, a: Number, b: Number) -> tuple[Number, Number]:
-    return each(swap.select, b, a), each(swap.select, a, b)
+from ..numbers import divide, exchanged, magnitude, multiply_add, negative
+from .rows import Piece, across
 
 
 @rule("mb.sparse.gtsv2")
@@ -52,15 +37,15 @@ def _eliminate(
     def update(pieces: Sequence[Piece]) -> None:
         here, below = x + i * width, x + (i + 1) * width
         for piece in pieces:
-            top, bottom = _ordered(swap, piece.load(here), piece.load(below))
+            top, bottom = exchanged(swap, piece.load(here), piece.load(below))
             piece.store(here, top)
             piece.store(below, multiply_add(factor, top, bottom))
 
     with scf.loop(0, n - 1) as i:
         above, under = [pending[0][0], pending[1][0], zero], [dl[i + 1], d[i + 1], du[i + 1]]
-        swap = _magnitude(above[0]) < _magnitude(under[0])
-        pivots, others = zip(*map(functools.partial(_ordered, swap), above, under), strict=True)
-        factor = each(operator.neg, _divide(others[0], pivots[0]))
+        swap = magnitude(above[0]) < magnitude(under[0])
+        pivots, others = zip(*map(functools.partial(exchanged, swap), above, under), strict=True)
+        factor = negative(divide(others[0], pivots[0]))
         for column, pivot in enumerate(pivots):
             upper[3 * i + column] = pivot
         for slot, pivot, other in zip(pending, pivots[1:], others[1:], strict=True):
@@ -76,8 +61,8 @@ def _substitute(upper: Pointer, x: Pointer, n: Index, width: Index) -> None:
             rest = piece.load(x + i * width)
             for step in (2, 1):  # past the last row, the coefficient is zero
                 known = piece.load(x + symbolic.minimum(i + step, n - 1) * width)
-                rest = multiply_add(each(operator.neg, upper[3 * i + step]), known, rest)
-            piece.store(x + i * width, _divide(rest, upper[3 * i]))
+                rest = multiply_add(negative(upper[3 * i + step]), known, rest)
+            piece.store(x + i * width, divide(rest, upper[3 * i]))
 
     with scf.loop(0, n) as counter:
         i = n - 1 - counter

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from ....ir import dtypes, scf, symbolic
-from ....ir.dtypes import DType
-from ....ir.registers import Reg
-from ....ir.symbolic import Index
-from ...llvm.pointers import Number, Pointer, joined, parts, shuffle
-from ...llvm.unit import to_i64
-from ..loops import tasks
+from ...ir import dtypes, scf, symbolic
+from ...ir.dtypes import DType
+from ...ir.registers import Reg
+from ...ir.symbolic import Index
+from ..llvm.pointers import Number, Pointer, joined, parts, shuffle
+from ..llvm.unit import to_i64
+from .loops import tasks
 
 _PIECE_BYTES = 16  # shuffles are cheapest inside this much of a register, on every processor
 
