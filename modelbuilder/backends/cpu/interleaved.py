@@ -8,7 +8,7 @@ from ...ir import dtypes, scf, symbolic
 from ...ir.dtypes import DType
 from ...ir.registers import Reg
 from ...ir.symbolic import Index
-from ..llvm.pointers import Number, Pointer, joined, parts, shuffle
+from ..llvm.pointers import Number, Pointer, joined, lane, parts, shuffle
 from ..llvm.unit import to_i64
 from .loops import tasks
 
@@ -79,7 +79,7 @@ class Group:
 
     def move_to(self, first: Index, count: Index) -> None:
         last = to_i64(count - 1)
-        self._members = [to_i64(first + lane).minimum(last) for lane in range(self.lanes)]
+        self._members = [to_i64(first + i).minimum(last) for i in range(self.lanes)]
 
     def range(self, start: Index, stop: Index) -> Iterator[Index]:
         """A loop for a `for` statement, which is unrolled for the smallest matrices."""
@@ -121,9 +121,11 @@ class Group:
         for position, width, places in self._pieces(array, matrix):
             vectors = [finish(matrix.vectors[position + i]) for i in range(width)]
             rows = _transposed_blocks(vectors)
-            for lane, place in enumerate(places):
-                row, first = rows[lane % width], lane - lane % width
-                place.store(shuffle(row, row, range(first, first + width)))
+            for member, place in enumerate(places):
+                row, first = rows[member % width], member - member % width
+                # Not a vector of one lane: LLVM can abort when it merges such stores to the stack.
+                picked = range(first, first + width)
+                place.store(lane(row, first) if width == 1 else shuffle(row, row, picked))
 
 
 def _joined(pieces: Sequence[Reg]) -> Reg:

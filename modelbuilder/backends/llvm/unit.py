@@ -13,7 +13,7 @@ from ...ir.mlir import ir
 from ...ir.symbolic import Poly
 from ...ir.trace import create, new_block, to_attribute
 from ..protocol import CompilationOptions
-from .target import Schedule, Target
+from .target import MAX_THREADS, Schedule, Target
 
 FAIL = "mb_fail"  # after lowering to branches, a call to this is made to return
 
@@ -42,6 +42,7 @@ class Unit:
     hidden: list[Any] = field(default_factory=list)  # constants that are passed as arguments
     imports: list[str] = field(default_factory=list)  # the module's declarations that it calls
     libraries: set[str] = field(default_factory=set)  # parts of the runtime that it calls
+    most_threads: int = MAX_THREADS  # that the libraries which it calls can take at once
     polls: bool = True  # whether its loops ask if they should stop
     has_scalar_loops: bool = False  # which LLVM should try to vectorise
     passthrough: list[Any] = field(default_factory=list)  # LLVM attributes for new functions

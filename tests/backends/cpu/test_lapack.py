@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -100,6 +101,12 @@ def test_other_vector_widths(width):
     assert_matches_lapack(function, a, schedule=mb.Schedule(vector_width=width))
 
 
+def test_no_result_is_stored_as_a_vector_of_one_lane():
+    a = positive(2, 2)
+    text = mb.kernel(lambda a: np.linalg.solve(a, a) + 1).lower(a, stage="loops")
+    assert "llvm.store" in text and not re.search(r"llvm.store.*vector<1x", text)
+
+
 def test_tiny_and_huge_pivots():
     scales = np.float32([1e-38, 1e-20, 1e20, 1e37])[:, None, None]
     a = positive(4, 3, 3, dtype=np.float32) * scales
@@ -129,11 +136,19 @@ def blas_threads():
     put(original)
 
 
+def spy_on_potrf(monkeypatch, function):
+    """Links kernels to `function` instead."""
+    spy, find = ctypes.CFUNCTYPE(None)(function), linking.address_of
+
+    def resolve(name):
+        return ctypes.cast(spy, ctypes.c_void_p).value if name == "dpotrf_" else find(name)
+
+    monkeypatch.setattr(linking, "address_of", resolve)
+
+
 def test_only_one_pool_works_at_a_time(blas_threads, monkeypatch):
-    seen, find = [], linking.address_of
-    spy = ctypes.CFUNCTYPE(None)(lambda: seen.append(blas_threads()))
-    address = ctypes.cast(spy, ctypes.c_void_p).value
-    monkeypatch.setattr(linking, "address_of", lambda x: address if x == "dpotrf_" else find(x))
+    seen = []
+    spy_on_potrf(monkeypatch, lambda: seen.append(blas_threads()))
     run = mb.kernel(lambda a: lapack.potrf(a)).compile(mb.spec((None, "n", "n"), float))
     for shape, expected in [((1, 300, 300), [2]), ((3, 300, 300), [1] * 3), ((1, 50, 50), [1])]:
         seen.clear()
@@ -150,15 +165,23 @@ def test_concurrent_callers_leave_lapacks_threads_as_they_were(blas_threads):
     assert blas_threads() == 3
 
 
-def test_no_more_threads_call_lapack_than_it_was_built_for(monkeypatch):
-    callers, find = set(), linking.address_of
-    spy = ctypes.CFUNCTYPE(None)(lambda: callers.add(threading.get_ident()) or time.sleep(0.01))
-    address = ctypes.cast(spy, ctypes.c_void_p).value
-    monkeypatch.setattr(linking, "address_of", lambda x: address if x == "dpotrf_" else find(x))
+def all_at_once(a):
+    return lapack.potrf(a)
+
+
+def one_by_one(a):
+    for i in mb.prange(len(a)):
+        a[i] = lapack.potrf(a[i])[0]
+
+
+@pytest.mark.parametrize("function", [all_at_once, one_by_one])
+def test_no_more_threads_call_lapack_than_it_was_built_for(function, monkeypatch):
+    callers = set()
+    spy_on_potrf(monkeypatch, lambda: callers.add(threading.get_ident()) or time.sleep(0.01))
     ours = mb.get_num_threads()
     mb.set_num_threads(100)
     try:
-        mb.kernel(lambda a: lapack.potrf(a))(np.zeros((400, 40, 40)))
+        mb.kernel(function)(np.zeros((400, 40, 40)))
     finally:
         mb.set_num_threads(ours)
     assert 1 < len(callers) <= 64

@@ -51,9 +51,10 @@ class Batch:
     def __init__(self, call: Call, cleanup: ExitStack) -> None:
         self._dtype, self._cleanup = call.dtype, cleanup
         self._count = symbolic.product(call.batch)
+        unit.current().most_threads = _MOST_CALLERS  # also for a user's loop around this call
         m, n, k = (call.sizes[axis] for axis in "mnk")
         self._cycles = self._count * (m * n * k * (8 if call.routine.iterates else 1) + 1000)
-        threads, count = tasks.thread_count().minimum(_MOST_CALLERS), to_i64(self._count)
+        threads, count = tasks.thread_count(), to_i64(self._count)
         # One of the two pools works, never both: ours, unless a few large matrices cannot fill it.
         is_ours = (count >= threads) | (to_i64(m * n) < _THREADED_SIDE**2)
         self._lapack_threads = is_ours.select(1, threads).cast(I32)

@@ -21,7 +21,6 @@ from ....ir.trace import create, emit
 from ...llvm import unit
 from ...llvm.codegen import FAIL
 from ...llvm.pointers import Pointer, call, stack, variable
-from ...llvm.target import MAX_THREADS
 from ...llvm.unit import pointer_type, to_i64
 from ..runtime.pool import MIN_PARALLEL_WORK
 
@@ -205,11 +204,16 @@ def attempt() -> Iterator[Callable[[], None]]:
     pass_on(has_left[0].eq(0).select(status, 0))
 
 
+def _most_threads() -> int:
+    state = unit.current()
+    return min(state.schedule.threads or state.most_threads, state.most_threads)
+
+
 def thread_count() -> Reg:
     """How many threads a parallel loop here may use."""
     if unit.frame().serial:
         return to_i64(1)
-    return call("mb_get_threads", [], I64).minimum(unit.current().schedule.threads or MAX_THREADS)
+    return call("mb_get_threads", [], I64).minimum(_most_threads())
 
 
 def is_worth_threads(work: Index) -> bool:
@@ -257,7 +261,7 @@ def parallel(count: Index, work: Index, nests: bool = False) -> Iterator[tuple[I
             create("llvm.store", [value, (closure + slot).value])
         job = [Pointer.to(f"{name}_task"), closure, caller.error, count]
         work = min(work, 2**62) if isinstance(work, int) else work
-        pass_on(call("mb_parallel", [*job, work, state.schedule.threads or MAX_THREADS], I32))
+        pass_on(call("mb_parallel", [*job, work, _most_threads()], I32))
 
 
 def shared_loops(extents: Shape) -> int:
