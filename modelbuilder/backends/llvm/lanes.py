@@ -111,11 +111,20 @@ class Lanes:
         self.address(place).store(value, self._stride(place.offset), self.mask, whole=whole)
 
 
+def widest(roots: Sequence[Node]) -> int:
+    """The bytes in the widest numbers that the formulas compute with. LLVM narrows positions."""
+    sizes = (
+        min(x.dtype.itemsize, 8)
+        for x in in_order(roots)
+        if isinstance(x, Load) or (isinstance(x, Apply) and x.operation.name != "arith.index_cast")
+    )
+    return max(sizes, default=4)
+
+
 def width_for(roots: Sequence[Node], unroll: int) -> int:
-    """The lanes in `unroll` vectors of the widest elements that the formulas compute with."""
+    """The lanes in `unroll` vectors of the `widest` numbers."""
     state = unit.current()
-    sizes = [min(x.dtype.itemsize, 8) for x in in_order(roots) if isinstance(x, Load | Apply)]
-    return state.vector_bytes // max(sizes, default=4) * (state.schedule.unroll or unroll)
+    return state.vector_bytes // widest(roots) * (state.schedule.unroll or unroll)
 
 
 def strips(

@@ -19,7 +19,7 @@ ALIGNMENT = 64
 _DYNAMIC_INDEX = -(2**31)  # how getelementptr marks an index that is an operand
 _SEQUENTIAL = 7  # LLVM's strongest atomic ordering
 _ATOMIC_OPS = {"exchange": 0, "add": 1}
-_SHUFFLED_STRIDES = 4  # up to this stride, loading everything in between beats a gather
+SHUFFLED_STRIDES = 4  # up to this stride, loading everything in between beats a gather
 
 
 class Pair(NamedTuple):
@@ -60,9 +60,18 @@ def iota(lanes: int, dtype: DType = I64) -> Reg:
     return Reg(structured.dense(np.arange(lanes, dtype=dtype), type_), dtype)
 
 
+class _Prefix(Reg):
+    """A mask of the first `count` lanes."""
+
+    count: Reg
+
+
 def first_lanes(count: Index | Reg, lanes: int) -> Reg:
     """A mask of the first `count` lanes. `count` must fit in 32 bits."""
-    return iota(lanes, I32) < to_i64(count).cast(I32).broadcast((lanes,))
+    count = to_i64(count)
+    mask = _Prefix((iota(lanes, I32) < count.cast(I32).broadcast((lanes,))).value, BOOL)
+    mask.count = count
+    return mask
 
 
 def any_lane(mask: Reg) -> Reg:
@@ -89,6 +98,22 @@ def from_lanes(scalars: Sequence[Reg]) -> Reg:
         operands = [vector, scalar.value, to_i64(position).value]
         vector = emit("llvm.insertelement", operands, vector.type)
     return Reg(vector, scalars[0].dtype)
+
+
+def interleaved(*columns: Reg) -> Reg:
+    """The first lane of each vector, then the second of each, and so on."""
+    (height,), count = columns[0].shape, len(columns)
+    pieces = [*columns, *columns[: -count % (1 << (count - 1).bit_length())]]
+    while len(pieces) > 2:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [shuffle(a, b, range(2 * a.shape[0])) for a, b in pairs]
+    order = [k * height + i for i in range(height) for k in range(count)]
+    return shuffle(pieces[0], pieces[-1], order)
+
+
+def alternate(vector: Reg) -> Pair:
+    """The even lanes, and the odd ones."""
+    return Pair(*(shuffle(vector, vector, range(first, vector.shape[0], 2)) for first in (0, 1)))
 
 
 def transposed(rows: Sequence[Reg]) -> list[Reg]:
@@ -190,11 +215,23 @@ class Pointer:
     def _spread(self, stride: Index, lanes: int) -> "Pointer":
         return self + iota(lanes) * to_i64(stride).broadcast((lanes,))
 
+    def _copied_bytes(self, mask: Reg | None) -> list[Reg]:
+        """The size of an access under `mask`, if LLVM would branch for each of its many lanes."""
+        if not isinstance(mask, _Prefix) or isinstance(self.value.type, ir.VectorType):
+            return []
+        size, (lanes,) = self.dtype.itemsize, mask.shape
+        if size >= 4 or lanes < 16 or unit.current().target.has("avx512bw"):
+            return []
+        return [mask.count.maximum(0).minimum(lanes) * size]
+
     def load(self, lanes: int = 0, stride: Index = 1, mask: Reg | None = None) -> Any:
         """A scalar, or `lanes` elements `stride` apart. Lanes outside `mask` are not touched."""
-        if self.dtype.kind == "c":
-            return Pair(*(half.load(lanes, 2 * stride, mask) for half in self._halves()))
         is_gather = isinstance(self.value.type, ir.VectorType)
+        if self.dtype.kind == "c":
+            if not lanes or stride != 1 or is_gather:
+                return Pair(*(half.load(lanes, 2 * stride, mask) for half in self._halves()))
+            twice = None if mask is None else interleaved(mask, mask)
+            return alternate(self._halves()[0].load(2 * lanes, mask=twice))
         if lanes and stride != 1 and not is_gather:
             if not isinstance(stride, int) and symbolic.relu(stride - 1) == 0:  # it may broadcast
                 return scf.choose(
@@ -203,11 +240,15 @@ class Pointer:
                     lambda: [self._spread(stride, lanes).load(lanes, mask=mask)],
                     [Reg.of(0, self.dtype, (lanes,))],
                 )[0]
-            if mask is not None or not isinstance(stride, int) or abs(stride) > _SHUFFLED_STRIDES:
+            if mask is not None or not isinstance(stride, int) or abs(stride) > SHUFFLED_STRIDES:
                 return self._spread(stride, lanes).load(lanes, mask=mask)
             first = min(stride * (lanes - 1), 0)
             span = (self + first).load(abs(stride) * (lanes - 1) + 1)
             return shuffle(span, span, [i * stride - first for i in range(lanes)])
+        if size := self._copied_bytes(mask):
+            (room := stack(self.dtype, lanes)).store(Reg.of(0, self._stored, (lanes,)))
+            call("memcpy", [room, self, *size], Pointer)
+            return room.load(lanes)
         type_, aligned = self._type(lanes), {"alignment": self._stored.itemsize}
         if mask is None and not is_gather:
             value = emit("llvm.load", [self.value], type_, **aligned)
@@ -229,9 +270,8 @@ class Pointer:
             return (self + (1 - lanes)).store(backwards, whole=whole)
         if isinstance(value, Pair):
             if lanes and stride == 1:
-                order = [i // 2 + i % 2 * lanes for i in range(2 * lanes)]
-                mask = None if mask is None else shuffle(mask, mask, order)
-                self._halves()[0].store(shuffle(*value, order), mask=mask, whole=whole)
+                twice = None if mask is None else interleaved(mask, mask)
+                self._halves()[0].store(interleaved(*value), mask=twice, whole=whole)
             else:
                 for half, part in zip(self._halves(), value, strict=True):
                     half.store(part, 2 * stride, mask)
@@ -243,6 +283,9 @@ class Pointer:
             mask = Reg.of(True, BOOL, (lanes,)) if mask is None else mask
             places = self if is_scatter else self._spread(stride, lanes)
             create("llvm.intr.masked.scatter", [bits, places.value, mask.value], **aligned)
+        elif size := self._copied_bytes(mask):
+            (room := stack(self.dtype, lanes)).store(value)
+            call("memcpy", [self, room, *size], Pointer)
         elif mask is not None:
             create("llvm.intr.masked.store", [bits, self.value, mask.value], **aligned)
         else:

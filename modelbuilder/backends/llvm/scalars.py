@@ -9,7 +9,7 @@ from ... import elementary
 from ...elementary.expansions import EXPANSIONS
 from ...fusion.operations import COMPLEX_ELEMENTARY, ELEMENTARY, Operation, ops_of
 from ...ir import dtypes, mlir, scf
-from ...ir.dtypes import BF16, BOOL, F16, F32, F64, I16, I32, U32, DType
+from ...ir.dtypes import BF16, BOOL, F16, F32, F64, I16, I32, I64, U32, DType
 from ...ir.mlir import ir
 from ...ir.registers import Reg
 from ...ir.trace import emit
@@ -51,6 +51,8 @@ def compute(operation: Operation, *operands: Any) -> Number:
     if predicate is not None:
         values = [x.value for x in operands]
         return Reg(emit(name, values, first.type_for(BOOL), predicate=predicate), BOOL)
+    if name == "arith.fptosi" and result == I64 and first.shape and _lacks_wide_conversions():
+        return _to_int64(first)
     if name in _CASTS:
         return first if first.dtype == held_as(result) else first.convert(name, held_as(result))
     if name in _LIBM:
@@ -61,6 +63,21 @@ def compute(operation: Operation, *operands: Any) -> Number:
     return held((Reg(first.value, dtypes.unsigned(source)) if is_unsigned else first).cast(result))
 
 
+def _lacks_wide_conversions() -> bool:
+    target = unit.current().target
+    return target.has("avx") and not target.has("avx512dq")
+
+
+def _to_int64(x: Reg) -> Reg:
+    """Adding a large float leaves the integer in the low bits. Others go a lane at a time."""
+    shift = x.cast(F64).like(1.5 * 2**52)
+    small = (x.apply("math.trunc").cast(F64) + shift).bitcast(I64) - shift.bitcast(I64)
+    is_large = any_lane(abs(x) >= 2.0**51)
+    return scf.choose(is_large, lambda: [x.convert("arith.fptosi", I64)], lambda: [small], [small])[
+        0
+    ]
+
+
 def held(x: Reg) -> Reg:
     return Reg(x.value, dtypes.signless(x.dtype))
 
@@ -68,6 +85,9 @@ def held(x: Reg) -> Reg:
 def overflows(operation: str, a: Reg, b: Reg) -> Reg:
     """Whether "add", "sub" or "mul" wraps, as the processor's flag says."""
     a, b = (x.broadcast(a.shape or b.shape) for x in (a, b))
+    for x, factor in ((a, _constant_in(b)), (b, _constant_in(a))) if operation == "mul" else ():
+        if x.shape and factor and factor > 0:  # vectors have no such flag, nor wide products
+            return (x > (2**63 - 1) // factor) | (x < -(2**63 // factor))
     flag = a.type_for(BOOL)
     pair = ir.Type.parse(f"!llvm.struct<({a.value.type}, {flag})>")
     both = emit(f"llvm.intr.s{operation}.with.overflow", [a.value, b.value], pair)

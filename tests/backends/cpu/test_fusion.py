@@ -161,3 +161,43 @@ def test_narrow_integers_divide_exactly_in_vectors(dtype):
     ends = [info.min, info.min + 1, -1, 0, 1, 2, 3, info.max // 3, info.max - 1, info.max]
     a, b = np.meshgrid(*[np.array(ends).astype(dtype)] * 2)
     agree(lambda a, b: (a // b, a % b, np.fmod(a, b)), a, b, backends=["cpu"])
+
+
+@pytest.mark.parametrize("shape", [(3, 700), (300, 131), (9, 70_001)])
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_any_and_all_stop_early_but_miss_nothing(shape, is_dynamic):
+    def truths(a, x):
+        return (
+            a.any(),
+            a.any(0),
+            (~a).all(1),
+            (x == 0).all(0),
+            (x > 0).any(1),
+            a[:, :99].T @ a[:, -40:],
+        )
+
+    specs = (mb.spec(("m", "n") if is_dynamic else shape, dtype) for dtype in (bool, "f4"))
+    kernel = mb.kernel(truths).compile(*specs)
+    for places in [], [0], [-1], [shape[1] - 1, shape[1] + 127], slice(None, None, 5), slice(None):
+        a = np.zeros(shape, bool)
+        a.reshape(-1)[places] = True
+        np.testing.assert_equal(kernel(a, a.astype("f4")), truths(a, a.astype("f4")))
+
+
+@pytest.mark.parametrize("shape", [(20_003, 3), (17_000, 9), (37, 1100)])
+@pytest.mark.parametrize("dtype", ["c8", "c16", "i8"])
+def test_products_with_few_results(shape, dtype):
+    def products(a):
+        return a[:, :9].T @ a[:, :9], a @ a[0], a[:, 0] @ a, np.vdot(a[1:], a[:-1])
+
+    a = (random(*shape, dtype=dtype) * 2).round()  # so that the sums are exact
+    a = a % 7 if dtype == "i8" else a
+    np.testing.assert_equal(mb.kernel(products)(a), products(a))
+    dynamic = mb.kernel(products).compile(mb.spec(("m", "n"), dtype))
+    np.testing.assert_equal(dynamic(a), products(a))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_floats_of_every_size_become_int64(dtype):
+    x = (2.0 ** np.arange(-2, 63)[:, None] * np.linspace(1, 1.99, 16)).astype(dtype).ravel()
+    agree(lambda x: (x.astype(int), (-x).astype(int)), x, backends=["cpu"])

@@ -12,7 +12,7 @@ from ....ir.registers import Reg
 from ....ir.symbolic import Index, Shape, ceildiv
 from ...llvm import unit
 from ...llvm.lanes import Lanes, strips, width_for
-from ...llvm.pointers import Number, each, joined, parts, shuffle, transposed
+from ...llvm.pointers import Number, each, interleaved, joined, parts, transposed
 from . import tasks
 
 _BLOCK = 4096  # elements of a long row in one piece of shared work
@@ -99,7 +99,7 @@ def _emit_interleaved(stage: Stage, outer: Lanes) -> None:
         whole = height // width * width
         with scf.loop(top, top + whole, width) as i:
             lines = [place.moved({down: i, along: k}, axis=down, count=width) for k in range(count)]
-            packed = each(_interleaved, *(_shufflable(line(stage.value)) for line in lines))
+            packed = each(interleaved, *(_shufflable(line(stage.value)) for line in lines))
             lines[0].address(stage.target).store(packed)
         with scf.loop(top + whole, top + height) as i:
             emit_row(stage, place.moved({down: i}), 0, count)
@@ -108,16 +108,6 @@ def _emit_interleaved(stage: Stage, outer: Lanes) -> None:
 def _shufflable(x: Number) -> Number:
     """Truths as bytes, since masks have no shuffles."""
     return x.cast(dtypes.I8) if isinstance(x, Reg) and x.dtype == dtypes.BOOL else x
-
-
-def _interleaved(*columns: Reg) -> Reg:
-    (height,), count = columns[0].shape, len(columns)
-    pieces = [*columns, *columns[: -count % (1 << (count - 1).bit_length())]]
-    while len(pieces) > 2:
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [shuffle(a, b, range(2 * a.shape[0])) for a, b in pairs]
-    order = [k * height + i for i in range(height) for k in range(count)]
-    return shuffle(pieces[0], pieces[-1], order)
 
 
 def _transposed_reads(stage: Stage, loop: int) -> list[Load]:

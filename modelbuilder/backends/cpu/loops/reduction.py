@@ -5,9 +5,13 @@ in blocks, and a long reduction with few results is split into parts whose numbe
 its size, so that the thread count never changes a result.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from ....fusion.formulas import (
     Apply,
@@ -18,24 +22,44 @@ from ....fusion.formulas import (
     axes_in,
     axis_indices,
     cost,
+    stride_of,
     substituted,
 )
 from ....fusion.operations import Operation, identity
-from ....fusion.stages import Stage
+from ....fusion.stages import Stage, most_of
 from ....ir import scf, symbolic
+from ....ir.dtypes import BOOL
 from ....ir.registers import Reg
 from ....ir.symbolic import Index, ceildiv, minimum
 from ...llvm import unit
-from ...llvm.lanes import Lanes, strips, width_for
-from ...llvm.pointers import Number, each, first_lanes, joined, lane, number, parts, shuffle
+from ...llvm.lanes import Lanes, strips, widest, width_for
+from ...llvm.pointers import (
+    SHUFFLED_STRIDES,
+    Number,
+    Pair,
+    alternate,
+    any_lane,
+    each,
+    first_lanes,
+    interleaved,
+    joined,
+    lane,
+    number,
+    parts,
+    shuffle,
+    stack,
+    variable,
+)
 from ...llvm.scalars import compute, multiply_add
 from . import pointwise, tasks
 
 _BLOCK_STEPS = 128  # additions to one accumulator before it is emptied into the next
 _MOST_PARTS = 32
-_FEW_RESULTS = 8
+_FEW_RESULTS, _SMALL_RESULT = 8, 256
 _LONG_ROW, _VAST = 1024, 2**21  # elements
 _SWEEP_ROWS, _SWEEP_COLUMNS = 4, 8192
+# For `any` and `all`, the term after which no other matters.
+_DECISIVE = {Operation("arith.ori", BOOL, BOOL): True, Operation("arith.andi", BOOL, BOOL): False}
 
 
 def runs_across(stage: Stage) -> bool:
@@ -52,18 +76,30 @@ def runs_across(stage: Stage) -> bool:
         symbolic.upper_bound(stage.loops[i]) or math.inf for i in (stage.kept - 1, -1)
     )
     if min(results, terms) < lanes and max(results, terms) >= 2 * min(results, terms):
-        return terms < results
+        return terms < results or _is_scattered(stage, -1) > _is_scattered(stage, stage.kept - 1)
     return stage.gathers_along(stage.kept - 1) < stage.gathers_along(-1)
 
 
+def _is_scattered(stage: Stage, loop: int) -> bool:
+    """Whether vectors along `loop` would be put together an element at a time."""
+    axis = stage.axes[loop]
+    steps = (stride_of(x.offset, axis) * (1 + (x.dtype.kind == "c")) for x in stage.reads)
+    return any(symbolic.magnitude(step) > SHUFFLED_STRIDES for step in steps)
+
+
 def split(stage: Stage) -> list[Stage]:
-    """A stage for partial results and one to combine them, if threads would otherwise be idle."""
+    """A stage for partial results and one to combine them, or none.
+
+    Parts give work to threads that would be idle, and keep in cache what several results read.
+    """
     stage = stage.merged()
     if not stage.reduced or not tasks.is_worth_threads(stage.work):
         return []
     kept, across = stage.kept, runs_across(stage)
     results, length = symbolic.product(stage.loops[: kept - across]), stage.loops[kept]
-    if not isinstance(results, int) or results >= _FEW_RESULTS:
+    is_reread = kept > 1 and any(stage.axes[0] not in read.axes for read in stage.reads)
+    is_tall = is_reread and most_of(stage.loops[:kept]) <= _SMALL_RESULT < most_of([length]) / 64
+    if not is_tall and (not isinstance(results, int) or results >= _FEW_RESULTS):
         return []
     least = 2048 if stage.reduced == 1 and not across else 32 if stage.reduced == 1 else 1
     count = minimum(length // (2 * least) * 2, _MOST_PARTS)
@@ -101,12 +137,13 @@ def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
         place.store(stage.target, compute(combine, place(start), total))
 
     def strip(place: Lanes) -> None:
-        finish(place, _fold(stage, place, stage.kept, place.count))
+        finish(place, _total(stage, place, place.count))
 
-    width = width_for(stage.roots, 4)
+    is_bulky = _is_complex_dot(combine, stage.value)
+    width = width_for(stage.roots, 32 // stage.value.dtype.itemsize if is_bulky else 4)
     if kept and runs_across(stage):
         # Each step jumps to another row, so it should take several cache lines of that one.
-        width = width_for(stage.roots, 8 if cost(stage.value) < 8 else 4)
+        width = width_for(stage.roots, 8) if cost(stage.value) < 8 and not is_bulky else width
         if is_merged and _is_vast(stage):
             _emit_in_sweeps(stage, outer, width)
             return
@@ -118,7 +155,7 @@ def emit(stage: Stage, outer: Lanes, *, is_merged: bool = False) -> None:
         width //= 2
     with tasks.grid(kept, stage.work) as indices:
         place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
-        finish(place, _across_lanes(combine, _fold(stage, place, stage.kept, width), width))
+        finish(place, _across_lanes(combine, _total(stage, place, width), width))
 
 
 def _is_vast(stage: Stage) -> bool:
@@ -147,13 +184,15 @@ def _emit_in_sweeps(stage: Stage, outer: Lanes, width: int) -> None:
             )
 
             def add(lanes: Lanes) -> None:
-                total = _fold(few, lanes, stage.kept, lanes.count)
+                total = _total(few, lanes, lanes.count)
                 lanes.store(stage.target, compute(combine, lanes(stage.target), total))
 
             strips(place, along, begin, count, width, add)
 
 
 def _across_lanes(combine: Operation, vector: Number, width: int) -> Number:
+    if (decisive := _DECISIVE.get(combine)) is not None:
+        return any_lane(parts(vector)[0].eq(decisive)).eq(decisive)
     if width == 1:
         return joined([lane(part, 0) for part in parts(vector)])
     low, high = (
@@ -163,11 +202,33 @@ def _across_lanes(combine: Operation, vector: Number, width: int) -> Number:
     return _across_lanes(combine, compute(combine, low, high), width // 2)
 
 
+def _is(node: Node, name: str) -> bool:
+    return isinstance(node, Apply) and node.operation.name == name
+
+
+def _is_complex_dot(combine: Operation, term: Node) -> bool:
+    """Such a sum keeps the four real products apart until its end, and so needs no shuffles."""
+    return combine.name == "complex.add" and _is(term, "complex.mul")
+
+
+def _total(stage: Stage, place: Lanes, width: int) -> Number:
+    """Reduces over all of the reduced loops, into `width` lanes."""
+    total: Any = _fold(stage, place, stage.kept, width)
+    if not _is_complex_dot(stage.combine, stage.value):  # type: ignore[arg-type]
+        return total
+    (ac, bd), (ad, bc) = map(alternate, total)
+    return Pair(ac - bd, ad + bc)
+
+
 def _absorb(combine: Operation, total: Number, place: Lanes, term: Node) -> Number:
     is_sum = combine.name == "arith.addf" and term.dtype.itemsize > 2
-    if is_sum and isinstance(term, Apply) and term.operation.name == "arith.mulf":
+    if is_sum and _is(term, "arith.mulf"):
         assert isinstance(total, Reg)
         return multiply_add(place(term.inputs[0]), place(term.inputs[1]), total)
+    if _is_complex_dot(combine, term):
+        a, b = (place(x) for x in sorted(term.inputs, key=lambda x: place.axis not in x.axes))
+        a, straight, crossed = (interleaved(*x) for x in (a, b, b[::-1]))
+        return each(functools.partial(multiply_add, a), Pair(straight, crossed), total)
     return compute(combine, total, place(term))
 
 
@@ -181,12 +242,37 @@ def _loop(
     return joined(state)
 
 
+def _search(
+    stage: Stage, place: Lanes, stop: Index, step: int, width: int, terms: Callable[[Index], Any]
+) -> Number:
+    """Folds truths only until the result is settled: in each lane, if those are results."""
+    decisive = _DECISIVE[stage.combine]  # type: ignore[index]
+    # LLVM would pack and spread a vector of truths at each step.
+    dtype = np.dtype(f"i{widest(stage.roots)}")
+    found, done = stack(dtype, width), variable(0)
+    found.store(Reg.of(0, dtype, (width,)))
+
+    def goes_on() -> Reg:
+        hits = found.load(width)
+        is_open = any_lane(hits.eq(0)) if place.axis else ~any_lane(hits.ne(0))
+        return is_open & (done[0] < unit.to_i64(stop))
+
+    with scf.while_loop(goes_on):
+        hits = terms(symbolic.from_reg(done[0].minimum(unit.to_i64(stop - step)))).eq(decisive)
+        found.store(found.load(width) | hits.convert("arith.extsi", dtype))
+        done[0] += step
+    return found.load(width).ne(0).eq(decisive)
+
+
 def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
     """Reduces over `loop` and those inside it, into `width` lanes."""
     combine, axis = stage.combine, stage.axes[loop]
     assert combine is not None
     length = symbolic.substitute(stage.loops[loop], place.point)
-    empty = each(lambda x: x.broadcast((width,)), number(identity(combine), combine.result))
+    copies = 1 + _is_complex_dot(combine, stage.value)
+    empty = each(
+        lambda x: x.broadcast((copies * width,)), number(identity(combine), combine.result)
+    )
     is_last = loop == len(stage.loops) - 1
     in_lanes = is_last and place.axis is None
     step = width if in_lanes else 1
@@ -206,12 +292,16 @@ def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
         )
 
     def with_rest() -> list[Reg]:
-        mask = first_lanes(rest, width)
-        return parts(each(mask.select, absorb(whole, total, mask), total))
+        more = absorb(whole, total, first_lanes(rest, width))
+        return parts(each(first_lanes(copies * rest, copies * width).select, more, total))
 
     place.hoist(stage.value)
     rounds = combine.name in ("arith.addf", "complex.add")
-    if rounds and not symbolic.is_nonnegative(2 * block - length):
+    if combine in _DECISIVE and not symbolic.is_nonnegative(step - length):
+        if symbolic.is_nonnegative(length - step):  # a term may be taken twice
+            whole, rest = length, 0
+        total = _search(stage, place, whole, step, width, lambda index: absorb(index, empty))
+    elif rounds and not symbolic.is_nonnegative(2 * block - length):
         total = _loop(0, whole, block, empty, absorb_block)
     else:
         total = _loop(0, whole, step, empty, absorb)
