@@ -59,7 +59,8 @@ class Variables:
             is_idle = op.name == "memref.load" or effects.is_removable(op) or self.never_fails(op)
             if not is_idle or not used.isdisjoint(op.results):
                 needed.add(op)
-                used.update(op.operands)
+                # An overflow is told by the processor's flag, not by the check's condition.
+                used.update(list(op.operands)["fits" in op.attributes :])
         return needed
 
     def accumulates(self, op: mlir.Operation) -> bool:

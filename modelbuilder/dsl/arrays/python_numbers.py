@@ -60,8 +60,10 @@ def apply(ufunc: np.ufunc, inputs: Sequence[Any], numpy_rule: Callable[..., Any]
     result = numpy_rule(ufunc, *inputs)
     if ufunc is np.power and result.dtype == F64:
         _require((inputs[0] != 0) | (inputs[1] >= 0), DivisionError, "zero to a negative power")
-        is_real = ~np.isnan(result) | np.isnan(inputs[0] + inputs[1])
-        _require(is_real, DomainError, "a negative Python float to a fractional power is complex")
+        if types[1] is not int:
+            is_real = ~np.isnan(result) | np.isnan(inputs[0] + inputs[1])
+            message = "a negative Python float to a fractional power is complex"
+            _require(is_real, DomainError, message)
     return Scalar(result._reg, weak=True)
 
 

@@ -85,7 +85,9 @@ class _Writer:
             then, otherwise = (self.block(counters, depth - 1, in_loop) for _ in "ab")
             return [f"if {self.condition(counters)}:", *then, *self.pick([], ["else:", *otherwise])]
         if kind == "for":
-            span = self.pick("20", "i % 4, 19", "at[i, 0], at[i, 1]", "n + 9", "18, k % 5, -2")
+            span = self.pick(
+                "20", "i % 4, 19", "at[i, 0], at[i, 1]", "n + 9", "18, k % 5, -2", "i - 9, 21"
+            )
             body = self.block([*counters, j := next(self.names)], depth - 1, True)
             return [f"for {j} in range({span}):", *body]
         if kind == "while":

@@ -61,6 +61,38 @@ def test_iterations_in_lanes(size):
     assert has_lanes(escape_times, np.zeros(64, complex), np.zeros(64), 60)
 
 
+def test_lanes_that_join_an_inner_loop_late_keep_their_own_variables():
+    def later_pairs(places, out):
+        for i in range(len(places)):
+            last, total = places[i, 1], 0.0
+            for j in range(i + 1, len(places)):
+                total += math.sqrt(abs(places[i, 0] - places[j, 0] * last))
+                last = places[j, 1]
+            out[i] = total
+
+    args = random(45, 3, dtype=float), np.zeros(45)
+    assert has_lanes(later_pairs, *args)
+    agree(later_pairs, *args, backends=CPU)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_product_in_lanes_overflows_exactly_where_it_does_alone(sign):
+    @mb.kernel
+    def tripled(starts, out):
+        for i in range(len(out)):
+            n, x = int(starts[i]), 0.5
+            while x < 9:
+                x = math.exp(x)
+            out[i] = 3 * n + int(x < 0)
+
+    starts, out = np.full(64, sign * (2**63 // 3)), np.zeros(64, int)
+    tripled(starts, out)
+    assert "vector<" in tripled.lower(starts, out) and (out == 3 * starts).all()
+    starts[11] += sign
+    with pytest.raises(OverflowError):
+        tripled(starts, out)
+
+
 def test_a_counter_that_is_read_after_its_loop():
     def stale(stops):
         found = np.zeros(len(stops))

@@ -14,10 +14,11 @@ from ....ir.dtypes import BOOL
 from ....ir.registers import Reg
 from ....ir.symbolic import Index
 from ...llvm import unit
-from ...llvm.pointers import Pointer, any_lane, intrinsic, number, stack, variable
+from ...llvm.pointers import Pointer, intrinsic, number, stack, variable
 from ..loops import partials, tasks
 from ..loops.lowering import Lowering, rule
-from .divergence import LaneChoice, cycles, plan_lanes
+from .costs import cycles
+from .divergence import LaneChoice, plan_lanes
 from .independence import Gathered, gathered_by, is_independent
 from .lockstep import Lockstep
 from .survey import Loop, Survey, is_plain, is_wrap
@@ -71,7 +72,14 @@ def _emit(survey: Survey, start: Index, stop: Index) -> None:
         if share != (0, steps):
             first, last = start + share[0] * width, symbolic.minimum(start + share[1] * width, stop)
         if gathered is not None and lanes:
-            first = _in_lanes(lowering, loop.op, first, last, lanes, _partials(lowering, gathered))
+            first = _in_lanes(
+                lowering,
+                loop.op,
+                (first, last),
+                (start, stop),
+                lanes,
+                _partials(lowering, gathered),
+            )
         with scf.loop(first, last) as counter, lowering.region():
             lowering.run(mlir.body(loop.op), [_within(counter, start, stop)])
 
@@ -128,7 +136,7 @@ def _work(survey: Survey, count: Index) -> Index:
     """Roughly the cycles that the whole loop takes."""
     kind, outermost = survey.loop.op.name, survey.loop
     each: dict[tuple[Loop, ...], Index] = {}
-    for op in outermost.ops:
+    for op in survey.needed:
         is_call = (
             op.name == "func.call"
             and routines.rule_name(op) != "mb.check"
@@ -139,7 +147,8 @@ def _work(survey: Survey, count: Index) -> Index:
     for access in outermost.accesses:
         if access.window.offsets:
             volume = survey.extreme(symbolic.product(access.window.sizes), 1)
-            each[access.loops] += _UNKNOWN_TRIPS[kind] if volume is None else volume
+            volume = _UNKNOWN_TRIPS[kind] if volume is None else volume
+            each[access.loops] = each.get(access.loops, 0) + volume
 
     def trips(loop: Loop) -> Index:
         return _UNKNOWN_TRIPS[kind] if loop.trips is None else symbolic.relu(loop.trips)
@@ -151,12 +160,13 @@ def _work(survey: Survey, count: Index) -> Index:
 def _in_lanes(
     lowering: Lowering,
     op: mlir.Operation,
-    first: Index,
-    last: Index,
+    share: tuple[Index, Index],
+    whole: tuple[Index, Index],
     plan: LaneChoice,
     gathered: Sequence[partials.Sum | partials.Best],
 ) -> Index:
     """Runs whole vectors of iterations until a check fails, and returns the first that is left."""
+    (first, last), (start, stop) = share, whole
     done, width = variable(to_i64(first)), plan.width
     homes = {x: x.pointer for each in gathered for x in each.storages}
     totals = [each.storages[0] for each in gathered if isinstance(each, partials.Sum)]
@@ -173,7 +183,8 @@ def _in_lanes(
             _setting(lowering.queue, target=lanes),
             lowering.region(),
         ):
-            lowering.run(mlir.body(op), [counter + lanes.lane.poly])
+            leader = _within(counter, start, stop - width + 1)
+            lowering.run(mlir.body(op), [leader + lanes.lane.poly])
         for total, room in sums.items():  # only now is the step sure to count
             room.store(room.load(width) + total.pointer.load(width))
         for each in gathered:
@@ -191,7 +202,7 @@ def _in_lanes(
 def _merge_lanes(best: partials.Best, lanes: Lockstep, homes: Sequence[Pointer]) -> None:
     """Takes the lanes' bids in order, in the rare step where any of them beats the record."""
     bids = [lanes.element(load(storage, 0)) for storage in best.storages]
-    with scf.when(any_lane(lanes.compute(best.beats, bids[0], homes[0][0]))):
+    with scf.when(lanes.masks.any(lanes.compute(best.beats, bids[0], homes[0][0]))):
         rooms = [stack(home.dtype, lanes.width) for home in homes]
         for room, bid in zip(rooms, bids, strict=True):
             room.store(bid)

@@ -1,15 +1,17 @@
 """What differs between neighbouring iterations of a loop, and whether lanes would pay."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....fusion.operations import ELEMENTARY, KNOWN, Operation
+from ....fusion.operations import ELEMENTARY, KNOWN
 from ....fusion.variables import is_inside, is_variable, users
-from ....ir import dtypes, mlir, routines, symbolic
+from ....ir import mlir, routines, symbolic
 from ....ir.mlir import DYNAMIC, ir
 from ....ir.nests import Structured
 from ...llvm import unit
+from .costs import TYPICAL_TRIPS, cycles, is_scalar_only
 from .independence import Gathered, gathered_by, is_independent, shared_accesses
 from .survey import Access, Loop, Survey
 
@@ -17,19 +19,21 @@ _LARGEST_BODY = 3000  # ops
 _LARGEST_ARRAY = 32  # elements of an array that is made inside; its operations are unrolled
 _SHORT = 16  # trips of a loop that LLVM unrolls
 _UNROLLED = 32  # cycles of a body that it vectorises well after that
-_TYPICAL_TRIPS = 32
 _LONG_SEARCH = 128  # trips, after which a new record is rare enough for lanes to pay
-_DIVISION = 25  # of integers, in ops; vectors have no instruction for it
 _GATHER, _SCATTER = 1.5, 2.5  # for each lane, in scalar accesses; twice that under a mask
 _IDLING = 1.5  # how much longer lanes take over a loop that they leave at different times
+_MISPREDICTION = 4  # cycles, on average, of a branch that iterations take differently
 _WORTHWHILE = 0.8
+_CHEAP_BRANCH = 24  # cycles; doing less than this for no lane beats asking whether any needs it
 
-_DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.floordivsi")
+_COUNTED = ("scf.for", "scf.parallel")
 _VIEWS = ("memref.subview", "memref.reinterpret_cast")
-_SUPPORTED = KNOWN | {
-    "arith.constant", "complex.constant", "mb.check", *_VIEWS,
-    "scf.for", "scf.parallel", "scf.while", "scf.if", "scf.yield", "scf.reduce", "scf.condition",
-    "memref.alloca", "memref.load", "memref.store",
+_HARMLESS = KNOWN | {
+    "arith.constant", "complex.constant", "mb.check", "memref.alloca",
+    "scf.if", "scf.yield", "scf.condition",
+}  # fmt: skip
+_SUPPORTED = _HARMLESS | {
+    *_VIEWS, *_COUNTED, "scf.while", "scf.reduce", "memref.load", "memref.store",
     "linalg.generic", "linalg.matmul", "linalg.fill",
     "tensor.empty", "tensor.extract", "tensor.insert", "tensor.extract_slice", "tensor.reshape",
     "tensor.insert_slice", "tensor.from_elements", "bufferization.to_tensor",
@@ -44,6 +48,12 @@ class Divergence:
         self._survey, loop = survey, survey.loop
         self.values = {mlir.body(loop.op).arguments[0], *gathered.buffers}
         self.regions: set[mlir.Operation] = set()
+        impure = [x for x in loop.ops if x.name not in KNOWN and x.name != "arith.constant"]
+        self.deferred = {  # the checks that another follows, with only arithmetic between them
+            op
+            for op, after in itertools.pairwise(impure)
+            if routines.rule_name(op) == routines.rule_name(after) == "mb.check"
+        }
         while True:
             known = len(self.values) + len(self.regions)
             for op in loop.ops:
@@ -59,7 +69,7 @@ class Divergence:
         elif op.name.startswith("scf."):
             if varies:
                 self.regions.add(op.parent if op.name == "scf.condition" else op)
-            if varies and op.name in ("scf.for", "scf.parallel"):
+            if op.name in _COUNTED and self.values.issuperset(op.operands[:2]):
                 self.values.add(mlir.body(op).arguments[0])
         elif varies or any(_is_private_array(x) for x in op.results):
             self.values.update(op.results)
@@ -76,7 +86,7 @@ class Divergence:
 
     def is_confined(self, buffer: mlir.Value, loop: mlir.Operation) -> bool:
         """Whether `buffer` is a variable that a lane never reads once it has left `loop`."""
-        if loop.name == "scf.if" or not self.is_private(buffer):
+        if loop.name == "scf.if" or self.joins_late(loop) or not self.is_private(buffer):
             return False
         loads = (
             x
@@ -85,6 +95,22 @@ class Divergence:
         )
         return buffer.owner.operation.parent == loop.parent and all(
             is_inside(x, loop) for x in loads
+        )
+
+    def joins_late(self, loop: mlir.Operation) -> bool:
+        """Whether the lanes of `loop` start apart but stop together, and so share a counter."""
+        bounds = loop.operands[:2] if loop.name in _COUNTED else ()
+        return [x in self.values for x in bounds] == [True, False]
+
+    def is_light(self, block: mlir.Block) -> bool:
+        """Whether `block` is quick, and harmless to run when no lane needs it."""
+        ops = [inner for op in mlir.operations(block) for inner in (op, *mlir.walk(op))]
+        needed = filter(self._survey.lowering.variables.is_needed, ops)
+        return sum(map(cycles, needed)) <= _CHEAP_BRANCH and all(
+            routines.rule_name(op) in _HARMLESS
+            or (op.name == "memref.load" and is_variable(op.operands[0]))
+            or (op.name == "memref.store" and self.is_private(op.operands[1]))
+            for op in ops
         )
 
     def is_private(self, buffer: mlir.Value) -> bool:
@@ -159,7 +185,9 @@ def plan_lanes(survey: Survey, gathered: Gathered) -> LaneChoice | None:
     floats = (x.type for op in loop.ops for x in op.results if isinstance(x.type, ir.FloatType))
     itemsize = max(4, max((x.width // 8 for x in floats), default=8))
     lanes, divergence = state.vector_bytes // itemsize, Divergence(survey, gathered)
-    if _cost_in_lanes(survey, divergence, lanes) > _WORTHWHILE * _cost_alone(survey, lanes):
+    forks = sum(_repeats(survey.around[op]) for op in divergence.regions if op.name == "scf.if")
+    alone = _cost_alone(survey, lanes) + _MISPREDICTION * forks
+    if _cost_in_lanes(survey, divergence, lanes) > _WORTHWHILE * alone:
         return None
     # Several vectors at once hide the time that each step waits for the one before.
     most = math.inf if loop.trips is None else symbolic.upper_bound(loop.trips) or math.inf
@@ -212,30 +240,11 @@ def _can_start_again(survey: Survey, gathered: Gathered) -> bool:
 
 def _trips(loop: Loop) -> int:
     most = None if loop.trips is None else symbolic.upper_bound(loop.trips)
-    return _TYPICAL_TRIPS if most is None else max(most, 0)
+    return TYPICAL_TRIPS if most is None else max(most, 0)
 
 
 def _repeats(loops: Sequence[Loop]) -> int:
     return math.prod(map(_trips, loops[1:]))
-
-
-def cycles(op: mlir.Operation) -> int:
-    """Roughly what an op's own arithmetic takes."""
-    if op.name.startswith(("linalg.", "vector.")):
-        shapes = (getattr(x.type, "shape", ()) for x in op.operands)
-        counts = (math.prod(_TYPICAL_TRIPS if n == DYNAMIC else n for n in x) for x in shapes)
-        return max(counts, default=0) * (sum(map(cycles, mlir.walk(op))) if len(op.regions) else 1)
-    if op.name not in KNOWN or op.name == "arith.index_cast":
-        return 0
-    if _divides(op):
-        return _DIVISION
-    is_address = isinstance(op.operands[-1].type, ir.IndexType) or op.name == "arith.andi"
-    return 0 if is_address else Operation.of(op).cost
-
-
-def _divides(op: mlir.Operation) -> bool:
-    """Whether `op` divides integers by something other than a constant."""
-    return op.name in _DIVISIONS and mlir.constant_integer(op.operands[1]) is None
 
 
 def _in_memory(loop: Loop, survey: Survey) -> list[Access]:
@@ -276,7 +285,7 @@ def _cost_alone(survey: Survey, lanes: int) -> float:
     def weight(loops: Sequence[Loop]) -> float:
         return _repeats(loops) / (lanes if loops[-1] in quick else 1)
 
-    arithmetic = sum(cycles(op) * weight(survey.around[op]) for op in survey.loop.ops)
+    arithmetic = sum(cycles(op) * weight(survey.around[op]) for op in survey.needed)
     return arithmetic + sum(_volume(x) * weight(x.loops) for x in _in_memory(survey.loop, survey))
 
 
@@ -288,8 +297,7 @@ def _cost_in_lanes(survey: Survey, divergence: Divergence, lanes: int) -> float:
         return _repeats(loops) * _IDLING ** sum(x.op in divergence.regions for x in loops)
 
     def arithmetic(op: mlir.Operation) -> float:
-        is_slow = op.name == "arith.muli" and dtypes.dtype_of(op.result.type).itemsize == 8
-        share = 1.5 if is_slow or op.name in _DIVISIONS else 1 / lanes
+        share = 1.5 if is_scalar_only(op) else 1 / lanes
         return cycles(op) * share * weight(survey.around[op])
 
     def memory(access: Access) -> float:
@@ -307,4 +315,4 @@ def _cost_in_lanes(survey: Survey, divergence: Divergence, lanes: int) -> float:
         return each * weight([outermost, *short] if is_lifted else loops)
 
     accesses = _in_memory(outermost, survey)
-    return sum(map(arithmetic, outermost.ops)) + sum(memory(x) * _volume(x) for x in accesses)
+    return sum(map(arithmetic, survey.needed)) + sum(memory(x) * _volume(x) for x in accesses)

@@ -6,9 +6,10 @@ interleaved. Where the iterations part ways, a mask says which of them are runni
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....fusion import lowering as fusion
 from ....fusion.formulas import Apply, Load, Node, Position, Storage, in_order, load
@@ -16,7 +17,6 @@ from ....fusion.indices import to_i64
 from ....fusion.operations import KNOWN, Operation
 from ....fusion.rules.arithmetic import scalar, symbolic_result
 from ....fusion.stages import Stage
-from ....fusion.variables import is_variable
 from ....ir import dtypes, mlir, scf, symbolic
 from ....ir.dtypes import BOOL, I64, DType
 from ....ir.mlir import ir
@@ -27,10 +27,10 @@ from ....ir.walking import RuleTable
 from ...llvm import scalars
 from ...llvm.lanes import Lanes
 from ...llvm.pointers import (
+    SHUFFLED_STRIDES,
     Number,
     Pair,
     Pointer,
-    any_lane,
     each,
     from_lanes,
     iota,
@@ -39,13 +39,19 @@ from ...llvm.pointers import (
     stack,
 )
 from ..loops.lowering import Loops, Lowering, check
-from .divergence import Divergence, LaneChoice, cycles, is_end_of_step
+from .divergence import LaneChoice, is_end_of_step
 from .masks import LOGICAL, Masks
 
 RULES = RuleTable()
 rule = RULES.register
 
-_CHEAP_BRANCH = 24  # cycles; doing less than this for no lane beats asking whether any needs it
+
+class _Place(NamedTuple):
+    base: Pointer
+    offset: Index
+    first: Index  # the offset in the first lane, if there is a stride
+    stride: Index | None
+    is_private: bool
 
 
 class Lockstep(Loops):
@@ -60,6 +66,8 @@ class Lockstep(Loops):
         self.masks = Masks(plan.width, plan.itemsize)
         # For each array of which every lane has a copy, the mask outside which none is read again.
         self.private: dict[mlir.Value, Reg | None] = {}
+        self.defers = False  # whether checks may wait until `settle`
+        self._failures: list[Reg] = []
         self.blank: set[Storage] = set()  # new variables, whose next store is sure to be the first
 
     def _symbol(self, vector: Reg, low: int | None = None, high: int | None = None) -> Symbol:
@@ -96,6 +104,9 @@ class Lockstep(Loops):
             vector = self.spread(a)
             if operation == "relu":
                 vector = vector.maximum(0)
+            elif isinstance(b, int) and b.bit_count() == 1:
+                shift = b.bit_length() - 1
+                vector = vector >> shift if operation == "floordiv" else vector & b - 1
             elif operation != "same":
                 divide, divisor = Operation("arith.floordivsi", I64, I64), self.spread(b)
                 quotient: Any = scalars.compute(divide, vector, divisor)
@@ -141,8 +152,17 @@ class Lockstep(Loops):
         return scalars.compute(operation, *map(self.spread, operands))
 
     def check(self, ok: Reg, *details: Any) -> None:
-        with scf.when(any_lane(self.among(ok, False)) if ok.shape else ~ok):
-            self._give_up()
+        self._failures.append(self.among(ok, False))
+        if not self.defers:
+            self.settle()
+
+    def settle(self) -> None:
+        """Gives up if any lane has failed a check since the last time."""
+        if self._failures:
+            either = functools.partial(self.masks.combine, "arith.ori")
+            with scf.when(self.masks.any(functools.reduce(either, self._failures))):
+                self._give_up()
+        self._failures.clear()
 
     def element(self, node: Node) -> Any:
         known: dict[Node, Any] = {}
@@ -154,7 +174,7 @@ class Lockstep(Loops):
                 known[step] = self.integer(step.index)
             elif isinstance(step, Load):
                 offset = step.offset + symbolic.dot(map(self.index, inputs), step.strides)
-                value: Any = joined([self._load(*x) for x in self._parts(step.storage, offset)])
+                value: Any = self._load(step.storage, offset)
                 known[step] = (
                     value if step.dtype != BOOL else self.masks.narrowed(self.masks.fenced(value))
                 )
@@ -162,39 +182,49 @@ class Lockstep(Loops):
                 known[step] = super().element(step)
         return known[node]
 
-    def _parts(
-        self, storage: Storage, offset: Index
-    ) -> Iterator[tuple[Pointer, Index | None, bool]]:
-        """Where each real part of an element is, and whether it is a whole private vector.
-
-        That is the first lane's address and the stride, or else every lane's address and None.
-        """
+    def _places(self, storage: Storage, offset: Index) -> Iterator[_Place]:
+        """Where each real part of an element is."""
         base = Lanes({}).address(load(storage, 0))
         base, is_private = base.of(dtypes.real_part(base.dtype)), base.value in self.private
         for part in (2 * offset, 2 * offset + 1) if storage.dtype.kind == "c" else (offset,):
             place = part * self.width + self.lane.poly if is_private else part
             stride, first = symbolic.split(place, self.lane)
-            if self.varies(stride) or self.varies(first):
-                yield base + self.integer(place), None, False
-            else:
-                yield base + first, stride, is_private and stride == 1
+            is_regular = not self.varies(stride) and not self.varies(first)
+            yield _Place(base, place, first, stride if is_regular else None, is_private)
 
-    def _load(self, pointer: Pointer, stride: Index | None, is_private: bool) -> Any:
-        if stride == 0:
-            return pointer.load()
-        if self.mask is None and stride not in (None, 1, -1):  # which LLVM can lift out of loops
-            return from_lanes([pointer[lane * stride] for lane in range(self.width)])
-        return pointer.load(self.width, stride or 1, None if is_private else self.mask)
+    def _load(self, storage: Storage, offset: Index) -> Number:
+        margins = offset, symbolic.product(storage.shape) - 1 - offset
+        # Up to this stride, narrow elements are best loaded along with those between them.
+        near = SHUFFLED_STRIDES if storage.dtype.itemsize < 8 else 1
+
+        def part(place: _Place) -> Reg:
+            base, stride, mask = place.base, place.stride, self.mask
+            if stride == 0:
+                return base[place.first]
+            if mask is not None and stride is not None and storage.strides is None:
+                is_own = place.is_private and stride == 1
+                mask = None if is_own or all(map(symbolic.is_nonnegative, margins)) else mask
+            if isinstance(stride, int) and (stride == 1 or (mask is None and abs(stride) <= near)):
+                return (base + place.first).load(self.width, stride, mask)
+            if mask is None and stride is not None:  # LLVM can lift these out of loops
+                return from_lanes([base[place.first + i * stride] for i in range(self.width)])
+            # Idle lanes read the first element, since a gather under a mask branches for each.
+            offsets = self.integer(place.offset)
+            return (base + (offsets if mask is None else mask.select(offsets, 0))).load(self.width)
+
+        return joined(list(map(part, self._places(storage, offset))))
 
     def store(self, place: Load, value: Number) -> None:
-        places, is_blank = self._parts(place.storage, place.offset), place.storage in self.blank
+        places, is_blank = self._places(place.storage, place.offset), place.storage in self.blank
         self.blank.discard(place.storage)
-        for (pointer, stride, is_private), part in zip(places, parts(value), strict=True):
+        for at, part in zip(places, parts(value), strict=True):
+            stride = at.stride
+            pointer = at.base + (self.integer(at.offset) if stride is None else at.first)
             if part.dtype == BOOL != pointer.dtype:
                 part = self.masks.widened(part)
             if stride == 0 and not part.shape:
                 pointer.store(part)
-            elif not is_private:
+            elif not at.is_private or stride != 1:
                 pointer.store(self.spread(part), 1 if stride is None else stride, self.mask)
             elif (
                 is_blank
@@ -226,7 +256,16 @@ def _scalar(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Any:
     return [index]
 
 
-rule("mb.check")(check)
+@rule("mb.check")
+def _check(lowering: Lowering, op: mlir.Operation, *operands: Any) -> Any:
+    """Checks with only arithmetic between them share one branch."""
+    lanes = _lanes(lowering)
+    lanes.defers = True
+    check(lowering, op, *operands)
+    lanes.defers = False
+    if op not in lanes.divergence.deferred:
+        lanes.settle()
+    return []
 
 
 @rule("memref.alloca")
@@ -240,18 +279,6 @@ def _allocate(lowering: Lowering, op: mlir.Operation) -> list[Any]:
     return [array]
 
 
-def _is_light(block: mlir.Block, divergence: Divergence) -> bool:
-    """Whether `block` is quick, and harmless to run when no lane needs it."""
-    ops = [inner for op in mlir.operations(block) for inner in (op, *mlir.walk(op))]
-    return sum(map(cycles, ops)) <= _CHEAP_BRANCH and all(
-        op.name in KNOWN
-        or op.name in ("arith.constant", "scf.yield", "scf.condition", "scf.if", "memref.alloca")
-        or (op.name == "memref.load" and is_variable(op.operands[0]))
-        or (op.name == "memref.store" and divergence.is_private(op.operands[1]))
-        for op in ops
-    )
-
-
 @rule("scf.if")
 def _if(lowering: Lowering, op: mlir.Operation, condition: Reg) -> Any:
     lanes = _lanes(lowering)
@@ -261,16 +288,16 @@ def _if(lowering: Lowering, op: mlir.Operation, condition: Reg) -> Any:
     for region, is_else in zip(op.regions, (False, True), strict=True):
         for block in region.blocks:
             mask = lanes.among(condition, not is_else)
-            is_light = _is_light(block, lanes.divergence)
+            is_light = lanes.divergence.is_light(block)
             with (
-                contextlib.nullcontext() if is_light else scf.when(any_lane(mask)),
+                contextlib.nullcontext() if is_light else scf.when(lanes.masks.any(mask)),
                 lanes.masked(mask),
                 lowering.region(),
             ):
                 if (
                     not is_else
                     and is_end_of_step(op)
-                    and _is_light(mlir.body(op.parent), lanes.divergence)
+                    and lanes.divergence.is_light(mlir.body(op.parent))
                 ):
                     lanes.confine(lowering, op.parent)
                 lowering.run(block)
@@ -289,6 +316,14 @@ def _for(lowering: Lowering, op: mlir.Operation, start: Index, stop: Index, _: I
     first, last = lanes.spread(start), lanes.spread(stop)
     counts = lanes.among(first < last).select(last - first, 0)
     longest = Reg(emit("llvm.intr.vector.reduce.smax", [counts.value], dtypes.element_type(I64)))
+    if lanes.divergence.joins_late(op):
+        with (
+            scf.loop(stop - symbolic.from_reg(longest), stop) as counter,
+            lanes.masked(lanes.among(first <= lanes.spread(counter))),
+            lowering.region(),
+        ):
+            lowering.run(mlir.body(op), [counter])
+        return []
     with (
         scf.loop(0, symbolic.from_reg(longest)) as step,
         lanes.masked(lanes.among(lanes.spread(step) < counts)),
@@ -317,7 +352,7 @@ def _while(lowering: Lowering, op: mlir.Operation) -> Any:
             remaining = lanes.among(condition)
         with lanes.masked(None):
             lanes.store(running.load, remaining)
-        return any_lane(remaining)
+        return lanes.masks.any(remaining)
 
     with scf.while_loop(goes_on), lanes.masked(lanes.element(running.node)), lowering.region():
         lanes.confine(lowering, op)

@@ -4,13 +4,15 @@ There a comparison fills each lane with ones or zeros, and a choice reads them a
 itself, LLVM packs them into the narrowest lanes between any two ops, and then spreads them again.
 """
 
+import operator
+
 import numpy as np
 
 from ....ir import mlir
 from ....ir.dtypes import BOOL
 from ....ir.registers import Reg
 from ...llvm import unit
-from ...llvm.pointers import intrinsic
+from ...llvm.pointers import any_lane, intrinsic, shuffle
 
 LOGICAL = ("arith.andi", "arith.ori", "arith.xori")
 
@@ -43,6 +45,13 @@ class Masks:
         truth = wide < 0
         self._wide[truth.value] = wide
         return truth
+
+    def any(self, truth: Reg) -> Reg:
+        wide = self.widened(truth)
+        while (count := wide.shape[0]) * self.dtype.itemsize > unit.current().vector_bytes:
+            halves = (shuffle(wide, wide, range(x, x + count // 2)) for x in (0, count // 2))
+            wide = operator.or_(*halves)
+        return any_lane(wide if wide.dtype == BOOL else wide < 0)
 
     def combine(self, name: str, a: Reg, b: Reg) -> Reg:
         """One of the `LOGICAL` ops."""

@@ -74,6 +74,7 @@ class Survey:
         self._wraps: dict[tuple[Index, Index], Index] = {}
         self._may_guard = may_guard
         self.loop = self._enter(op, ())
+        self.needed = list(filter(lowering.variables.is_needed, self.loop.ops))
 
     def is_settled(self, op: mlir.Operation) -> bool:
         """Whether `op` is a check that is known to pass."""
