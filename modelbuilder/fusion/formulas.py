@@ -178,10 +178,11 @@ def substituted(root: Node, point: Point) -> Node:
     return made.get(root, root)
 
 
-def replaced(root: Node, nodes: Mapping[Load, Load]) -> Node:
-    made: dict[Node, Node] = {**nodes}  # type: ignore[dict-item]
-    for node in in_order([root], lambda node: node in made or not node.storages):
-        made[node] = node.rebuilt(tuple(made.get(x, x) for x in node.inputs), {})
+def replaced(root: Node, nodes: Mapping[Any, Node]) -> Node:
+    made: dict[Node, Node] = {**nodes}
+    for node in in_order([root], made.__contains__):
+        if any(x in made for x in node.inputs):
+            made[node] = node.rebuilt(tuple(made.get(x, x) for x in node.inputs), {})
     return made.get(root, root)
 
 

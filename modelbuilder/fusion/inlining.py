@@ -18,9 +18,9 @@ from .formulas import (
     apply,
     axes_in,
     axis_indices,
-    in_order,
     load,
     position,
+    replaced,
     stride_of,
 )
 from .operations import Operation
@@ -108,8 +108,4 @@ def inlined(stage: Stage, read: Load, source: Lazy) -> Stage | None:
     read = stage.reads[number]
     if read.inputs or not source.shape or (at := _indices(stage, read, source)) is None:
         return None
-    made: dict[Node, Node] = {read: source.at(at)}
-    for node in in_order([stage.value], made.__contains__):
-        if any(x in made for x in node.inputs):
-            made[node] = node.rebuilt(tuple(made.get(x, x) for x in node.inputs), {})
-    return replace(stage, value=made[stage.value])
+    return replace(stage, value=replaced(stage.value, {read: source.at(at)}))

@@ -112,7 +112,7 @@ def _sum_ends(stages: Sequence[Stage], local: Container[Storage]) -> dict[Stage,
         if (tail := tails.of(stage.value, stage, stage.skips_masked or storage in weights)) is None:
             continue
         if stage.reduced and stage.combine and tail.value == identity(stage.combine):
-            ends[stage] = symbolic.minimum(symbolic.relu(tail.start), stage.loops[-1])
+            ends[stage] = symbolic.minimum(symbolic.relu(tail.start), stage.loops[-1]) or 1
         is_only = not stage.combine and storage in local and writers[storage] == 1
         if is_only and _runs_along(stage.target, stage):
             tails.of_storage[storage] = tail

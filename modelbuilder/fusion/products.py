@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..ir import dtypes, symbolic
 from ..ir.dtypes import BOOL, F32, F64, I32
 from ..ir.symbolic import Shape
-from . import inlining
+from . import codes, inlining
 from .formulas import (
     Apply,
     Constant,
@@ -19,6 +19,7 @@ from .formulas import (
     axis_indices,
     cost,
     loads,
+    replaced,
     stride_of,
     substituted,
 )
@@ -30,9 +31,10 @@ _SMALLEST = 4096  # multiply-adds; below this, calling the tile costs more than 
 _SMALLEST_COMPLEX = 16  # rows, and columns
 _SMALLEST_INLINED = 2**14  # elements; a smaller temporary stays in cache
 _FEWEST_NARROW = 16  # columns; with fewer, threads have to share the sum instead
-_CHEAP_FACTOR, _COSTLY_FACTOR = 12, 64
+_CHEAP_CODES, _CHEAP_FACTOR, _COSTLY_FACTOR = 4, 12, 64
 _ONE_BLOCK = 512  # columns
 _LONGEST_PERIOD = 256  # columns that a block may have to be a multiple of
+_MULTIPLY = Operation("arith.mulf", F32, F32)
 _SUMS_OF_PRODUCTS = {
     F32: ("arith.addf", "arith.mulf"),
     F64: ("arith.addf", "arith.mulf"),
@@ -120,6 +122,23 @@ def _with_formulas(stage: Stage, queue: Queue) -> Stage:
     return stage
 
 
+def _with_left_codes(stage: Stage, queue: Queue, store: Callable[[Lazy], Lazy]) -> Stage | None:
+    """`stage` as a product of integer codes, if it is one. Of the left factor, it stores those."""
+    left, right, *_ = _Roles.of(stage)
+    source = isinstance(left, Load) and _is_narrow(right) and queue.formula_of(left.storage, True)
+    if source and isinstance(left, Load):
+        stage = inlining.inlined(stage, left, source) or stage
+    stage = replace(stage, value=apply(_MULTIPLY, *_Roles.of(stage)[:2]))
+    if not (pair := codes.of_factors(stage)):
+        return None
+    raw = pair[0].codes
+    while isinstance(raw, Apply) and raw.operation.name in ("arith.extsi", "arith.extui"):
+        raw = raw.inputs[0]
+    if raw.dtype.itemsize == 1 and cost(raw) > _CHEAP_CODES:
+        return replace(stage, value=replaced(stage.value, {raw: _in_memory(stage, raw, (), store)}))
+    return stage if cost(raw) <= _CHEAP_FACTOR else None
+
+
 def _along_right_factor(stage: Stage) -> Stage:
     """Orders the sum so that its last loop walks along the right factor's memory, if one does."""
     _, right, _, _, depth = _Roles.of(stage)
@@ -166,13 +185,15 @@ def recognise(stage: Stage, queue: Queue, store: Callable[[Lazy], Lazy]) -> Prod
         return None
     if computes:
         stage = _along_right_factor(_with_formulas(stage, queue))
-    left, right, rows, columns, depth = roles = _Roles.of(stage)
+    right = _Roles.of(stage).right
     is_fixed = isinstance(right, Load) and right.storage.constant is not None
     # With one row nothing is reused, so only weights that are packed, or are to be, gain.
     if m == 1 and not is_fixed and not (computes and _is_narrow(right) and n >= _FEWEST_NARROW):
         return None
+    coded = _with_left_codes(stage, queue, store) if computes and value.dtype == F32 else None
+    left, right, rows, columns, depth = roles = _Roles.of(stage := coded or stage)
     stores_left, stores_right = _better_stored(stage, queue) if computes else (True, True)
-    left = _in_memory(stage, left, (), store) if stores_left else left
+    left = _in_memory(stage, left, (), store) if stores_left and not coded else left
     right = _in_memory(stage, right, columns, store) if stores_right else right
     stage = replace(stage, value=apply(value.operation, left, right))
     across = _column_run(stage, roles) if computes else [_trailing_run(stage, columns)]

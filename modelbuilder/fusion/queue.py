@@ -45,14 +45,15 @@ class Queue:
                 break
         return None
 
-    def formula_of(self, storage: Storage) -> Lazy | None:
+    def formula_of(self, storage: Storage, at_any_cost: bool = False) -> Lazy | None:
         """What the waiting stages will fill `storage` with, if a reader may compute that instead.
 
         Not if they share a loop with a reduction or a product, where their inputs are in cache.
         """
-        if storage.pointer is not None or storage in self._settled or storage not in self.written:
+        writers = self.written.get(storage, {})
+        is_settled = any(x.combine for x in writers) if at_any_cost else storage in self._settled
+        if storage.pointer is not None or is_settled or not writers:
             return None
-        writers = self.written[storage]
         first = min(writers.values())
         sources = {x for writer in writers for x in writer.value.storages if x in self.written}
         if any(max(self.written[source].values()) >= first for source in sources):

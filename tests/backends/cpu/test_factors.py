@@ -1,11 +1,14 @@
 """Products whose factors are formulas: narrow, unpacked, repeated, joined or windowed."""
 
+import re
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 import modelbuilder as mb
 from modelbuilder.backends.cpu.loops import tasks
+from modelbuilder.backends.llvm.target import host
 from tests.helpers import random
 
 K, N = 1088, 200
@@ -190,3 +193,46 @@ def test_integer_sums_are_exact_at_the_limits_of_the_narrow_types(zero):
 
     a, b = np.full((7, 70), 255, np.uint8), np.full((70, 20), -32768, np.int16)
     np.testing.assert_array_equal(mb.kernel(product)(a, b), product(a, b))
+
+
+def in_blocks(q, scales):
+    return (q.reshape(*scales.shape[:-1], -1).astype(np.float32) * scales).reshape(q.shape)
+
+
+def rounded(x):
+    return mb.nn.dequantize(mb.nn.quantize(x.T)).T
+
+
+CODED = {
+    "8 bits": (lambda x, w: rounded(x) @ mb.nn.dequantize(w), mb.nn.quantize(random(2304, 70))),
+    "4 bits": (lambda x, w: rounded(x) @ mb.nn.dequantize(w), mb.nn.quantize(random(576, N), 4)),
+    "longer blocks": (
+        lambda x, q, s: rounded(x) @ in_blocks(q, s).T,
+        codes(N, 192),
+        random(N, 2, 1),
+    ),
+    "whole columns": (
+        lambda x, q, s: (x.astype(np.int8) * x[:, :1]) @ ((q.astype(np.float32) - 128) * s),
+        codes(2051, 70),
+        random(70),
+    ),
+    "no scales": (
+        lambda x, q: x.astype(np.int8).astype(np.float32) @ q.astype(np.float32).T,
+        codes(70, 67, dtype=np.int8),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "depth"), list(zip(CODED, [2304, 576, 192, 2051, 67], strict=True))
+)
+def test_floats_that_are_scaled_codes_are_multiplied_as_integers(name, depth):
+    function, *arrays = CODED[name]
+    kernel, spec = mb.kernel(function), mb.spec((None, depth), np.float32)
+    if host().is_x86 or host().has("dotprod"):
+        is_signed = name != "longer blocks"  # Arm has no product of signed by unsigned
+        assert re.search(r"matmul_\w+_float32", kernel.lower(spec, *arrays)) or not is_signed
+    run = kernel.compile(spec, *arrays)
+    for rows in (0, 1, 4, 5, 50):
+        x = 9 * random(rows, depth)
+        assert_close(run(x, *arrays), function(x, *arrays))

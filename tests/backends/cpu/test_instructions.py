@@ -32,6 +32,7 @@ NEOVERSE = ARM, "neoverse-v1", "+dotprod,+bf16"
         ((X86, "haswell", "+avx,+avx2"), "pmaddwd", "vpmaddwd"),
         ((X86, "nehalem", "+sse2"), "pmaddwd", "pmaddwd"),
         (NEOVERSE, "sdot", "sdot"),
+        (NEOVERSE, "sdot_float32", "sdot"),
         (NEOVERSE, "udot", "udot"),
         (NEOVERSE, "bfdot", "bfdot"),
     ],
@@ -39,7 +40,7 @@ NEOVERSE = ARM, "neoverse-v1", "+dotprod,+bf16"
 def test_each_tile_compiles_to_its_instruction(processor, name, instruction):
     other = target.Target(*processor, cores=1)
     with mlir.new_context(), mlir.ir.Location.unknown(), unit.building(unit.Unit(other)) as state:
-        assert DOTS[name].is_available
+        assert DOTS[name.removesuffix("_float32")].is_available
         libraries.emit(f"matmul_{name}_{other.vector_bytes}")
         assembly = codegen.machine(other, 3).emit_assembly(codegen.to_llvm(state))
     counts = [len(re.findall(instruction, block)) for block in re.split(r"\.LBB\w+", assembly)]

@@ -9,7 +9,7 @@ pointwise  stages that store
 reduction  stages that reduce
 factors    a product's factors and epilogue, a block at a time
 thin       products of a few rows
-tiling     other products
+tiling     other products; `blocks` cuts them up, and `packing` lays out their factors
 ordered    scatters and scans
 partials   sums and extremes that threads gather in parts
 selections `x[mask]`, and memory that grows

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
+from ....fusion import codes
 from ....fusion.formulas import (
     Apply,
     Constant,
@@ -20,7 +19,7 @@ from ....fusion.formulas import (
 )
 from ....fusion.operations import Operation
 from ....fusion.stages import Stage
-from ....ir import dtypes, symbolic
+from ....ir import symbolic
 from ....ir.dtypes import BF16, I8, I32, DType
 from ....ir.symbolic import Index, Shape, Symbol
 from ...llvm.lanes import Lanes
@@ -37,6 +36,14 @@ def part(size: Index, start: Index, most: Index) -> Index:
         return most
     common = math.gcd(size, most) if isinstance(size, int) and isinstance(most, int) else 1
     return common * symbolic.minimum(most // common, (size - start) // common)
+
+
+def strides_of(box: Box) -> Shape:
+    return symbolic.row_major_strides(tuple(box.values()))
+
+
+def size_of(box: Box) -> Index:
+    return symbolic.product(box.values())
 
 
 def is_matrix(factor: Node, box: Box) -> bool:
@@ -60,39 +67,12 @@ def finish(epilogue: Sequence[Stage], starts: Shape, sizes: Shape) -> None:
         pointwise.emit(stage.boxed(starts, sizes).without_unit_loops(), Lanes({}))
 
 
-def _bounds(node: Node, depth: int = 8) -> tuple[int, int]:
-    """The least and the most that an integer formula can be, read as signed."""
-    limits = np.iinfo(dtypes.signed(node.dtype))
-    low, high = anything = int(limits.min), int(limits.max)
-    if isinstance(node, Constant):
-        return (int(np.asarray(node.number or 0).astype(limits.dtype)),) * 2
-    if not isinstance(node, Apply) or not depth or not dtypes.is_integer(node.inputs[0].dtype):
-        return anything
-    (a, b), *others = (_bounds(x, depth - 1) for x in node.inputs)
-    match node.operation.name, others:
-        case "arith.extui", _ if a < 0:
-            low, high = 0, 256**node.operation.source.itemsize - 1
-        case "arith.extsi" | "arith.extui", _:
-            low, high = a, b
-        case "arith.addi", [(c, d)]:
-            low, high = a + c, b + d
-        case "arith.subi", [(c, d)]:
-            low, high = a - d, b - c
-        case "arith.andi", [(c, d)] if c >= 0:
-            low, high = 0, d
-    return (low, high) if limits.min <= low and high <= limits.max else anything
-
-
 def _narrowed(factor: Node, dtype: DType) -> Node | None:
     """`factor` as `dtype`, if that is sure to lose nothing."""
     if dtype == BF16:
         is_widened = isinstance(factor, Apply) and factor.operation[:2] == ("arith.extf", BF16)
         return factor.inputs[0] if is_widened else None
-    if factor.dtype != I32:
-        return None
-    (low, high), limits = _bounds(factor), np.iinfo(dtype)
-    fits = limits.min <= low and high <= limits.max
-    return apply(Operation("arith.trunci", I32, dtypes.signless(dtype)), factor) if fits else None
+    return codes.narrowed(factor, dtype) if factor.dtype == I32 else None
 
 
 def narrowest(left: Node, right: Node) -> tuple[Dot | None, Node, Node]:

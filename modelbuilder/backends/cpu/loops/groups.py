@@ -13,9 +13,9 @@ from ....fusion.stages import Stage
 from ....ir import scf, symbolic
 from ....ir.symbolic import Index, Shape
 from ...llvm.lanes import Lanes
-from . import factors, pointwise, reduction, tasks, tiling
+from . import factors, packing, pointwise, reduction, tasks, tiling
 
-# Each band packs the right factors again, but a mask's edge wastes half a band's square.
+# Each band reads the right factors again, but a mask's edge wastes half a band's square.
 _BAND_ROWS, _LONG_ROW = 48, 1024
 
 
@@ -153,10 +153,15 @@ def _emit_bands(group: Group, rows: dict[Storage, Index]) -> None:
                 storage.pointer = old.pointer
             else:
                 storage.pointer = stack.enter_context(tasks.scratch(storage.dtype, most, size))
+        is_one = symbolic.is_nonnegative(height - m)
+        kept = [None if is_one else packing.Kept.of(x.stages[0], stack) for x in group.parts]
         with tasks.serially(), scf.loop(*share) as position:
             *batch, band = unravel(position, counts)
             starts = (*batch, band * height)
             _move_to(group, rows, starts)
             parts = bands.one_band(group, starts, factors.part(m, band * height, height))
-            for part in masks.without_masked(parts, rows):
-                _emit(part, {})
+            for part, panels in zip(masks.without_masked(parts, rows), kept, strict=True):
+                if panels:
+                    tiling.emit(part.stages[0], part.stages[1:], panels)
+                else:
+                    _emit(part, {})

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from ....fusion.formulas import Apply, Node, Storage, cost, load, loads, stride_of
+from ....fusion import codes
+from ....fusion.formulas import Node, Storage, cost, load, loads, stride_of
 from ....fusion.indices import to_i64, unravel
 from ....fusion.stages import Stage
 from ....ir import dtypes, scf, symbolic
@@ -46,12 +47,10 @@ class _Sums:
         # A scale of a whole block of integer codes multiplies that block's total.
         self.scale: Node | None = None
         self.scaled_loop = 0
-        if isinstance(right, Apply) and right.operation.name in ("arith.mulf", "arith.muli"):
-            scale, rest = sorted(right.inputs, key=lambda x: stage.axes[-1] in x.axes)
-            is_codes = all(dtypes.is_integer(read.dtype) for read in loads(rest))
-            if is_codes and stage.axes[-1] not in scale.axes:
-                used = (loop + 1 for loop, axis in enumerate(stage.axes) if axis in scale.axes)
-                self.scale, self.right, self.scaled_loop = scale, rest, max(stage.kept, *used, 0)
+        for rest, scale in codes.splits(right, stage.axes[-1]):
+            if all(dtypes.is_integer(read.dtype) for read in loads(rest)):
+                self.scale, self.right = scale, rest
+                self.scaled_loop = codes.first_unscaled(stage, scale)
 
     def _each(self, place: Lanes, node: Node) -> list[Reg]:
         axis = self.stage.axes[self.stage.kept - 1]

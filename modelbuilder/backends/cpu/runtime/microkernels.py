@@ -8,9 +8,11 @@ import functools
 import itertools
 import operator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from ....fusion.codes import SHORTEST_BLOCK
 from ....ir import scf, symbolic
 from ....ir.dtypes import I32, I64, DType
 from ....ir.registers import Reg
@@ -31,12 +33,15 @@ from ...llvm.scalars import multiply_add
 from ...llvm.target import MAX_DEPTH
 from .instructions import DOTS, Dot
 
+_MOST_BLOCKS = 4 * MAX_DEPTH // SHORTEST_BLOCK
+
 
 @dataclass(frozen=True)
 class Tile:
     """The register tile: `rows` by `vectors` accumulators of `lanes` each.
 
-    With `dot`, each element of the factors is a word that holds several steps of the sum.
+    With `dot`, each element of the factors is a word that holds several steps of the sum. If its
+    sums are integers and `dtype` is not, each block of the sum is scaled and added as floats.
     """
 
     dtype: DType
@@ -53,9 +58,13 @@ class Tile:
 
     @staticmethod
     def named(library: str) -> "Tile":
-        _, kind, width = library.split("_")
-        dot = DOTS.get(kind)
-        return Tile.of(dot.sums if dot else np.dtype(kind), int(width), dot)
+        _, *kinds, width = library.split("_")
+        dot = DOTS.get(kinds[0])
+        return Tile.of(dot.sums if dot and not kinds[1:] else np.dtype(kinds[-1]), int(width), dot)
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.dot is not None and self.dot.sums != self.dtype
 
     def multiply_add(self, a: Reg, b: Reg, total: Reg) -> Reg:
         return self.dot.add(a, b, total) if self.dot else add_product(a, b, total)
@@ -66,7 +75,8 @@ class Tile:
 
     @property
     def library(self) -> str:
-        return f"matmul_{(self.dot or self.dtype).name}_{self.lanes * self.dtype.itemsize}"
+        kind = (self.dot or self.dtype).name + f"_{self.dtype.name}" * self.is_scaled
+        return f"matmul_{kind}_{self.lanes * self.dtype.itemsize}"
 
     def symbol(self, routine: str) -> str:
         return f"mb_{self.library}_{routine}"
@@ -116,10 +126,17 @@ def _emit_pack(tile: Tile) -> None:
                     place(k, column).store(row)
 
 
+class _Scales(NamedTuple):
+    left: Pointer  # of (rows, blocks)
+    right: Pointer  # of (blocks, columns)
+    columns: Index
+
+
 @dataclass(frozen=True)
 class _Strip:
     tile: Tile
-    depth: Index
+    blocks: Index  # one, unless there are scales
+    depth: Index  # of each
     a: Pointer
     a_stride: Index
     b: Pointer
@@ -128,7 +145,8 @@ class _Strip:
     c: Pointer
     c_stride: Index
     accumulate: Reg
-    starts: Pointer | None  # for each row, what its sums begin at, if not zero
+    starts: Pointer | None  # for each block and row, what its sums begin at, if not zero
+    scales: _Scales | None
 
     def multiply(self, rows: int, column: Index, count: int, mask: Reg | None = None) -> None:
         """One tile of `rows` by `count` vectors. `mask` is for the last of them.
@@ -171,6 +189,26 @@ class _Strip:
             compiler_barrier()
             return step(k + 1, sums)
 
+        def summed(block: Index) -> list[Reg]:
+            sums = [Reg.of(0, tile.dot.sums if tile.dot else tile.dtype, (lanes,))] * len(cells)
+            if self.starts:
+                sums = [self.starts[block * tile.rows + i].broadcast((lanes,)) for i, _ in cells]
+            begin = rest = block * self.depth
+            if rows == tile.rows and mask is None:
+                sums = scf.fold(begin, rest := begin + self.depth // 2 * 2, 2, sums, two_steps)
+            return scf.fold(rest, begin + self.depth, 1, sums, step)
+
+        def with_scaled(block: Index, totals: list[Reg]) -> list[Reg]:
+            assert self.scales
+            (left, right, stride), sums = self.scales, summed(block)
+            right += block * stride + column
+            across = [(right + j * lanes).load(lanes, mask=masks[j]) for j in range(count)]
+            down = [left[i * self.blocks + block].broadcast((lanes,)) for i in range(rows)]
+            return [
+                multiply_add(x.cast(tile.dtype), down[i] * across[j], total)
+                for (i, j), x, total in zip(cells, sums, totals, strict=True)
+            ]
+
         def added() -> list[Reg]:
             old = [(corners[i] + j * lanes).load(lanes, mask=masks[j]) for i, j in cells]
             return list(map(operator.add, sums, old))
@@ -178,12 +216,8 @@ class _Strip:
         lines = {*range(0, count * lanes, ALIGNMENT // tile.dtype.itemsize), count * lanes - 1}
         for corner, ahead in itertools.product(corners, lines):
             (corner + ahead).prefetch()
-        sums, paired = [Reg.of(0, tile.dtype, (lanes,))] * len(cells), self.depth // 2 * 2
-        if self.starts:
-            sums = [self.starts[i].broadcast((lanes,)) for i, _ in cells]
-        if is_main := rows == tile.rows and mask is None:
-            sums = scf.fold(0, paired, 2, sums, two_steps)
-        sums = scf.fold(paired if is_main else 0, self.depth, 1, sums, step)
+        zeros = [Reg.of(0, tile.dtype, (lanes,))] * len(cells)
+        sums = scf.fold(0, self.blocks, 1, zeros, with_scaled) if self.scales else summed(0)
         totals = scf.choose(self.accumulate, added, lambda: sums, sums)
         for (i, j), total in zip(cells, totals, strict=True):
             (corners[i] + j * lanes).store(total, mask=masks[j])
@@ -223,24 +257,33 @@ def _copy_strip(tile: Tile, strip: Pointer, source: Pointer, shape: Shape, strid
         strip[r * depth + k] = source[r * down + k * along]
 
 
-def _corrections(tile: Tile, a: Pointer, stride: Index, rows: Index, depth: Index) -> Pointer:
-    """For each row, minus what the offset of the right factor's elements adds to its sums."""
-    starts, lanes = stack(I32, tile.rows), tile.lanes
+def _corrections(
+    tile: Tile, a: Pointer, stride: Index, rows: Index, blocks: Index, depth: Index
+) -> Pointer:
+    """For each block and row, minus what the offset of the right factor adds to its sums."""
+    starts = stack(I32, tile.rows * (_MOST_BLOCKS if tile.is_scaled else 1))
+    lanes = min(tile.lanes, 8) if tile.is_scaled else tile.lanes
     offsets = Reg.of(0x80808080, I32, (lanes,))
-    with scf.loop(0, rows) as i:
+    with scf.loop(0, rows) as i, scf.loop(0, blocks) as block:
 
         def step(k: Index, sums: list[Reg]) -> list[Reg]:
-            words = (a + (i * stride + k)).load(lanes, mask=first_lanes(depth - k, lanes))
+            place = a + (i * stride + block * depth + k)
+            words = place.load(lanes, mask=first_lanes(depth - k, lanes))
             return [tile.multiply_add(words, offsets, sums[0])]
 
         (sums,) = scf.fold(0, depth, lanes, [offsets.like(0)], step)
-        starts[i] = -functools.reduce(operator.add, (lane(sums, j) for j in range(lanes)))
+        total = functools.reduce(operator.add, (lane(sums, j) for j in range(lanes)))
+        starts[block * tile.rows + i] = -total
     return starts
 
 
 def _emit_strip(tile: Tile) -> None:
-    """strip(a, b, c, rows, columns, depth, a's two strides, b's two, c's, accumulate)"""
-    with define(tile.symbol("strip"), None, [*[Pointer] * 3, *[I64] * 9]) as arguments:
+    """strip(a, b, c, rows, columns, depth, a's two strides, b's two, c's, accumulate)
+
+    A scaled tile also takes a's scales, b's, and the number of blocks.
+    """
+    types = [*[Pointer] * 3, *[I64] * 9, *[Pointer, Pointer, I64] * tile.is_scaled]
+    with define(tile.symbol("strip"), None, types) as arguments:
         a, b, c = (pointer.of(tile.dtype) for pointer in arguments[:3])
         rows, columns, depth = (from_reg(x, low=0) for x in arguments[3:6])
         a_stride, a_step, b_stride, panel_stride, c_stride = map(from_reg, arguments[6:11])
@@ -254,10 +297,17 @@ def _emit_strip(tile: Tile) -> None:
             _copy_strip(tile, copy, a, (rows, depth), (a_stride, a_step))
             left[0], left_stride[0] = copy, depth
         a, a_stride = left.follow(0, tile.dtype), from_reg(left_stride[0])
-        is_offset = tile.dot and tile.dot.is_offset
+        blocks: Index = 1
+        scales = starts = None
+        if tile.is_scaled:
+            blocks = from_reg(arguments[14], low=0)
+            depth = from_reg(unit.to_i64(depth // blocks), low=0)
+            scales = _Scales(arguments[12].of(tile.dtype), arguments[13].of(tile.dtype), columns)
+        if tile.dot and tile.dot.is_offset:
+            starts = _corrections(tile, a, a_stride, rows, blocks, depth)
         strip = _Strip(
-            tile, depth, a, a_stride, b, b_stride, panel_stride, c, c_stride, arguments[11].ne(0),
-            _corrections(tile, a, a_stride, rows, depth) if is_offset else None,
+            tile, blocks, depth, a, a_stride, b, b_stride, panel_stride, c, c_stride,
+            arguments[11].ne(0), starts, scales,
         )  # fmt: skip
         for count in range(1, tile.rows + 1):
             with scf.when(arguments[3].eq(count)):
