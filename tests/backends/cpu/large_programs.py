@@ -49,6 +49,8 @@ _FACTORS = [
     "W[2] = 1", "W[...] = W", *["Y = X @ W"] * 4, "Y = (W.T @ X.mT).mT", "Y = Y + W[1]",
     "Y = X[..., 1:] @ W[:-1]", "Y = X[..., ::2] @ W[1::2]", "Y = np.maximum(Y, Y)", "Y += X @ W",
     "R = X @ W[:, 3:]", "R = X[..., 0, :] @ W", "R = Y @ W.T", "R = X.mT @ Y", "R = W.T @ W",
+    *["R = mb.nn.dense(rounded(X), q, activation=None)"] * 3, "R = rounded(X) @ W", "R = X @ X.mT",
+    "R = (X * X[..., :1]) @ (W * W[0])", "R = (X > 7) @ (W > 6)", "R = abs((X + 1j) @ (W * 1j))",
 ]  # fmt: skip
 # The body of a loop over layers. X is a state, C a cache, and `x` and `y` are passed on.
 _LAYERS = [
@@ -69,6 +71,11 @@ def softmax(s):
 
 def seen(s, offset):
     return np.arange(s.shape[-1]) <= np.arange(s.shape[-2])[:, None] + offset
+
+
+def rounded(x):
+    """To 8 bits, in blocks along the last axis."""
+    return mb.nn.dequantize(mb.nn.quantize(x.reshape(-1, x.shape[-1]).T)).T.reshape(x.shape)
 
 
 class Program:
@@ -103,13 +110,13 @@ class Program:
         narrow = ["int8", "uint8", "int16", *([bfloat16, "float16", wide] * (wide != "int32"))]
         shapes = (*pick([(), (), (3,)]), m, k), (k, n)
         x, w = (self.numbers.integers(-9, 9, s).astype(pick(narrow)) for s in shapes)
-        self.args = {"x": x, "w": pick([w, w.T.copy().T])}
+        self.args = {"x": x, "w": pick([w, w.T.copy().T]), "q": mb.nn.quantize(w, pick([4, 8]))}
         self.free_axes = pick([{}, {}, {"x": -2}])
         self.lines = [f"k4, X0, W0 = {k // 4}, x.astype('{wide}'), w.astype('{wide}')"]
-        self.names, self.tolerance = {"X": ["X0"], "W": ["W0"]}, 0 if wide == "int32" else 1e-5
+        self.names, self.tolerance = {"X": ["X0"], "W": ["W0"]}, 1e-5
         self._grow([line for line in _FACTORS if "Y" not in line], self.chance.randint(0, 4))
         self._grow(["Y = X @ W"], 1)
-        self._grow(_FACTORS, self.chance.randint(0, 3))
+        self._grow(_FACTORS, self.chance.randint(0, 4))
         self._finish("YR", "W")
 
     def _layers(self):
@@ -159,7 +166,7 @@ class Program:
                 line = indent + (name + line[1:] if kind else line)
                 with np.errstate(over="raise", invalid="raise"):
                     self._function([*self.lines, line])(*copy.deepcopy(self.args).values())
-            except (KeyError, ValueError, IndexError, FloatingPointError, mb.ShapeError):
+            except (KeyError, ValueError, IndexError, FloatingPointError, mb.ShapeError, TypeError):
                 continue
             self.lines.append(line)
             self.names.setdefault(kind, []).append(name)
@@ -192,7 +199,9 @@ class Program:
         for got, expected in zip(
             *map(_leaves, zip(results, (ours, theirs), strict=True)), strict=True
         ):
-            margin = self.tolerance * max(abs(expected).max(), 1)
+            is_exact = expected.dtype.kind in "biu"
+            got, expected = got.astype(float), expected.astype(float)
+            margin = 0 if is_exact else self.tolerance * abs(expected).max(initial=1)
             np.testing.assert_allclose(got, expected, 0, margin, err_msg="\n".join(self.lines))
 
 
@@ -201,7 +210,7 @@ def _leaves(tree):
         return [
             x for part in (tree.values() if isinstance(tree, dict) else tree) for x in _leaves(part)
         ]
-    return [np.asarray(tree, float)]
+    return [np.asarray(tree)]
 
 
 if __name__ == "__main__":
@@ -211,6 +220,6 @@ if __name__ == "__main__":
         try:
             program.check()
         except Exception:
-            shapes = {name: np.shape(x) for name, x in program.args.items()}
+            shapes = [f"{x.dtype}{list(x.shape)}" for x in _leaves(program.args)[:4]]
             print("FAILED", shapes, program.free_axes, *program.lines, sep="\n")
             print(traceback.format_exc(-3)[-900:])

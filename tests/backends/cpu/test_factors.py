@@ -1,5 +1,6 @@
 """Products whose factors are formulas: narrow, unpacked, repeated, joined or windowed."""
 
+import itertools
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ from ml_dtypes import bfloat16
 import modelbuilder as mb
 from modelbuilder.backends.cpu.loops import tasks
 from modelbuilder.backends.llvm.target import host
+from tests.backends.cpu.large_programs import rounded
 from tests.helpers import random
 
 K, N = 1088, 200
@@ -199,10 +201,6 @@ def in_blocks(q, scales):
     return (q.reshape(*scales.shape[:-1], -1).astype(np.float32) * scales).reshape(q.shape)
 
 
-def rounded(x):
-    return mb.nn.dequantize(mb.nn.quantize(x.T)).T
-
-
 CODED = {
     "8 bits": (lambda x, w: rounded(x) @ mb.nn.dequantize(w), mb.nn.quantize(random(2304, 70))),
     "4 bits": (lambda x, w: rounded(x) @ mb.nn.dequantize(w), mb.nn.quantize(random(576, N), 4)),
@@ -236,3 +234,22 @@ def test_floats_that_are_scaled_codes_are_multiplied_as_integers(name, depth):
     for rows in (0, 1, 4, 5, 50):
         x = 9 * random(rows, depth)
         assert_close(run(x, *arrays), function(x, *arrays))
+
+
+@pytest.mark.parametrize(
+    ("block", "bits", "zero"), [(32, 15, 8), (16, 7, 0), (64, 15, 8), (32, 31, 16)]
+)
+def test_sums_of_small_codes_are_exact_at_their_limits(block, bits, zero):
+    """Those of 4 bits may be summed in 16, but only for a short block."""
+
+    def product(x, q, scales):
+        return x.astype(np.float32) @ in_blocks((q.astype(np.int32) & bits) - zero, scales).T
+
+    x, q = (
+        np.tile(list(itertools.product(ends, repeat=4)), 3 * block // 4).astype(np.int8)
+        for ends in [(-128, 127), (0, bits)]
+    )
+    q, scales = np.tile(q, (3, 1)), np.tile(np.float32([[1], [2], [4]]), (48, 1, 1))
+    run = mb.kernel(product).compile(mb.spec((None, 3 * block), np.int8), q, scales)
+    for part in (x, *np.split(x, 4)):
+        np.testing.assert_array_equal(run(part, q, scales), product(part, q, scales))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ....fusion import codes
 from ....fusion.formulas import Load, Node, stride_of
 from ....fusion.products import is_depth_major
-from ....fusion.stages import Stage
+from ....fusion.stages import Stage, most_of
 from ....ir import symbolic
 from ....ir.symbolic import Index, ceildiv, is_nonnegative, maximum, minimum
 from ...llvm import constants, unit
@@ -37,7 +37,9 @@ class Product:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         pair = codes.of_factors(stage)
-        dot, self.a, self.b = factors.narrowest(*([x.codes for x in pair] or stage.value.inputs))
+        left, right = [x.codes for x in pair] or stage.value.inputs
+        terms = most_of(stage.loops[codes.first_unscaled(stage, *(x.scale for x in pair)) :])
+        dot, self.a, self.b = factors.narrowest(left, right, terms)
         self.scales: list[Node] = [x.scale for x in pair] if dot else []
         if not dot:
             self.a, self.b = stage.value.inputs

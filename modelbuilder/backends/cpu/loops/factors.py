@@ -75,11 +75,15 @@ def _narrowed(factor: Node, dtype: DType) -> Node | None:
     return codes.narrowed(factor, dtype) if factor.dtype == I32 else None
 
 
-def narrowest(left: Node, right: Node) -> tuple[Dot | None, Node, Node]:
-    """The fastest instruction that can multiply the factors, and the factors as it takes them."""
+def narrowest(left: Node, right: Node, terms: float) -> tuple[Dot | None, Node, Node]:
+    """The fastest instruction for sums of so many `terms`, and the factors as it takes them."""
     for dot in DOTS.values():
         a, b = _narrowed(left, dot.left), _narrowed(right, dot.right)
-        if a and b and dot.is_available:
-            flip = Operation("arith.xori", I8, I8)
-            return dot, a, apply(flip, b, Constant(I8, (), -128)) if dot.is_offset else b
+        if not (a and b and dot.is_available) or 0 < dot.most_terms < terms:
+            continue
+        if not dot.offset:
+            return dot, a, b
+        low, high = codes.bounds(right)
+        if -dot.offset <= low and high < dot.offset:
+            return dot, a, apply(Operation("arith.subi", I8, I8), b, Constant(I8, (), -dot.offset))
     return None, left, right

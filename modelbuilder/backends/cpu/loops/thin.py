@@ -7,27 +7,35 @@ stream through memory: the processor fetches several streams half as fast again 
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+import numpy as np
+
 from ....fusion import codes
-from ....fusion.formulas import Node, Storage, cost, load, loads, stride_of
+from ....fusion.formulas import Node, Storage, can_merge, cost, load, loads, stride_of
 from ....fusion.indices import to_i64, unravel
 from ....fusion.stages import Stage
 from ....ir import dtypes, scf, symbolic
+from ....ir.dtypes import I32
 from ....ir.registers import Reg
 from ....ir.symbolic import Index, ceildiv, is_nonnegative, minimum
 from ...llvm import unit
 from ...llvm.lanes import Lanes
-from ...llvm.pointers import first_lanes, lane, shuffle, transposed
+from ...llvm.pointers import Pointer, first_lanes, lane, shuffle, transposed
 from ..runtime.microkernels import add_product
 from . import factors, tasks
+from .blocks import Product
+from .factors import Box, size_of
 
 MOST_ROWS = 4
 _COLUMNS = 4  # at a time
 _FEWEST, _MOST = 16, 256  # columns in one piece of shared work
 _UNROLLED = 8  # vectors of one column
+
+# For a row and some columns, a vector for each whose lanes add up to its result.
+Sums = Callable[[Lanes, list[Index]], list[Reg]]
 
 
 @dataclass
@@ -99,40 +107,129 @@ class _Sums:
         scales = (x.broadcast((self.lanes,)) for x in self._each(place, self.scale))
         return list(map(add_product, parts, scales, sums))
 
-    def totals(self, place: Lanes) -> Reg:
-        """A lane for each column."""
-        sums, lanes = self._from(self.stage.kept, place, self._zeros()), self.lanes
-        while lanes > _COLUMNS:
-            lanes //= 2
-            halves = range(lanes), range(lanes, 2 * lanes)
-            sums = [shuffle(x, x, halves[0]) + shuffle(x, x, halves[1]) for x in sums]
-        if lanes < _COLUMNS:
-            sums = [shuffle(x, x.like(0), range(_COLUMNS)) for x in sums]
-        return functools.reduce(operator.add, transposed(sums))
+    def sums(self, place: Lanes) -> list[Reg]:
+        return self._from(self.stage.kept, place, self._zeros())
 
 
-def emit(stage: Stage, epilogue: Sequence[Stage]) -> None:
+def _of_floats(product: Product, outer: Lanes, stack: ExitStack) -> Sums:
+    stage, (left, right) = product.stage, product.stage.value.inputs
+    if not factors.is_matrix(left, {}) or stride_of(left.indices[0], stage.axes[-1]) != 1:
+        left = _stored(left, outer, {product.row_axis: product.m, **product.depth}, stack)
+    return lambda place, columns: _Sums(stage, left, right, columns).sums(place)
+
+
+def _stored(factor: Node, outer: Lanes, box: Box, stack: ExitStack) -> Node:
+    room = stack.enter_context(tasks.scratch(factor.dtype, *box.values()))
+    factors.compute(factor, outer.point, box, room, strides := factors.strides_of(box))
+    offset = symbolic.dot((axis.poly for axis in box), strides)
+    return load(Storage(factor.dtype, (), pointer=room), offset)
+
+
+def _blocks_in_a_vector(product: Product) -> int:
+    """How many blocks of codes one integer dot product can take, or else 0."""
+    depth, tile = product.depth, product.tile
+    if not product.scales or len(product.scaled(depth)) != 1 or not isinstance(size_of(depth), int):
+        return 0
+    (block, count), *_, (axis, run) = depth.items()
+    if not can_merge([product.b], [block, axis], (count, run)):
+        return 0
+    is_short = is_nonnegative(_UNROLLED - symbolic.product(list(depth.values())[1:-1]))
+    together, rest = divmod(tile.lanes * product.group, run)
+    return together if is_short and not rest and run % product.group == 0 else 0
+
+
+def _of_codes(product: Product, outer: Lanes, stack: ExitStack) -> Sums:
+    """With integer dot products. A vector holds the last loop of several blocks of codes."""
+    tile, together, column_axis = product.tile, _blocks_in_a_vector(product), *product.columns
+    dot, ((block, blocks), *middle, (axis, run)) = tile.dot, product.depth.items()
+    assert dot
+    assert isinstance(run, int)
+    box = {product.row_axis: product.m, **dict(middle), block: blocks, axis: run}
+    left = _stored(product.a, outer, box, stack)
+    parts = [
+        dict(zip(dict(middle), part, strict=True)) for part in np.ndindex(*dict(middle).values())
+    ]
+
+    def words(place: Lanes, node: Node, count: int) -> list[Reg]:
+        places = (place.moved({**x, axis: 0}, axis=axis, count=count * run) for x in parts)
+        return [_spread(x(node), 1, together * run) for x in places]
+
+    def scales(place: Lanes, node: Node, count: int) -> Reg:
+        scales = place.moved({}, axis=block, count=count)(node)
+        return _spread(scales, run // product.group, tile.lanes)
+
+    def summed(left: list[Reg], right: list[Reg], total: Reg) -> Reg:
+        for a, b in zip(left, right, strict=True):
+            total = dot.add(a, b, total)
+        return dot.finished(total)
+
+    def over_blocks(place: Lanes, sums: list[Reg], step: Callable[..., list[Reg]]) -> list[Reg]:
+        def at(first: Index, sums: list[Reg], count: int = together) -> list[Reg]:
+            slot = (place.point[product.row_axis] * vectors + first // together) * 2 * tile.lanes
+            return step(place.moved({block: first}), count, notes + slot, sums)
+
+        whole, rest = blocks // together * together, blocks % together
+        sums = scf.fold(0, whole, together, sums, at)
+        return at(whole, sums, rest) if rest else sums
+
+    def note(place: Lanes, count: int, room: Pointer, _: list[Reg]) -> list[Reg]:
+        start, a = Reg.of(0, I32, (tile.lanes,)), words(place, left, count)
+        if dot.offset:
+            start = dot.start(summed(a, [dot.offsets(tile.lanes)] * len(a), start))
+        room.store(scales(place, product.scales[0], count))
+        (room + tile.lanes).of(I32).store(start)
+        return []
+
+    # For each vector of the left factor: its scales, and what its sums begin at.
+    vectors = ceildiv(blocks, together)
+    notes = stack.enter_context(tasks.scratch(tile.dtype, product.m, vectors, 2 * tile.lanes))
+    with scf.loop(0, product.m) as row:
+        over_blocks(outer.moved({product.row_axis: row}), [], note)
+
+    def sums(place: Lanes, columns: list[Index]) -> list[Reg]:
+        def add(place: Lanes, count: int, room: Pointer, totals: list[Reg]) -> list[Reg]:
+            a, scale = words(place, left, count), room.load(tile.lanes)
+            start = (room + tile.lanes).of(I32).load(tile.lanes)
+            places = [place.moved({column_axis: column}) for column in columns]
+            exact = (summed(a, words(x, product.b, count), start).cast(tile.dtype) for x in places)
+            both = (scale * scales(x, product.scales[1], count) for x in places)
+            return list(map(add_product, exact, both, totals))
+
+        return over_blocks(place, [Reg.of(0, tile.dtype, (tile.lanes,))] * len(columns), add)
+
+    return sums
+
+
+def _spread(x: Reg, times: int, lanes: int) -> Reg:
+    """Each lane of `x` so many times, and then zeros."""
+    return shuffle(x, x.like(0), [min(i // times, x.shape[0]) for i in range(lanes)])
+
+
+def _totals(sums: list[Reg]) -> Reg:
+    """A lane for each of `sums`."""
+    (lanes,) = sums[0].shape
+    while lanes > _COLUMNS:
+        lanes //= 2
+        halves = range(lanes), range(lanes, 2 * lanes)
+        sums = [shuffle(x, x, halves[0]) + shuffle(x, x, halves[1]) for x in sums]
+    return functools.reduce(operator.add, transposed([_spread(x, 1, _COLUMNS) for x in sums]))
+
+
+def emit(product: Product, epilogue: Sequence[Stage]) -> None:
     """Emits a product of at most `MOST_ROWS` rows, which has one loop of columns."""
+    stage = product.stage
     *batches, m, n = stage.loops[: stage.kept]
     *batch_axes, row_axis, column_axis = stage.axes[: stage.kept]
-    left, right = stage.value.inputs
-    box = {row_axis: m, **dict(list(zip(stage.axes, stage.loops, strict=True))[stage.kept :])}
-    is_ready = factors.is_matrix(left, {}) and stride_of(left.indices[0], stage.axes[-1]) == 1
     threads = 1 if unit.frame().serial else unit.current().threads
     blocks = symbolic.maximum(ceildiv(n, _MOST * threads), 1) * threads
     width = symbolic.maximum(ceildiv(n, blocks * _COLUMNS) * _COLUMNS, _FEWEST)
     counts = (*batches, ceildiv(n, width))
-    work = symbolic.product(stage.loops) * min(cost(right) + 2, 6) // 16
+    work = symbolic.product(stage.loops) * min(cost(stage.value.inputs[1]) + 2, 6) // 16
     with tasks.parallel(symbolic.product(counts), work) as share, ExitStack() as stack:
         stack.enter_context(tasks.serially())
-        room = None if is_ready else stack.enter_context(tasks.scratch(left.dtype, *box.values()))
         *batch, block = unravel(stack.enter_context(scf.loop(*share)), counts)
         outer = Lanes(dict(zip(batch_axes, batch, strict=True)))
-        if room:
-            strides = symbolic.row_major_strides(tuple(box.values()))
-            factors.compute(left, outer.point, box, room, strides)
-            offset = symbolic.dot((axis.poly for axis in box), strides)
-            left = load(Storage(left.dtype, (), pointer=room), offset)
+        sums = (_of_codes if _blocks_in_a_vector(product) else _of_floats)(product, outer, stack)
         first, count = block * width, factors.part(n, block * width, width)
         gap = ceildiv(count, _COLUMNS) if count % _COLUMNS != 0 else count // _COLUMNS
         with scf.loop(0, gap) as step, scf.loop(0, m) as row:
@@ -140,7 +237,7 @@ def emit(stage: Stage, epilogue: Sequence[Stage]) -> None:
             if count % _COLUMNS != 0:
                 columns = [minimum(x, first + count - 1) for x in columns]
             place = outer.moved({row_axis: row})
-            totals = _Sums(stage, left, right, columns).totals(place)
+            totals = _totals(sums(place, columns))
             for i, column in enumerate(columns):
                 place.moved({column_axis: column}).store(stage.target, lane(totals, i))
         factors.finish(epilogue, (*batch, 0, first), (*[1] * len(batch), m, count))

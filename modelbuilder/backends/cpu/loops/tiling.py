@@ -93,9 +93,9 @@ def emit(stage: Stage, epilogue: Sequence[Stage], kept: Kept | None = None) -> N
     if not product.is_depth_major or product.prepacked or is_nonnegative(-1 - spare_rows):
         _emit_tiled(product, epilogue, kept)
     elif is_nonnegative(spare_rows):
-        thin.emit(stage, epilogue)
+        thin.emit(product, epilogue)
     else:
         with scf.when(to_i64(spare_rows) >= 0):
-            thin.emit(stage, epilogue)
+            thin.emit(product, epilogue)
         with scf.when(to_i64(spare_rows) < 0):
             _emit_tiled(product, epilogue, kept)

@@ -196,7 +196,8 @@ class _Strip:
             begin = rest = block * self.depth
             if rows == tile.rows and mask is None:
                 sums = scf.fold(begin, rest := begin + self.depth // 2 * 2, 2, sums, two_steps)
-            return scf.fold(rest, begin + self.depth, 1, sums, step)
+            sums = scf.fold(rest, begin + self.depth, 1, sums, step)
+            return list(map(tile.dot.finished, sums)) if tile.dot else sums
 
         def with_scaled(block: Index, totals: list[Reg]) -> list[Reg]:
             assert self.scales
@@ -263,7 +264,8 @@ def _corrections(
     """For each block and row, minus what the offset of the right factor adds to its sums."""
     starts = stack(I32, tile.rows * (_MOST_BLOCKS if tile.is_scaled else 1))
     lanes = min(tile.lanes, 8) if tile.is_scaled else tile.lanes
-    offsets = Reg.of(0x80808080, I32, (lanes,))
+    assert tile.dot
+    offsets = tile.dot.offsets(lanes)
     with scf.loop(0, rows) as i, scf.loop(0, blocks) as block:
 
         def step(k: Index, sums: list[Reg]) -> list[Reg]:
@@ -272,8 +274,9 @@ def _corrections(
             return [tile.multiply_add(words, offsets, sums[0])]
 
         (sums,) = scf.fold(0, depth, lanes, [offsets.like(0)], step)
+        sums = tile.dot.finished(sums)
         total = functools.reduce(operator.add, (lane(sums, j) for j in range(lanes)))
-        starts[block * tile.rows + i] = -total
+        starts[block * tile.rows + i] = tile.dot.start(total)
     return starts
 
 
@@ -303,7 +306,7 @@ def _emit_strip(tile: Tile) -> None:
             blocks = from_reg(arguments[14], low=0)
             depth = from_reg(unit.to_i64(depth // blocks), low=0)
             scales = _Scales(arguments[12].of(tile.dtype), arguments[13].of(tile.dtype), columns)
-        if tile.dot and tile.dot.is_offset:
+        if tile.dot and tile.dot.offset:
             starts = _corrections(tile, a, a_stride, rows, blocks, depth)
         strip = _Strip(
             tile, blocks, depth, a, a_stride, b, b_stride, panel_stride, c, c_stride,
