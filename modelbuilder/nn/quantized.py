@@ -13,6 +13,7 @@ from .operands import arange, array_of, widened_floats
 
 _BLOCK = 32
 _HALF = _BLOCK // 2
+_SMALLEST_NORMAL = 2.0**-126
 _CHUNK = 2**17  # weights that NumPy quantizes at a time, so that its temporaries stay small
 
 
@@ -20,7 +21,7 @@ class Quantized(NamedTuple):
     """What `quantize` makes. It is a tuple of arrays, so a kernel takes it as an argument."""
 
     # int8 of (outputs, blocks, 32). With 4 bits the last size is 16: a byte's low half is the code
-    # at its own place plus 8, and its high half is the signed code 16 places on.
+    # at its own place plus 8, and its high half is the same for 16 places on.
     codes: Any
     scales: Any  # bfloat16 of (outputs, blocks, 1)
     rows: Any  # empty, of (inputs, 0): the last block may be padded
@@ -42,17 +43,20 @@ def _in_whole_blocks(x: Any) -> Any:
 def _encoded(rows: Any, bits: int) -> tuple[Any, Any]:
     rows = _in_whole_blocks(rows.astype(F32, order="C"))
     blocks = rows.reshape(rows.shape[0], rows.shape[1] // _BLOCK, _BLOCK)
-    low, high = blocks.min(-1, keepdims=True), blocks.max(-1, keepdims=True)
-    largest, most = np.maximum(-low, high), 2 ** (bits - 1) - 1
     if bits == 8:
-        step = largest / most
-    else:  # the code -8 has no opposite, so the scale's sign gives it to the longer side
-        step = np.maximum(largest / (most + 1), np.minimum(-low, high) / (most + 0.5))
-        step = np.where(high > -low, -step, step)
-    scales = (step * (256 / 255)).astype(BF16)  # so that rounding never makes a step too short
-    steps = blocks / np.where(scales == 0, 1, scales.astype(F32))
-    codes = np.clip(np.rint(steps), -most - 1, most).astype(I8)
-    return (codes if bits == 8 else codes[..., :_HALF] + 8 | codes[..., _HALF:] << 4), scales
+        scales = _scales(abs(blocks).max(-1, keepdims=True), 127)
+        return np.rint(np.divide(blocks, scales, dtype=F32)).astype(I8), scales
+    low, high = -blocks.min(-1, keepdims=True), blocks.max(-1, keepdims=True)
+    # The code -8 has no opposite, so the scale's sign gives it to the longer side.
+    scales = _scales(np.maximum(np.maximum(low, high), np.minimum(low, high) * (8 / 7.5)), 8)
+    scales = np.where(high > low, -scales, scales)
+    codes = np.minimum(np.rint(np.divide(blocks, scales, dtype=F32)), 7).astype(I8) + 8
+    return codes[..., :_HALF] | codes[..., _HALF:] << 4, scales
+
+
+def _scales(span: Any, steps: int) -> Any:
+    """Never too short for so many steps to cover `span`, though they are rounded."""
+    return np.maximum(span * (256 / 255 / steps), _SMALLEST_NORMAL).astype(BF16)
 
 
 def quantize(w: Any, bits: int = 8) -> Quantized:
@@ -84,14 +88,11 @@ def quantize(w: Any, bits: int = 8) -> Quantized:
 
 def _decoded(w: Quantized) -> Any:
     """The weights in float32, with their padding. A product computes them as it goes."""
-    codes, (outputs, blocks, size) = w.codes.astype(I32), w.codes.shape
+    codes, scales, (outputs, blocks, size) = w.codes, w.scales, w.codes.shape
     if size == _HALF:
-        codes = codes[:, :, None]
-        codes = np.where(arange(2)[:, None] == 0, (codes & 15) - 8, codes >> 4)
-    values = codes.astype(F32) * w.scales.astype(F32).reshape(
-        outputs, blocks, *[1] * (codes.ndim - 2)
-    )
-    return values.reshape(outputs, blocks * _BLOCK).T
+        shifts = 4 * arange(2, I32)[:, None]
+        codes, scales = (codes[:, :, None] >> shifts & 15) - 8, scales[:, :, None]
+    return np.multiply(codes, scales, dtype=F32).reshape(outputs, blocks * _BLOCK).T
 
 
 def dequantize(w: Quantized) -> Any:
