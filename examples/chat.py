@@ -1,10 +1,7 @@
-"""Chats with SmolLM2, or another small model of Llama's design.
+"""Chats with SmolLM2, or another small model of Llama's design, as one kernel.
 
-    pip install ".[model]"
-    python examples/chat.py "Why is the sky blue?" --bits 8
-
-With `-` for a question, it reads one from each line of its input, as one conversation. The whole
-model is one kernel, compiled once for any number of tokens.
+pip install ".[model]"
+python examples/chat.py "Why is the sky blue?" --bits 8
 """
 
 import argparse
@@ -22,16 +19,14 @@ import modelbuilder as mb
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SYSTEM = "<|im_start|>system\nYou are a helpful assistant."
 TURN = "<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
-CHUNK = 512  # tokens of a prompt in one call, which bounds the temporaries
+JOINED = ["self_attn.q self_attn.k self_attn.v", "self_attn.o", "mlp.gate mlp.up", "mlp.down"]
 
 
 def model_file(model, name):
-    """`model` is a folder, or a name on the Hugging Face hub."""
     return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))
 
 
 def load(model=MODEL, bits=16):
-    """The configuration and the weights. Matrices that take the same input are joined."""
     config = json.loads(model_file(model, "config.json").read_text())
     path = model_file(model, "model.safetensors")
 
@@ -39,28 +34,22 @@ def load(model=MODEL, bits=16):
         with safe_open(path, "numpy") as file:
             return file.get_tensor(f"{name}.weight")
 
-    def matrix(rows, bits=bits):
-        return rows if bits == 16 else mb.nn.quantize(rows.T, bits)
-
     def layer(name):
-        parts = [
-            "self_attn.q self_attn.k self_attn.v",
-            "self_attn.o",
-            "mlp.gate mlp.up",
-            "mlp.down",
-        ]
-        joined = (np.concatenate([read(f"{name}.{x}_proj") for x in p.split()]) for p in parts)
+        joined = (np.concatenate([read(f"{name}.{x}_proj") for x in p.split()]) for p in JOINED)
         norms = (read(f"{name}.{x}_layernorm") for x in ("input", "post_attention"))
-        return (*norms, *map(matrix, joined))
+        return (*norms, *(w if bits == 16 else mb.nn.quantize(w.T, bits) for w in joined))
 
     table = read("model.embed_tokens")
     head = table if config["tie_word_embeddings"] else read("lm_head")
     layers = [layer(f"model.layers.{i}") for i in range(config["num_hidden_layers"])]
-    return config, (table, layers, read("model.norm"), matrix(head, max(bits, 8)))
+    head = head if bits == 16 else mb.nn.quantize(head.T, 8)
+    return config, (table, layers, read("model.norm"), head)
 
 
 def project(x, w):
-    return mb.nn.dense(x, w if isinstance(w, mb.nn.Quantized) else w.T, activation=None)
+    if isinstance(w, mb.nn.Quantized):  # with `x` rounded to 8 bits too, this multiplies integers
+        return mb.nn.dense(mb.nn.dequantize(mb.nn.quantize(x.T)).T, w, activation=None)
+    return mb.nn.dense(x, w.T, activation=None)
 
 
 def define(config):
@@ -72,20 +61,17 @@ def define(config):
         """The logits of what follows `tokens`, whose keys and values end `cache`."""
         table, layers, last_norm, head = weights
         x = mb.nn.embedding(tokens, table).astype(np.float32)
-        position = cache[0][0].shape[0] - tokens.shape[0]
-        for layer, (keys, values) in zip(layers, cache, strict=True):
-            norm, mlp_norm, qkv, out, gate_up, down = layer
-            y, size = project(mb.nn.rms_norm(x, norm, eps), qkv), keys.shape[1]
-            turned = mb.nn.rope(y[:, :-size], heads + kv_heads, offset=position, base=base)
-            query, keys[position:] = turned[:, :width], turned[:, width:]
-            values[position:] = y[:, -size:]
-            y = mb.nn.attention(
-                query, keys, values, heads, causal=True, kv_heads=kv_heads, offset=position
-            )
+        seen, size = cache[0][0].shape
+        at = max(seen - tokens.shape[0], 0)
+        for (norm, mlp_norm, qkv, out, gate_up, down), (k, v) in zip(layers, cache, strict=True):
+            y = project(mb.nn.rms_norm(x, norm, eps), qkv)
+            turned = mb.nn.rope(y[:, :-size], heads + kv_heads, offset=at, base=base)
+            q, k[at:], v[at:] = turned[:, :width], turned[:, width:], y[:, -size:]
+            y = mb.nn.attention(q, k, v, heads, causal=True, kv_heads=kv_heads, offset=at)
             x = x + project(y, out)
             gate, up = np.split(project(mb.nn.rms_norm(x, mlp_norm, eps), gate_up), 2, axis=1)
             x = x + project(mb.nn.silu(gate) * up, down)
-        return project(mb.nn.rms_norm(x[-1], last_norm, eps), head)
+        return project(mb.nn.rms_norm(x[-1], last_norm, eps)[None], head)[0]
 
     return forward
 
@@ -94,11 +80,8 @@ def start(config, weights, context, compiled=True):
     """A function from the next tokens of one conversation to the logits of what follows them."""
     size = config["hidden_size"] // config["num_attention_heads"] * config["num_key_value_heads"]
     cache = [[np.zeros((context, size), np.float32) for _ in "kv"] for _ in weights[1]]
-    specs = [[mb.spec(("seen", size), np.float32)] * 2] * len(cache)
-    forward = define(config)
-    run = (
-        forward.compile(weights, specs, mb.spec(("new",), int)) if compiled else forward.__wrapped__
-    )
+    specs = [[mb.spec(("seen", size), np.float32)] * 2] * len(cache), mb.spec(("new",), int)
+    run = define(config).compile(weights, *specs) if compiled else define(config).__wrapped__
 
     def step(tokens, position):
         if (end := position + len(tokens)) > context:
@@ -110,9 +93,7 @@ def start(config, weights, context, compiled=True):
 
 def sample(logits, temperature, top_p, random):
     """Draws from the fewest likeliest tokens whose probabilities add up to `top_p`."""
-    if temperature <= 0:
-        return int(logits.argmax())
-    chances = mb.nn.softmax(logits / temperature)
+    chances = mb.nn.softmax(logits / max(temperature, 1e-6))
     likely = np.flatnonzero(chances >= min((1 - top_p) / len(chances), chances.max()))
     likely = likely[np.argsort(-chances[likely])]
     totals = np.cumsum(chances[likely], dtype=float)
@@ -121,17 +102,14 @@ def sample(logits, temperature, top_p, random):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("question", nargs="?", default="What is the capital of France?")
-    parser.add_argument("--model", default=MODEL, help="a folder, or a name on the hub")
-    parser.add_argument("--bits", type=int, choices=[16, 8, 4], default=16, help="16 is bfloat16")
-    parser.add_argument("--temperature", type=float, default=0.2, help="0 takes the likeliest")
-    parser.add_argument("--top-p", type=float, default=0.9)
-    parser.add_argument("--tokens", type=int, default=256, help="the most in one answer")
-    parser.add_argument("--context", type=int, default=2048, help="the most in the conversation")
-    parser.add_argument("--seed", type=int)
+    add = (parser := argparse.ArgumentParser(description=__doc__.splitlines()[0])).add_argument
+    add("question", nargs="?", default="What is the capital of France?", help="- reads lines")
+    add("--model", default=MODEL, help="a folder, or a name on the hub")
+    add("--bits", type=int, choices=[16, 8, 4], default=16, help="16 is bfloat16")
+    for name, default in {"temperature": 0.2, "top-p": 0.9, "tokens": 256, "context": 2048}.items():
+        add(f"--{name}", type=type(default), default=default, help=f"{default} unless given")
+    add("--seed", type=int)
     options = parser.parse_args(argv)
-
     tokenizer = Tokenizer.from_file(str(model_file(options.model, "tokenizer.json"))).compile()
     step = start(*load(options.model, options.bits), options.context)
     random = np.random.default_rng(options.seed)
@@ -140,8 +118,8 @@ def main(argv=None):
         waiting += tokenizer.encode(TURN.format(question.strip())).ids
         stream = tokenizer.decode_stream()
         for _ in range(options.tokens):
-            while waiting:
-                tokens, waiting = waiting[:CHUNK], waiting[CHUNK:]
+            while waiting:  # in runs, which bounds the temporaries
+                tokens, waiting = waiting[:512], waiting[512:]
                 logits, position = step(tokens, position), position + len(tokens)
             token = sample(logits, options.temperature, options.top_p, random)
             if token == tokenizer.token_to_id("<|im_end|>"):
