@@ -22,7 +22,7 @@ BACKENDS = {
         ("tpu.", *_GROWING, *_NEED_A_HOST),
     ),
     "tpu": (
-        ["backends.tpu.kernels.resident"],
+        ["backends.tpu.loops.resident"],
         (
             *("gpu.", "complex.", "math.erfc", "mb.compress"),
             *(*_GROWING, *_NEED_A_HOST, *_ONLY_IN_TEXT),

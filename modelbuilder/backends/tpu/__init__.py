@@ -1,13 +1,14 @@
 """The TPU back end: fuse, block and vectorise a module into Mosaic kernels.
 
-chips        what each generation has
-padding      gives dynamic sizes static bounds, with `indices`
-limits       refuses what is left that a TPU cannot do
-opening      takes apart the loops and branches whose arrays need grids
-transposing  turns the operands whose tiles lie the wrong way
-moves        finds the ops that XLA does, between kernels
-program      splits a function into `steps` and `kernels/`, which compute in `registers/`
-executable   runs them in order, on a `device` or in the `simulator`
+chips       what each generation has
+padding/    gives dynamic sizes static bounds, with `indices`
+limits      refuses what is left that a TPU cannot do
+rewrites/   rearranges ops, so that they make better kernels
+splitting   cuts a block into kernels, and the `moves` and other `steps` between them
+grids/      emits the kernels for array ops, and `loops/` those for the rest
+kernels/    what both are made of, which computes in `registers/`
+program     all that, for one function
+executable  runs it, on a `device` or in the `simulator`
 """
 
 from ...ir import mlir

@@ -8,15 +8,13 @@ import numpy as np
 
 from ...errors import BackendError, UnsupportedError
 from ...ir import mlir
-from ...ir.dtypes import I32
+from ...ir.dtypes import I32, NDArray
 from ..interpreter.folding import Folder
 from . import device
 from .kernels.kernel import STATUS, HbmArray, grouped, parts_of
 from .program import Program
 from .simulator import launch
 from .steps import Eager, Runner
-
-NDArray = np.ndarray[Any, Any]
 
 
 class Function:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from ...errors import UnsupportedError
 from ...ir import dtypes, effects, mlir, routines
 from ...ir.walking import rule_for
-from .kernels import array_rules, control_rules, vector_rules  # noqa: F401  (they fill the rule table)
 from .kernels.host import MISSING, Host
-from .kernels.resident import RULES
 from .kernels.terms import shape_of
+from .loops.resident import RULES
 
 _TERMINATORS = ("func.return", "linalg.yield", "scf.condition", "scf.reduce", "scf.yield")
 _ELSEWHERE = 'Use backend="xla", which also runs on a TPU.'

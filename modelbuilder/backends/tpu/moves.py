@@ -7,18 +7,17 @@ reshape is part of the same copy.
 from collections.abc import Collection
 
 from ...ir import mlir, nests
-from .kernels import terms
+from .kernels import nesting, terms
 from .kernels.kernel import HbmArray
-from .kernels.terms import Nest, bytes_of
+from .kernels.terms import SLICED, Nest, bytes_of
 from .steps import Box, Move
 
-SLICED = {"tensor.extract_slice": 0, "tensor.insert_slice": 1}  # the number of that operand
 FEW_BYTES = 2**16  # which registers can rearrange
 
 
 def is_copy(op: mlir.Operation | None) -> bool:
     """Whether `op` is a reshape that only XLA does."""
-    if op is None or op.name not in terms.RESHAPES or terms.with_unit_axes(op):
+    if op is None or op.name not in terms.RESHAPES or nesting.with_unit_axes(op):
         return False
     return max(bytes_of(op.operands[0]), bytes_of(op.result)) > FEW_BYTES
 

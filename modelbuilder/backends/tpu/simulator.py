@@ -13,14 +13,13 @@ import numpy as np
 
 from ...errors import BackendError, BoundsError
 from ...ir import dtypes, mlir
-from ...ir.dtypes import DType
+from ...ir.dtypes import DType, NDArray
 from ...ir.signature import defined_functions
 from ..interpreter import tpu as meaning
 from ..interpreter.machine import RULES, CustomRule, Machine, require_inside
 from .kernels.kernel import Kernel, Shapes, parts_of
 from .registers import blocks
 
-NDArray = np.ndarray[Any, Any]
 _NAN_BITS = 0x7FC00000  # what an integer holds in place of NaN
 
 

@@ -7,15 +7,17 @@ import numpy as np
 
 from ....errors import ModelBuilderError
 from ....ir import dtypes, mlir, nests, routines
+from ....ir.dtypes import NDArray
 from ....ir.mlir import ir
 from ....ir.signature import full_shape
 from ...interpreter.folding import Folder
+from ..registers import arithmetic
+from ..registers.blocks import Vregs
 
-NDArray = np.ndarray[Any, Any]
 MISSING = (dtypes.F16, dtypes.F64, dtypes.C64, dtypes.C128)
 
 
-def is_splat(array: NDArray) -> bool:
+def _is_splat(array: NDArray) -> bool:
     return array.size <= 1 or not any(array.strides)
 
 
@@ -38,7 +40,13 @@ class Host:
 
     def is_inline(self, value: mlir.Value) -> bool:
         """Whether `value` is a constant whose lanes are all equal, which needs no input."""
-        return (constant := self.constant(value)) is not None and is_splat(constant)
+        return (constant := self.constant(value)) is not None and _is_splat(constant)
+
+    def inline(self, value: mlir.Value) -> Vregs | None:
+        """Such a constant, in a register."""
+        if (array := self.constant(value)) is None or not _is_splat(array):
+            return None
+        return arithmetic.number(array.flat[0] if array.size else 0, array.dtype)
 
     def _has(self, value: mlir.Value) -> bool:
         if self.constant(value) is not None:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ....errors import ModelBuilderError, Where
-from ....ir import dtypes, mlir, scf
+from ....ir import dtypes, mlir, scf, symbolic
 from ....ir.dtypes import BF16, F32, I64, U32, DType
 from ....ir.mlir import ir
 from ....ir.registers import Reg
@@ -145,21 +145,12 @@ def write(refs: Sequence[mlir.Value], at: Sequence[mlir.Value], words: Sequence[
         create("vector.store", [(blocks.to_bfloat16(reg) if is_narrow else reg).value, ref, *at])
 
 
-def index(number: int) -> mlir.Value:
-    return emit(
-        "arith.constant",
-        [],
-        ir.IndexType.get(),
-        value=ir.IntegerAttr.get(ir.IndexType.get(), number),
-    )
-
-
 def read_all(refs: Sequence[mlir.Value]) -> list[Reg]:
-    return read(refs, [index(0)] * refs[0].type.rank, refs[0].type.shape)
+    return read(refs, [symbolic.to_value(0)] * refs[0].type.rank, refs[0].type.shape)
 
 
 def copy(source: Sequence[mlir.Value], target: Sequence[mlir.Value]) -> None:
-    write(target, [index(0)] * target[0].type.rank, read_all(source))
+    write(target, [symbolic.to_value(0)] * target[0].type.rank, read_all(source))
 
 
 def load(refs: Sequence[mlir.Value], dtype: DType, rank: int) -> Vregs:
@@ -167,7 +158,7 @@ def load(refs: Sequence[mlir.Value], dtype: DType, rank: int) -> Vregs:
 
 
 def store(refs: Sequence[mlir.Value], x: Vregs, shape: Sequence[int]) -> None:
-    write(refs, [index(0)] * refs[0].type.rank, blocks.row_major(x, shape).words)
+    write(refs, [symbolic.to_value(0)] * refs[0].type.rank, blocks.row_major(x, shape).words)
 
 
 @contextmanager

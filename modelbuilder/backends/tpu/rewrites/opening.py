@@ -6,14 +6,14 @@ Its body becomes array ops on whole tensors, which are split into kernels as a f
 import math
 from collections.abc import Iterable
 
-from ...ir import dtypes, effects, mlir, nests, routines, scf, structured, symbolic
-from ...ir.mlir import ir
-from ...ir.registers import Reg
-from ...ir.structured import Box
-from ...ir.symbolic import Symbol
-from ...ir.trace import create, emit
-from .indices import Indices, is_counted
-from .kernels.terms import shape_of
+from ....ir import dtypes, effects, mlir, nests, routines, scf, structured, symbolic
+from ....ir.mlir import ir
+from ....ir.registers import Reg
+from ....ir.structured import Box
+from ....ir.symbolic import Symbol
+from ....ir.trace import create, emit
+from ..indices import Indices, is_counted
+from ..kernels.terms import shape_of
 
 _OPEN = "mb.open"
 

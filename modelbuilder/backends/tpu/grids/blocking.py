@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ....ir import dtypes, mlir
+from ..kernels.kernel import Span
+from ..kernels.terms import Access, Nest, shape_of
 from ..registers import blocks
 from ..registers.blocks import round_up
 from ..registers.gathers import Line
-from .kernel import Span
 from .softmax import Softmax
-from .terms import Access, Nest, shape_of
 
 Dims = tuple[int | None, ...]  # for each axis or loop, the dimension of the grid that splits it
 

@@ -7,13 +7,14 @@ from typing import Any
 from ....errors import UnsupportedError
 from ....ir import combiners, dtypes, mlir, nests
 from ..indices import Indices
+from ..kernels import kernel, nesting, terms
+from ..kernels.terms import Access, Block, Nest, shape_of
 from ..registers import arithmetic, blocks, gathers
 from ..registers.arithmetic import both, compare, compute, number
 from ..registers.blocks import Vregs
-from . import control_rules, kernel, terms
+from . import control_rules
 from .buffers import Buffer
 from .resident import Reshaped, Resident, rule
-from .terms import Access, Block, Nest, shape_of
 
 
 @rule(*arithmetic.RULES)
@@ -31,7 +32,7 @@ def _run_nest(resident: Resident, nest: Nest) -> list[Vregs]:
 
 @rule("linalg.*", "mb.scan")
 def _nest(resident: Resident, op: mlir.Operation) -> list[Vregs]:
-    nest = terms.nest_of(op, resident.chip)
+    nest = nesting.nest_of(op, resident.chip)
     if nest is None:
         raise UnsupportedError(f"{op.name} is not supported on a TPU", where=mlir.where(op))
     results = _run_nest(resident, nest)
@@ -129,14 +130,14 @@ def _reinterpret(resident: Resident, op: mlir.Operation) -> list[Any]:
 
 @rule("tensor.extract_slice")
 def _extract_slice(resident: Resident, op: mlir.Operation) -> list[Vregs]:
-    if nest := terms.nest_of(op, resident.chip):
+    if nest := nesting.nest_of(op, resident.chip):
         return _run_nest(resident, nest)
     return [resident.load(_sliced(resident, op, resident.memory(op.operands[0]), 0, op.result))]
 
 
 @rule("tensor.insert_slice")
 def _insert_slice(resident: Resident, op: mlir.Operation) -> list[Any]:
-    if nest := terms.nest_of(op, resident.chip):
+    if nest := nesting.nest_of(op, resident.chip):
         return _run_nest(resident, nest)
     source, result = op.operands[0], resident.copy_of(op.operands[1])
     resident.store(_sliced(resident, op, result, 1, source), resident[source])

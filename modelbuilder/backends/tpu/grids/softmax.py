@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ....ir import mlir
 from ....ir.structured import SKIPS_MASKED
-from .terms import Access, Nest, body_of
+from ..kernels.terms import Access, Nest, body_of
 
 Nests = Mapping[mlir.Value, Nest]
 

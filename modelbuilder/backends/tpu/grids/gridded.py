@@ -7,24 +7,16 @@ from collections.abc import Sequence
 from ....ir import dtypes, mlir, scf
 from ....ir.registers import Reg
 from ..chips import Chip
+from ..kernels import kernel, terms
+from ..kernels.builder import Builder
+from ..kernels.host import Host
+from ..kernels.kernel import HbmArray, Kernel, Span
+from ..kernels.terms import Access, Block, Nest
 from ..registers import arithmetic, blocks, reductions
 from ..registers.arithmetic import both, compare, compute, select
 from ..registers.blocks import Vregs
-from . import kernel, terms
 from .blocking import Blocking, Dims, Reading
-from .builder import Builder
-from .host import Host, is_splat
-from .kernel import HbmArray, Kernel, Span
 from .softmax import Softmax
-from .terms import Access, Block, Nest
-
-
-def inline(host: Host, value: mlir.Value) -> Vregs | None:
-    """A constant whose lanes are all equal."""
-    array = host.constant(value)
-    if array is None or not is_splat(array):
-        return None
-    return arithmetic.number(array.flat[0] if array.size else 0, array.dtype)
 
 
 def lower(plan: Blocking, host: Host, chip: Chip) -> Kernel:
@@ -187,7 +179,7 @@ class _Gridded:
         plan, tensor = self._plan, access.tensor
         if tensor in plan.nests:
             return self._block_of(tensor, plan.axis_dims(access, dims)).relabelled(access.labels)
-        if constant := inline(self._host, tensor):
+        if constant := self._host.inline(tensor):
             return constant
         array, readings = HbmArray.of(tensor), plan.readings(nest, dims, access)
         layout = blocks.in_order(range(len(readings)))

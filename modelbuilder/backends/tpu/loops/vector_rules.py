@@ -16,13 +16,13 @@ from ....ir.mlir import ir
 from ....ir.registers import Reg
 from ....ir.trace import emit
 from ...interpreter import tpu as meaning
+from ..kernels.kernel import when
+from ..kernels.terms import shape_of
 from ..registers import blocks, gathers, reductions
 from ..registers.arithmetic import add, both, compare, compute, multiply, number, subtract
 from ..registers.blocks import LANES, SUBLANES, Vregs
 from . import buffers
-from .kernel import when
 from .resident import Resident, rule
-from .terms import shape_of
 
 
 def _positions(op: mlir.Operation, axis: int) -> Vregs:

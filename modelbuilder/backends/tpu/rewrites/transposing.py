@@ -2,15 +2,15 @@
 
 from collections.abc import Collection
 
-from ...ir import dtypes, mlir, structured
-from ...ir.mlir import ir
-from ...ir.structured import Operand
-from ...ir.trace import to_attribute
-from . import moves
-from .chips import Chip
-from .kernels import terms
-from .kernels.terms import Access, Nest, shape_of
-from .registers.blocks import LANES, SUBLANES
+from ....ir import dtypes, mlir, structured
+from ....ir.mlir import ir
+from ....ir.structured import Operand
+from ....ir.trace import to_attribute
+from .. import moves
+from ..chips import Chip
+from ..kernels import nesting
+from ..kernels.terms import Access, Nest, shape_of
+from ..registers.blocks import LANES, SUBLANES
 
 _SHARE = 8  # of VMEM, that one value of the least block may take
 
@@ -19,7 +19,7 @@ def arrange(op: mlir.Operation, chip: Chip) -> None:
     """Gives a `linalg.generic` copies of those operands. Once is enough."""
     if op.name != "linalg.generic" or any(mlir.DYNAMIC in shape_of(x) for x in op.operands):
         return
-    if not (nest := terms.nest_of(op, chip)) or not nest.reduced:
+    if not (nest := nesting.nest_of(op, chip)) or not nest.reduced:
         return
     for number, argument in enumerate(list(mlir.body(op).arguments)[:-1]):
         if (access := nest.reads.get(argument)) and access.lines and None not in access.lines:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from ....ir import dtypes, mlir
 from ..chips import Chip
+from ..kernels import kernel
+from ..kernels.builder import Builder
+from ..kernels.host import Host
+from ..kernels.kernel import HbmArray, Kernel, Point, Span, parts_of
+from ..kernels.terms import Nest, shape_of
 from ..registers import arithmetic, blocks, gathers
 from ..registers.arithmetic import add, compute, multiply
 from ..registers.blocks import LANES, Vregs
 from ..registers.gathers import Line
-from . import gridded, kernel
-from .builder import Builder
-from .host import Host
-from .kernel import HbmArray, Kernel, Point, Span, parts_of
-from .terms import Nest, shape_of
 
 _MOST_WORDS = 2**17  # of ids, which take half of the scalar memory
 _COPIES = 6  # of a column of tiles that a gather in VMEM takes
@@ -95,7 +95,7 @@ class Lookup:
         @functools.cache
         def value_of(value: mlir.Value) -> Vregs:
             inner, flat = mlir.producer(value), arithmetic.number(0)
-            if constant := gridded.inline(host, value):
+            if constant := host.inline(value):
                 return constant
             if inner is not None and inner.parent == op:
                 if inner.name == "linalg.index":

@@ -8,12 +8,13 @@ from ....ir import dtypes, mlir
 from ....ir.dtypes import BF16
 from ....ir.mlir import ir
 from ....ir.trace import create, emit
+from ..kernels import kernel
+from ..kernels.builder import Builder
 from ..registers import arithmetic, blocks
 from ..registers.arithmetic import compute, multiply, number, subtract
 from ..registers.blocks import LANES, Vregs
-from . import buffers, kernel
+from . import buffers
 from .buffers import Buffer
-from .builder import Builder
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Mapping
 from ....ir import dtypes, mlir
 from ....ir.mlir import ir
 from ..chips import Chip
+from ..kernels.terms import Access, Nest, shape_of, widened
 from ..registers.gathers import Line
 from . import softmax
 from .blocking import Blocking, is_trifling
-from .terms import Access, Nest, shape_of, widened
 
 Nests = dict[mlir.Value, Nest]
 

@@ -10,13 +10,13 @@ from ....ir import dtypes, effects, mlir, nests, routines
 from ....ir.mlir import ir
 from ....ir.registers import Reg
 from ....ir.trace import create, new_block
+from ..kernels.kernel import when
+from ..kernels.terms import shape_of
 from ..registers import arithmetic, blocks
 from ..registers.arithmetic import WORD, both, bounds, compare
 from ..registers.blocks import Vregs
 from .buffers import Buffer
-from .kernel import when
 from .resident import Resident, rule
-from .terms import shape_of
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from ....ir import dtypes, effects, mlir, nests, routines, symbolic
 from ....ir.mlir import ir
 from ....ir.symbolic import Index
 from ..indices import Count, Indices
+from ..kernels.terms import SLICED, shape_of
 from ..registers import blocks
-from .terms import shape_of
 
 Box = list[tuple[Index | None, int]]  # for each axis, the offset if it is known, and the span
 _SHARE = 8  # an array is large if fewer than this many of it fit in the budget
@@ -23,7 +23,7 @@ _INDEXED = {
     "memref.load": 0, "memref.store": 1, "tensor.extract": 0, "tensor.insert": 1,
     "vector.transfer_read": 0, "vector.transfer_write": 1, "vector.load": 0, "vector.store": 1,
 }  # fmt: skip
-_SLICED = {"memref.subview": 0, "tensor.extract_slice": 0, "tensor.insert_slice": 1}
+_SLICED = {"memref.subview": 0, **SLICED}
 
 
 class Stride(NamedTuple):

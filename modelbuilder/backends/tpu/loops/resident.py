@@ -13,15 +13,16 @@ from ....ir.dtypes import DType
 from ....ir.mlir import ir
 from ....ir.walking import RuleTable, rule_for
 from ..chips import Chip
+from ..kernels import kernel
+from ..kernels.builder import Builder
+from ..kernels.host import Host
+from ..kernels.kernel import STATUS, Failure, HbmArray, Kernel, when
+from ..kernels.terms import shape_of
 from ..registers import blocks
 from ..registers.arithmetic import compare, number
 from ..registers.blocks import Vregs
-from . import buffers, gridded, kernel
+from . import buffers
 from .buffers import Buffer
-from .builder import Builder
-from .host import Host
-from .kernel import STATUS, Failure, HbmArray, Kernel, when
-from .terms import shape_of
 
 RULES = RuleTable()  # (resident, op) -> results
 rule = RULES.register
@@ -76,7 +77,7 @@ class Resident:
         op = mlir.producer(value)
         if op is not None and op.name in effects.VIEWS:
             return RULES[op.name](self, op)[0]
-        if constant := gridded.inline(self.host, value):
+        if constant := self.host.inline(value):
             return constant
         array = HbmArray.of(value)
         refs = self.builder.input(array)

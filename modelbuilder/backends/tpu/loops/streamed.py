@@ -9,18 +9,19 @@ from ....ir.dtypes import BF16
 from ....ir.mlir import ir
 from ..chips import Chip
 from ..indices import Indices
+from ..kernels import kernel
+from ..kernels.builder import Builder
+from ..kernels.host import Host
+from ..kernels.kernel import HbmArray, Kernel, Point, Span
+from ..kernels.terms import shape_of
 from ..registers import arithmetic
 from ..registers.arithmetic import add, both, compare, compute, multiply, number
 from ..registers.blocks import Vregs
-from . import gridded, kernel, placing
+from . import placing
 from .buffers import Buffer
-from .builder import Builder
-from .host import Host
-from .kernel import HbmArray, Kernel, Point, Span
 from .placing import Placement, Stride
 from .remote import Remote
 from .resident import Resident
-from .terms import shape_of
 
 # For the ops whose result is an updated operand, the number of that operand.
 _UPDATED = {"tensor.insert_slice": 1, "tensor.insert": 1, "mb.scatter": 0}
@@ -185,7 +186,7 @@ class Plan:
             with kernel.when(self._is_first_visit(builder, placement)):
                 if given:
                     kernel.copy(given, refs)
-                elif (filler := gridded.inline(self._host, source.key)) is not None:
+                elif (filler := self._host.inline(source.key)) is not None:
                     kernel.store(refs, filler, shape)
         # Rows of bfloat16 are packed in pairs, so they are reached in a wider copy.
         used = builder.scratch(shape, array.dtype) if array.dtype == BF16 else refs

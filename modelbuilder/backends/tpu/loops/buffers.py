@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ....errors import UnsupportedError
-from ....ir import dtypes, mlir
+from ....ir import dtypes, mlir, symbolic
 from ....ir.dtypes import I32, DType
 from ....ir.mlir import ir
 from ....ir.trace import emit
+from ..kernels import kernel
 from ..registers import arithmetic, blocks, gathers
 from ..registers.arithmetic import add, both, compare, compute, multiply, number, select, subtract
 from ..registers.blocks import LANES, SUBLANES, Vregs
 from ..registers.gathers import Line
-from . import kernel
 
 
 class UnalignedError(UnsupportedError):
@@ -120,7 +120,11 @@ class Buffer:
         at, start = [_index(x, 1) for x in leading], number(0)
         if not _is_aligned(row, SUBLANES):
             for step in range(height):
-                yield [*at, _index(add(row, step), 1), kernel.index(0)], [*outer, 1, size], column
+                yield (
+                    [*at, _index(add(row, step), 1), symbolic.to_value(0)],
+                    [*outer, 1, size],
+                    column,
+                )
             return
         if _is_aligned(column, LANES):
             start, size, column = column, width, start
@@ -145,7 +149,7 @@ def word(position: Vregs, unit: int) -> mlir.Value:
 
 def _index(position: Vregs, unit: int) -> mlir.Value:
     if position.known is not None:
-        return kernel.index(position.known)
+        return symbolic.to_value(position.known)
     return emit("arith.index_cast", [word(position, unit)], ir.IndexType.get())
 
 

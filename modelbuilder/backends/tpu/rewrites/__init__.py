@@ -1,0 +1,5 @@
+"""Changes to a function that give it better kernels.
+
+transposing  turns the operands whose tiles lie the wrong way
+opening      takes apart the loops and branches whose arrays need grids
+"""
