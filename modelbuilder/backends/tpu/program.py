@@ -14,6 +14,7 @@ from . import padding
 from .chips import Chip, TooLargeError
 from .kernels.host import Host
 from .kernels.kernel import HbmArray, Kernel
+from .rewrites import casts
 from .splitting import OpenedError, Splitter, is_memref
 from .steps import Fill, Step, walk
 
@@ -64,6 +65,7 @@ def _streaming(function: mlir.Operation, chip: Chip) -> Program:
 def split(function: mlir.Operation, chip: Chip) -> Program:
     """Keeps the arrays of loops whole in VMEM where they fit with ease, and else streams them."""
     padding.make_static(function)
+    casts.arrange(function)
     try:
         whole = _program(function, chip, streams=False)
     except TooLargeError:

@@ -102,7 +102,7 @@ class Splitter:
         if found := lookup.find(nest, self._host, self._chip):
             self._lookups[op] = found
             return
-        if move := moves.beside_copy(nest, self._users[op.result]):
+        if move := moves.beside_copy(nest, self._users[op.result]) or self._in_place(op):
             self._moves[op] = move
             return
         self._nests[op.result] = nest
@@ -111,6 +111,15 @@ class Splitter:
             self._large.add(op.result)
         elif any(shape_of(x) and (x in self._large or x in self._epilogues) for x in reads):
             self._epilogues.add(op.result)
+
+    def _in_place(self, op: mlir.Operation) -> Move | None:
+        """A write to a small part of a large array, which a kernel would have to copy whole."""
+        if op.name != "tensor.insert_slice":
+            return None
+        part, whole = op.operands
+        is_stored = whole not in self._nests and not self._host.is_inline(whole)
+        is_small = bytes_of(part) * _SMALL <= bytes_of(whole) > self._budget // _SMALL
+        return moves.of_box(op) if is_stored and is_small else None
 
     def split(self, outputs: Iterable[mlir.Value]) -> list[Step]:
         self.needed = dict.fromkeys(outputs)

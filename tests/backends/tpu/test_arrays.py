@@ -169,6 +169,18 @@ def test_slices_and_transpositions_beside_a_reshape_need_no_kernel(on_tpu, launc
     assert not launched
 
 
+@both_ways
+def test_conversions_beside_a_reshape(on_tpu, blocked):
+    def kernel(x, codes):
+        wide = x.astype(np.float32).reshape(20, 3, 100).transpose(1, 0, 2).copy()
+        shared = (wide * 1.01).T.reshape(-1, 6)
+        rounded = (wide / 3).mT.reshape(30, -1).astype(BF16)
+        return wide, shared, shared.astype(BF16), rounded, codes.astype(np.int64).reshape(-1, 4).T
+
+    arguments = random(20, 300, dtype=BF16), random(10, 130, dtype=np.int8)
+    on_tpu(kernel, *arguments, blocked=blocked, rtol=0, atol=0)
+
+
 def test_integer_and_bfloat16_products(on_tpu):
     a, b = random(20, 150, dtype=np.int32), random(150, 140, dtype=np.int32)
     on_tpu(lambda a, b: a @ b, a, b, blocked=True)

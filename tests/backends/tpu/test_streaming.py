@@ -131,6 +131,14 @@ def test_a_cache_is_updated_where_it_is(on_tpu, launched):
     assert launched[-1].vmem < 2**16
 
 
+def test_a_small_write_at_a_fixed_place_does_not_copy_the_array(on_tpu, launched):
+    def update(cache, new):
+        cache[-3:, 5:], cache[7] = new[:, 5:] * 2, new[0]
+
+    on_tpu(update, random(500, 200, dtype=np.int64), random(3, 200, dtype=np.int64), blocked=True)
+    assert all(x.shape != (500, 200) for kernel in launched for x in kernel.outputs)
+
+
 def test_a_failed_check_survives_later_steps(options):
     def shifted(x, at):
         for i in mb.prange(len(x)):

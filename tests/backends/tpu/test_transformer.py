@@ -2,6 +2,7 @@
 
 import functools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -22,6 +23,16 @@ def test_attention_is_one_kernel(on_tpu, launched, keywords, vmem_bytes):
     k, v = random(2, 300, 16 * keywords.get("kv_heads", 2))
     on_tpu(attend, random(200, 32), k, v, vmem_bytes=vmem_bytes)
     assert len(launched) == 1
+
+
+def test_attention_in_bfloat16_is_one_kernel_that_rounds_no_factor(on_tpu, launched):
+    def attend(q, k, v):
+        return mb.nn.attention(q, k, v, 4, causal=True, kv_heads=2)
+
+    k, v = random(2, 2, 140, 32, dtype=ml_dtypes.bfloat16)
+    on_tpu(attend, random(2, 140, 64, dtype=k.dtype), k, v, vmem_bytes=2**20)
+    (kernel,) = launched
+    assert (kernel.text().count("tpu.matmul"), kernel.text().count("precision<fp32>")) == (2, 1)
 
 
 def test_a_running_maximum_meets_infinities_as_a_whole_one_does(on_tpu, launched):

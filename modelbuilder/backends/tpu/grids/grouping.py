@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 
-from ....ir import dtypes, mlir
+from ....ir import mlir
 from ....ir.mlir import ir
 from ..chips import Chip
 from ..kernels.terms import Access, Nest, shape_of, widened
@@ -32,6 +32,11 @@ def _is_aligned(access: Access, nest: Nest) -> bool:
 
 def _is_slice(nest: Nest) -> bool:
     return nest.op.name == "tensor.extract_slice"
+
+
+def _is_free(nest: Nest) -> bool:
+    """Whether its source is no dearer to read than its result would be."""
+    return _is_slice(nest) or widened(nest.op.result) is not None
 
 
 def _through(access: Access, slice_: Nest) -> Access | None:
@@ -112,11 +117,9 @@ class Fuser:
 
     def _is_shared(self, value: mlir.Value, ops: set[mlir.Operation]) -> bool:
         """Whether ops besides these need a value, and it is cheaper to store than to repeat."""
-        nest, source = self._nests[value], widened(value)
+        nest = self._nests[value]
         reads = any(isinstance(x.tensor.type, ir.ShapedType) for x in nest.accesses)
-        # Each product of int8 must see that it is one.
-        is_narrow = source is not None and dtypes.dtype_of(source.type) == dtypes.I8
-        return reads and not (is_narrow or _is_slice(nest) or self._users[value] <= ops)
+        return reads and not (_is_free(nest) or self._users[value] <= ops)
 
     def _group(
         self, root: mlir.Value, reductions: int, most: int, weights: Collection[mlir.Value] = (),
@@ -136,7 +139,7 @@ class Fuser:
             if kernel:
                 may_join = value in in_factors and not (nest.factors or nest.unsplit)
             else:
-                is_free = value in weights or _is_slice(nest) or widened(value) is not None
+                is_free = value in weights or _is_free(nest)
                 may_join = is_reduction <= reductions and (is_free or value not in in_factors)
             is_refused = value in apart or not may_join or self._is_shared(value, ops)
             if group and is_refused and value not in kernel:

@@ -1,6 +1,7 @@
 """Reads an array op as a nest, which can compute any block of its result."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ....errors import UnsupportedError
 from ....ir import combiners, dtypes, mlir, nests, routines
@@ -131,6 +132,10 @@ def _access(tensor: mlir.Value, sums: Sequence[dict[int | None, int] | None]) ->
     return Access(tensor, tuple(lines))
 
 
+def _narrowest(matrices: Sequence[Access]) -> set[dtypes.DType]:
+    return {dtypes.dtype_of((widened(x.tensor) or x.tensor).type) for x in matrices}
+
+
 class _Body:
     """A linalg op, whose body is run once on whole blocks."""
 
@@ -194,7 +199,7 @@ class _Body:
         ]
         if len(spans) != 2 or max(spans[0] | spans[1], default=0) >= SOURCE:
             return False
-        types = {dtypes.dtype_of((widened(x.tensor) or x.tensor).type) for x in matrices}
+        types = _narrowest(matrices)
         if any(map(dtypes.is_integer, types)) and not (
             self.chip.multiplies_int8 and types == {dtypes.I8}
         ):
@@ -246,6 +251,8 @@ class _Body:
 
         if self.factors:
             a, b = (masked(value_of(factor)) for factor in self.factors)
+            if _narrowest(self.matrices) == {dtypes.BF16}:  # one pass of the matrix unit is exact
+                a, b = (replace(x, dtype=dtypes.BF16) for x in (a, b))
             return [reductions.contract(a, b, start, reduced, block.chip)]
         return [compute(name, start, reductions.reduce(name, masked(value_of(term)), reduced))]
 
