@@ -30,7 +30,7 @@ implements(np.isrealobj)(lambda x: x.dtype.kind != "c")
 
 def resolve_shape(a: Value, shape: Any) -> Shape:
     """`shape` with its -1 filled in, checked to hold as many elements as `a`."""
-    sizes, count = list(operands.as_shape(shape)), symbolic.product(a._shape)
+    sizes, count = list(operands.as_shape(shape, a._shape)), symbolic.product(a._shape)
     problem = f"cannot reshape {describe(a)} to {sizes}"
     if sizes.count(-1) == 1:
         others = -symbolic.product(sizes)

@@ -141,10 +141,11 @@ def result_type(*operands: Any) -> DType:
         raise TraceError(f"{listed} have no common dtype", fix="Convert with .astype.") from None
 
 
-def as_shape(shape: Any) -> Shape:
-    """A shape as users write it. The sizes are not checked."""
+def as_shape(shape: Any, kept: Shape = ()) -> Shape:
+    """A shape as users write it. The sizes are not checked. Those `kept` may stay dynamic."""
     is_sequence = isinstance(shape, list | tuple) or (hasattr(shape, "ndim") and shape.ndim > 0)
-    return tuple(as_size(size) for size in (shape if is_sequence else [shape]))
+    sizes = shape if is_sequence else [shape]
+    return tuple(n if (n := as_index(x, "a size")) in kept else as_size(x) for x in sizes)
 
 
 def require_addressable(sizes: Shape) -> None:

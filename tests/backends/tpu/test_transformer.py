@@ -106,6 +106,18 @@ def test_attention_on_a_cache_that_ends_at_run_time_is_one_kernel(on_tpu, launch
     assert sum("tpu.matmul" in kernel.text() for kernel in launched) == 1
 
 
+def test_one_compilation_decodes_at_every_position(options):
+    def decode(q, keys, new, position):
+        keys[position] = new
+        return mb.nn.attention(q, keys[: position + 1], keys[: position + 1], 4)
+
+    q, keys, new = random(1, 64), random(300, 64), random(64)
+    run = mb.kernel(decode).compile(q, keys, new, 5, backend="tpu", vmem_bytes=2**18, **options)
+    for position in (0, 128, 299):
+        expected = decode(q, keys.copy(), new, position)
+        np.testing.assert_allclose(run(q, keys, new, position), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("tokens", [1, 20])
 def test_a_small_decoder_matches_numpy(on_tpu, launched, tokens):
     def make(shape, dtype):
