@@ -159,14 +159,15 @@ def transformer_step() -> Race:
 
 
 def _peak(name: str | None) -> int:
-    """The most memory that a step adds. Ours has not run before, so it holds no spare blocks."""
+    """The most memory that several steps add. Ours has not run before, so it has kept none."""
     kernel, makers = _contenders(_adam, _block())
     call = makers[name]() if name else kernel()
     if name:
         call()
     ctypes.CDLL(None).malloc_trim(0)  # or a step could reuse what the compiler has freed
     peak = memory.watch_peak()
-    call()
+    for _ in range(4):
+        call()
     return peak()
 
 
