@@ -103,9 +103,9 @@ def _backward(gradient: Any, result: Any, *arguments: Any) -> list[Any]:
         )
         of_query, of_key, of_value, of_scale, of_bias = parts(totals)
         weights, factor = _weights(products := query @ key.mT, scale, *others)
-        weights = weights * factor
+        of_y = of_y * factor
         of_weights = of_y @ value.mT
-        of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdims=True))
+        of_scores = weights * (of_weights - factor * (weights * of_weights).sum(-1, keepdims=True))
         of_products = of_scores * scale
         of_query[...] = of_products @ key
         for total, terms in (of_key, of_products.mT @ query), (of_value, weights.mT @ of_y):

@@ -86,7 +86,7 @@ def _gelu_backward(gradient: Any, y: Any, x: Any, approximate: bool) -> list[Any
     """From `x` alone, so that the forward pass keeps nothing else."""
     curve = _gelu_curve(x := widened_floats(x)[0], approximate)
     bell = times(1 - curve * curve, 1 + 3 * _CUBIC * x * x) if approximate else np.exp(-0.5 * x * x)
-    return [times(gradient, 0.5 + 0.5 * curve + times(bell, x / math.sqrt(math.tau)))]
+    return [times(gradient, 0.5 + 0.5 * curve + times(bell, x * math.tau**-0.5))]
 
 
 _ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {

@@ -6,7 +6,7 @@ ever differentiated. The rules are in dsl/derivatives.
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -26,6 +26,8 @@ Backward = Callable[[list[Any], list[Any], list[Any]], Sequence[Any]]
 
 # (gradient, result, *arguments) -> the gradients of the first few arguments
 RULES = RuleTable()
+# The functions whose results are better computed again than kept for the backward pass.
+CHEAP: dict[str, Callable[..., Any]] = {}
 
 
 class Held(NamedTuple):
@@ -46,6 +48,7 @@ class Mark(NamedTuple):
     inputs: Sequence[Held]
     outputs: Sequence[Held]  # which the call made, after its inputs
     where: Where | None = None  # for a user's function, which may use more than its inputs
+    again: Callable[[list[Any]], Any] | None = None  # the output from the inputs, if that is cheap
 
 
 def is_inexact(x: Any) -> bool:
@@ -80,12 +83,16 @@ def call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     if not is_new or selections.origin_of(result):  # which would be summed without this call
         result = distinct(result)
 
+    def given(inputs: list[Any]) -> Iterable[Any]:
+        return (dict(enumerate(fixed)) | dict(zip(traced, inputs, strict=True))).values()
+
     def backward(gradients: list[Any], outputs: list[Any], inputs: list[Any]) -> list[Any]:
-        given = dict(enumerate(fixed)) | dict(zip(traced, inputs, strict=True))
-        found = dict(enumerate(RULES[name](*gradients, *outputs, *given.values())))
+        found = dict(enumerate(RULES[name](*gradients, *outputs, *given(inputs))))
         return [found.get(i) for i in traced]
 
-    trace.current().marks.append(Mark(backward, list(traced.values()), [Held.of(result)]))
+    again = (lambda inputs: CHEAP[name](*given(inputs))) if name in CHEAP else None
+    mark = Mark(backward, list(traced.values()), [Held.of(result)], again=again)
+    trace.current().marks.append(mark)
     return result
 
 

@@ -92,6 +92,10 @@ class Forward:
                     scope.known[value] = self._taped(value)
         return self._found(wanted)
 
+    def is_innermost(self, value: mlir.Value) -> bool:
+        """Whether no loop or branch has opened since the reverse of its own began."""
+        return not self._scopes or holder_of(value) == next(reversed(self._scopes))
+
     def _found(self, value: mlir.Value) -> Any:
         """The value that stands for `value` here, or None if there is none yet."""
         scope = self._scopes.get(holder_of(value))

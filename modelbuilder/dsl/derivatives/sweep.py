@@ -49,15 +49,25 @@ class Sweep:
     ) -> None:
         self.forward, self.marks, self.active = forward, marks, active
         self._sums: dict[mlir.Value, Any] = {}
+        self._repeated: dict[mlir.Value, mlir.Value] = {}
 
     def primal(self, value: mlir.Value, dtype: DType | None = None) -> Any:
         """What `value` was in the forward pass. A vector is an array, and a constant NumPy's."""
         dtype, op = dtype or dtypes.dtype_of(value.type), mlir.producer(value)
         if isinstance(value.type, ir.ShapedType):
-            return Tensor._of(as_tensor(self.forward.value(value)), self.shape(value), dtype)
+            return Tensor._of(self._tensor(value), self.shape(value), dtype)
         if op is not None and op.name == "arith.constant" and dtype.kind == "f":
             return nests.constant_of(op)[()]
         return Scalar(Reg(self.forward.value(value), dtype))
+
+    def _tensor(self, value: mlir.Value) -> mlir.Value:
+        mark = self.marks.get(value)
+        if mark is None or mark.again is None or not self.forward.is_innermost(value):
+            return as_tensor(self.forward.value(value))
+        if value not in self._repeated:
+            again = mark.again(list(map(self._held, mark.inputs)))
+            self._repeated[value] = _fitted(again, self.shape(value), again.dtype)._tensor()
+        return self._repeated[value]
 
     def shape(self, value: mlir.Value) -> Shape:
         return self.forward.shape(value)

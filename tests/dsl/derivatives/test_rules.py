@@ -245,3 +245,16 @@ def test_long_attention_never_holds_all_its_scores(with_bias):
         np.testing.assert_allclose(found, expected, 1e-9, 1e-9)
     backward = mb.grad(ours, numbers).mlir(*args).partition("scf.")[2]
     assert backward and f"{tokens}x{tokens}" not in backward
+
+
+def normed_layers(x, w, scale):
+    y = mb.nn.layer_norm(x, scale, V)
+    for _ in mb.range(2):
+        x = y * np.sin(mb.nn.rms_norm(x, scale) @ w @ w.T)
+    return x, y @ w
+
+
+def test_the_result_of_a_norm_is_computed_again():
+    slopes_agree(normed_layers, X, W, V + 2, backends=["interpreter", "cpu"])
+    slopes_agree(normed_layers, X, W, V + 2, dynamic=True)
+    slopes_agree(mb.grad(lambda x, w: weighted(mb.nn.rms_norm(x) @ w), 1), X, W)

@@ -27,8 +27,8 @@ def gradients_of(function: Callable[..., Any], gradient: Any, *arguments: Any) -
 
 
 def recomputed(function: marks.Function) -> marks.Function:
-    """Decorates a cheap function to run again in the backward pass, so its steps are not kept."""
-    name = function.__name__
+    """Decorates a cheap function to run again in the backward pass, so nothing of it is kept."""
+    marks.CHEAP[name := function.__name__] = function
     marks.RULES[name] = lambda gradient, y, *arguments: gradients_of(function, gradient, *arguments)
     return marks.marked(name)(function)
 
