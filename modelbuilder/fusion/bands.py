@@ -5,7 +5,7 @@ What the chain keeps to itself then shrinks to a band, so attention never holds 
 
 from collections.abc import Sequence
 
-from ..ir.symbolic import Index, Shape
+from ..ir.symbolic import Index, Shape, product
 from .formulas import Storage
 from .grouping import Group, contested, row_size
 from .stages import Stage, most_of
@@ -33,7 +33,7 @@ def _is_wide(group: Group) -> bool:
 def _chain(groups: Sequence[Group], last_use: dict[Storage, Group | None]) -> list[Group] | None:
     """The first of `groups` and those that depend on it, up to the last use of what is as wide."""
     first, chain = groups[0].stages[0], [groups[0]]
-    width = first.loops[first.kept - 1]
+    width, size = first.loops[first.kept - 1], product(first.loops[: first.kept])
     wide = {stage.target.storage for stage in chain[0].stages}
     for group in groups[1:_LONGEST_CHAIN]:
         if any(x.conflicts_with(y) for other in chain for x in other.stages for y in group.stages):
@@ -41,7 +41,11 @@ def _chain(groups: Sequence[Group], last_use: dict[Storage, Group | None]) -> li
                 return None
             chain.append(group)
             if not group.stages[0].is_tiled:
-                wide |= {x.target.storage for x in group.stages if x.loops[x.kept - 1] == width}
+                # With as many rows as columns, one number for each row has that length too.
+                long = (x for x in group.stages if x.loops[x.kept - 1] == width)
+                wide |= {
+                    x.target.storage for x in long if product(x.loops[: x.kept]) * width != size
+                }
             if all(any(last_use[x] is other for other in chain) for x in wide):
                 return chain
     return None

@@ -164,9 +164,9 @@ def loads(*roots: Node) -> list[Load]:
     ]
 
 
-def cost(root: Node) -> int:
+def cost(root: Node, skip: Callable[[Node], bool] = lambda node: False) -> int:
     """Roughly the cycles that one vector of the formula takes."""
-    nodes = in_order([root])
+    nodes = in_order([root], skip)
     return sum(x.operation.cost if isinstance(x, Apply) else isinstance(x, Load) for x in nodes)
 
 

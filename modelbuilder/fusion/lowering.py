@@ -41,7 +41,8 @@ def array_constants(module: mlir.Module) -> list[mlir.Operation]:
 
 
 def is_cheap(array: Lazy) -> bool:
-    return formulas.cost(array.node) <= _CHEAP
+    """What all its elements share is computed just once, so that does not count."""
+    return formulas.cost(array.node, lambda x: bool(array.node.axes) and not x.axes) <= _CHEAP
 
 
 def _is_lent_to_read(buffer: mlir.Value) -> bool:
@@ -128,8 +129,8 @@ class Lowering:
         self._formulas += 1
         if not is_fork and self._formulas % _MEASURE_EVERY:
             return array
-        limit = _CHEAP if is_fork else _LARGEST_FORMULA
-        return self.copy(array) if formulas.cost(array.node) > limit else array
+        is_long = formulas.cost(array.node) > _LARGEST_FORMULA
+        return self.copy(array) if is_long or (is_fork and not is_cheap(array)) else array
 
     def _store_hoards(self) -> None:
         """Stores the formulas that pile up temporaries, now that there is yet another."""

@@ -10,6 +10,8 @@ from .grouping import Group, accesses, row_size
 from .stages import Stage
 from .target import Target
 
+_NEAR, _FAR = 3, 64  # groups
+
 
 class Queue:
     """The stages that wait to be emitted, in groups."""
@@ -35,7 +37,9 @@ class Queue:
 
     def _joined(self, stage: Stage, row_loops: int) -> Group | None:
         # It may go back past a few groups that it does not depend on, to join an earlier one.
-        for group in self.groups[:-4:-1]:
+        # A result has its memory already, so it may go far, as an update does to its gradient.
+        reach = _NEAR if stage.target.storage.is_temporary else _FAR
+        for group in reversed(self.groups[-reach:]):
             is_dependent = any(map(stage.conflicts_with, group.stages))
             # Only to share an input, a whole array is not worth making before its time.
             is_worthwhile = is_dependent or stage.combine or group is self.groups[-1]

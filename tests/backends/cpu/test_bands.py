@@ -45,6 +45,14 @@ def test_the_scores_are_never_all_in_memory(name, allocations):  # noqa: F811
     assert_close(mb.kernel(function)(*args), function(*args))
 
 
+def test_the_forward_pass_of_self_attention_is_banded_too(allocations):  # noqa: F811
+    def loss(x, w):
+        return ((mb.nn.attention(x, x, x, 2) @ w) ** 2).sum()
+
+    mb.grad(loss, 1).lower(random(2, 512, 32), random(32, 32))
+    assert 0 < max(allocations) < 512 * 512 // 4
+
+
 def overwrites_keys(q, k):
     weights = softmax(q @ k.T)
     k[...] = weights @ q

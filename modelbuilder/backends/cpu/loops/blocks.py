@@ -95,10 +95,12 @@ class Product:
         if self.is_unpacked:
             return _UNPACKED_DEPTH
         rows = symbolic.upper_bound(self.rows)
+        # A left factor is turned again for each block of columns, so those had better be wide.
+        most = _DEPTH // 2 if self.together > 1 and not self.tile.dot else _DEPTH
         if self.is_plain or self.is_depth_major or rows is None:
-            return _DEPTH
+            return most
         # With few rows, the time goes on reading the right factor, which wants long runs.
-        return min(max(4 * rows, _UNPACKED_DEPTH), _DEPTH)
+        return min(max(4 * rows, _UNPACKED_DEPTH), most)
 
     def depth_block(self) -> Box:
         """The last loops of the sum. A block takes this much of the first, and all the others."""

@@ -150,6 +150,9 @@ def _return(
             shapes += array.shape
             if is_whole_temporary(array):
                 lowering.adopt(array.load.storage, places[number])
+            elif spent := lowering.spent_on(array):
+                lowering.adopt(spent, places[number])
+                lowering.write(Lazy.over(spent), array)
             else:
                 storage = Storage(
                     array.dtype, array.shape, pointer=places[number], is_temporary=False

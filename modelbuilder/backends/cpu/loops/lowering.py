@@ -9,7 +9,7 @@ import numpy as np
 from ....errors import Where
 from ....fusion import lowering as fusion
 from ....fusion import repeats
-from ....fusion.formulas import Lazy, Load, Node, Storage, axes, position, substituted
+from ....fusion.formulas import Lazy, Load, Node, Storage, axes, loads, position, substituted
 from ....fusion.grouping import Group
 from ....fusion.liveness import Liveness
 from ....fusion.operations import Operation
@@ -130,6 +130,16 @@ class Lowering(fusion.Lowering):
         """The address of the first element of `view`. Ask for it outside any loop of your own."""
         self.prepare(view, write=write)
         return Lanes(dict.fromkeys(axes(len(view.shape)), 0)).address(view.load)
+
+    def spent_on(self, array: Lazy) -> Storage | None:
+        """A heap block that only `array` still needs, and that it could replace in place."""
+        reads = loads(array.node)
+        for storage in (x.storage for x in reads if x.storage in self._allocated):
+            is_in_step = all(Lazy(array.shape, x).is_whole for x in reads if x.storage is storage)
+            is_shared = any(storage in x.node.storages for x in self.tensors.values())
+            if is_in_step and not is_shared and storage.dtype == array.dtype:
+                return storage
+        return None
 
     def adopt(self, storage: Storage, memory: Pointer) -> None:
         """Makes a temporary live in the caller's `memory` instead, from its very beginning."""
