@@ -62,7 +62,10 @@ def load_dialects(context: Context, *names: str) -> None:
 
 def run_passes(module: Module, pipeline: str) -> None:
     try:
-        PassManager.parse(f"builtin.module({pipeline})", module.context).run(module.operation)
+        passes = PassManager.parse(f"builtin.module({pipeline})", module.context)
+        passes.enable_verifier(False)  # once is enough
+        passes.run(module.operation)
+        module.operation.verify()
     except (ir.MLIRError, ValueError) as error:
         raise BackendError(f"the passes '{pipeline}' failed: {error}") from None
 
