@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..backends import cache, protocol
@@ -84,7 +83,7 @@ def _agrees(found: np.ndarray[Any, Any], wanted: np.ndarray[Any, Any]) -> bool:
     """Whether two results are equal, but for the rounding of sums taken in another order."""
     if dtypes.kind(wanted.dtype) not in "fc":
         return bool(np.array_equal(found, wanted))
-    tolerance = float(ml_dtypes.finfo(wanted.dtype).eps) ** 0.5  # type: ignore[no-untyped-call]
+    tolerance = float(dtypes.float_limits(wanted.dtype).eps) ** 0.5
     found, wanted = (x.astype(dtypes.widened(x.dtype), copy=False) for x in (found, wanted))
     largest = abs(wanted).max(where=np.isfinite(wanted), initial=0)
     return bool(np.allclose(found, wanted, 0, tolerance * largest, equal_nan=True))

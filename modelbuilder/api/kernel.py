@@ -130,19 +130,19 @@ class Kernel:
     def _enter_by(self, entry: Callable[..., Any]) -> None:
         self._entry, self.__call__ = entry, compiled.bound(entry, self._owners)
 
+    def _options_for(self, backend: str) -> dict[str, Any]:
+        """Most of the decorator's options are meant only for the decorator's back end."""
+        is_own = backend == self._options["backend"]
+        kept = self._options.keys() - {"backend"} if is_own else ("bounds_check", "symbols")
+        return {key: value for key, value in self._options.items() if key in kept}
+
     def _traced(
         self, call: trees.Call, kinds: Kinds, given: dict[str, Any], **how: Any
     ) -> tuple[Program, str, dict[str, Any]]:
         """The program, the back end, and the options that are left for it."""
-        # The decorator's options are meant for the decorator's back end.
-        changes_backend = given.get("backend", self._options["backend"]) != self._options["backend"]
-        inherited = {
-            k: v
-            for k, v in self._options.items()
-            if k in ("bounds_check", "symbols") or not changes_backend
-        }
-        options = inherited | given
-        backend, bounds_check = options.pop("backend"), options.pop("bounds_check", True)
+        backend = given.get("backend", self._options["backend"])
+        options = self._options_for(backend) | {k: v for k, v in given.items() if k != "backend"}
+        bounds_check = options.pop("bounds_check", True)
         protocol.find(backend)
         traced = functools.partial(trace_function, self._unbound, call, kinds, bounds_check, **how)
         is_staged = frameworks.among(call.leaves) is not None

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..api import boundary
 from ..api.kernel import Kernel
 from ..api.structures import containers, trees
 from ..errors import ModelBuilderError, TraceError
 from ..ir import dtypes
-
-NDArray = np.ndarray[Any, Any]
+from ..ir.dtypes import NDArray
 
 _RTOL = {dtypes.BF16: 3e-2, dtypes.F16: 4e-3, dtypes.F32: 1e-5, dtypes.F64: 1e-12}
 _ERROR_KINDS = (IndexError, ValueError, TypeError, ArithmeticError, MemoryError)
@@ -79,11 +79,9 @@ def _with_options(kernel: Any, backends: Any) -> dict[str, dict[str, Any]]:
     names = [backends] if isinstance(backends, str) else list(backends)
     if not names:
         raise TraceError("mb.testing.check needs at least one back end")
-    own = dict(kernel._options) if isinstance(kernel, Kernel) else {}
-    home = own.pop("backend", None)
-    shared = {key: own[key] for key in ("bounds_check", "symbols") if key in own}
     given = backends if isinstance(backends, Mapping) else {}
-    return {name: (own if name == home else shared) | dict(given.get(name, {})) for name in names}
+    own = kernel._options_for if isinstance(kernel, Kernel) else lambda _: {}
+    return {name: {**own(name), **given.get(name, {})} for name in names}
 
 
 def _run(name: str, function: Callable[..., Any], args: Any) -> _Outcome:
@@ -135,11 +133,11 @@ def _compare_errors(got: _Outcome, want: _Outcome) -> None:
 
 
 def _numeric(x: Any) -> NDArray | None:
-    """`x` in native byte order, if it is a number or an array."""
-    if not isinstance(x, int | float | complex) and not hasattr(x, "__array__"):
+    """`x` in native byte order, if it is a number, an array or a buffer."""
+    is_number = isinstance(x, int | float | complex) or hasattr(x, "__array__")
+    if (array := np.asarray(x) if is_number else boundary.view_of(x)) is None:
         return None
-    array = np.asarray(x)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _describe(x: Any) -> str:

@@ -8,12 +8,10 @@ import numpy as np
 
 from ..errors import TraceError
 from ..ir import dtypes as known
-from ..ir.dtypes import DType
+from ..ir.dtypes import DType, NDArray
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
-
-NDArray = np.ndarray[Any, Any]
 
 LAYOUTS = ("c", "fortran", "strided", "reversed", "swapped", "unaligned")
 _AROUND_VECTOR_WIDTHS = (7, 8, 9, 15, 16, 17, 31, 32, 33)

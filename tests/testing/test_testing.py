@@ -96,3 +96,12 @@ def test_the_strategy_reaches_awkward_arrays(wanted):
 @hypothesis.given(mb.testing.arrays(mb.testing.dtypes("iuf")))
 def test_writes_reach_arrays_of_any_layout(x):
     assert check(double, x) is None
+
+
+def test_a_buffer_that_is_written_is_compared():
+    def mark(data, value=1):
+        data[0] = value
+
+    mb.testing.check(mark, bytearray(2))
+    with pytest.raises(AssertionError, match=r"args\[0\]\[0\] is 1"):
+        mb.testing.check(mark, bytearray(2), reference=lambda data: mark(data, 2))

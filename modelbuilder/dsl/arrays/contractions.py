@@ -118,19 +118,15 @@ def _inner(a: Any, b: Any) -> Any:
     return _tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
-def _conjugated(a: Any) -> Any:
-    return a.conj() if a.dtype.kind == "c" else a
-
-
 @implements(np.vdot)
 def _vdot(a: Any, b: Any) -> Any:
-    return _dot(_conjugated(as_array(a)).reshape(-1), as_array(b).reshape(-1))
+    return _dot(as_array(a).conj().reshape(-1), as_array(b).reshape(-1))
 
 
 @implements(np.vecdot)
 def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
     a, b = (shapes.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
-    return scalar_if_no_axes(_matmul(_conjugated(a)[..., None, :], b[..., None])[..., 0, 0])
+    return scalar_if_no_axes(_matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0])
 
 
 @implements(np.matvec)
@@ -140,7 +136,7 @@ def _matvec(x1: Any, x2: Any) -> Any:
 
 @implements(np.vecmat)
 def _vecmat(x1: Any, x2: Any) -> Any:
-    return _matmul(_conjugated(as_array(x1))[..., None, :], x2)[..., 0, :]
+    return _matmul(as_array(x1).conj()[..., None, :], x2)[..., 0, :]
 
 
 @implements(np.outer)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ShapeError, UnsupportedError
+from ...errors import DomainError, ShapeError, UnsupportedError
 from ...ir import routines, symbolic
 from ..core import operands
 from ..core.dispatch import implements
@@ -23,7 +23,8 @@ def _along(axis: int, index: Any) -> tuple[Any, ...]:
 
 @implements(np.concatenate)
 def _concatenate(arrays: Sequence[Any], axis: Any = 0, *, dtype: Any = None) -> Array:
-    parts = [as_array(a) if axis is not None else as_array(a).ravel() for a in arrays]
+    given = list(map(operands.as_operand, arrays))
+    parts = [as_array(a) if axis is not None else as_array(a).ravel() for a in given]
     if not parts:
         raise ShapeError("np.concatenate needs at least one array")
     first = parts[0]
@@ -38,7 +39,7 @@ def _concatenate(arrays: Sequence[Any], axis: Any = 0, *, dtype: Any = None) -> 
             a + b if i == axis else routines.require_equal(a, b, ShapeError, message)
             for i, (a, b) in enumerate(zip(sizes, part._shape, strict=True))
         ]
-    dtype = operands.result_type(*parts) if dtype is None else dtype
+    dtype = operands.result_type(*given) if dtype is None else dtype
     result = creation.empty([from_index(size) for size in sizes], dtype)
     start: symbolic.Index = 0
     for part in parts:
@@ -70,7 +71,7 @@ def _dstack(tup: Sequence[Any]) -> Array:
 
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Array:
-    return _concatenate([arr, values], axis)
+    return _concatenate([as_array(arr), as_array(values)], axis)
 
 
 @implements(np.column_stack)
@@ -221,6 +222,8 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 
 @implements(np.meshgrid)
 def _meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Any, ...]:
+    if indexing not in ("xy", "ij"):
+        raise DomainError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     order = list(range(len(xi)))
     if indexing == "xy":
         order[:2] = order[1::-1]

@@ -64,10 +64,6 @@ class View:
         return order != sorted(order)
 
     @property
-    def is_broadcast(self) -> bool:
-        return any(axis.along is None and axis.size != 1 for axis in self.axes)
-
-    @property
     def dims(self) -> Dims:
         """For each axis of the frame, the view's axis that walks it."""
         walker = {a.along: i for i, a in enumerate(self.axes) if a.size != 1}

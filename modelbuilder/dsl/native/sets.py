@@ -10,7 +10,7 @@ from ...ir import dtypes, symbolic, trace
 from ...ir.dtypes import BOOL, I64
 from ..arrays import creation
 from ..arrays.fallback import implements_unless_known
-from ..core import operands
+from ..core import dispatch, operands
 from ..core.dispatch import implements
 from ..core.operands import as_array, as_axis
 from ..core.values import Array, from_index
@@ -136,7 +136,7 @@ def _joined(ar1: Any, ar2: Any, assume_unique: bool) -> Any:
 
 @implements_unless_known(np.union1d)
 def _union(ar1: Any, ar2: Any) -> Any:
-    return _unique(np.concatenate([as_array(ar1), as_array(ar2)], axis=None))
+    return _unique(dispatch.call(np.concatenate, [ar1, ar2], None))
 
 
 @implements_unless_known(np.intersect1d)

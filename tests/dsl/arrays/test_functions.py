@@ -39,6 +39,7 @@ def test_products(function):
         lambda a: (np.moveaxis(a[None], 0, 2), np.atleast_3d(a[0]), np.rot90(a), np.rot90(a, 3)),
         lambda a: (np.flip(a), np.fliplr(a), np.broadcast_to(a[0], (2, 5)), np.roll(a, 7)),
         lambda a: (np.concatenate([a, a[:1] > 0]), np.concatenate([a, a], None), np.append(a, 1)),
+        lambda a: (np.concatenate([a, 1], None), np.union1d(a, 2)),
         lambda a: (np.stack([a, -a], -1), np.hstack([a, a]), np.vstack([a, a[0]]), np.dstack([a])),
         lambda a: (np.split(a, 2), np.array_split(a, 3, 1), np.hsplit(a, [1, 9]), np.unstack(a)),
         lambda a: [np.pad(a, (2, 7), mode) for mode in ("edge", "reflect", "symmetric", "wrap")],
