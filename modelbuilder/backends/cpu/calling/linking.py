@@ -31,9 +31,6 @@ _Words = ctypes.POINTER(ctypes.c_void_p)
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 def symbol(kind: str, *parts: str) -> str:
@@ -71,7 +68,7 @@ def _found(name: str) -> Any:
 
 def _numpy_function(name: str) -> int:
     capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-    return int(ctypes.cast(_capsule_pointer(capsule, None), _Words)[_NUMPY_API[name]])
+    return int(ctypes.cast(generators.capsule_pointer(capsule, None), _Words)[_NUMPY_API[name]])
 
 
 def _sort(name: str, kind: str, dtype: str) -> Any:
@@ -124,4 +121,4 @@ def _lapack(name: str) -> int | None:
     if not re.search(rb"[( ]int \*", signature):
         fix = "Install a build of SciPy with 32-bit LAPACK integers, as on PyPI."
         raise BackendError(f"SciPy's {name[:-1]} is {signature.decode()}", fix=fix)
-    return int(_capsule_pointer(capsule, signature))
+    return int(generators.capsule_pointer(capsule, signature))

@@ -1,14 +1,11 @@
 """A flat kernel in LLVM, by way of the CPU's scalar code, and from there a code object or PTX."""
 
-import functools
 import math
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import llvmlite.binding as llvm
 
 from .... import elementary
 from ....fusion.operations import KNOWN, Operation
@@ -188,13 +185,13 @@ def _check(thread: _Thread, op: mlir.Operation, ok: Reg, *values: Reg) -> list[R
             for word, value in enumerate(values, 1):
                 thread.status[word] = value.cast(I64)
             thread.status[0] = thread.layout.checks.index(op) + 1
-        call(codegen.FAIL)
+        call(unit.FAIL)
     return []
 
 
 def _emit(layout: Layout, chip: Chip) -> None:
     block, count = mlir.body(layout.kernel), len(layout.written) + 2
-    with define(codegen.FAIL, None, [], internal=True):
+    with define(unit.FAIL, None, [], internal=True):
         pass
     # The body is a function of its own, since what ends early has to return a status.
     types, inlined = [unit.pointer_type()] * count, ["alwaysinline", "convergent"]
@@ -229,15 +226,8 @@ def _emit(layout: Layout, chip: Chip) -> None:
         unit.ret()
 
 
-@functools.cache
-def _load_targets() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-
-
 def to_llvm(layout: Layout, chip: Chip) -> Any:
     layout.require_fits(chip.maker)
-    _load_targets()
     with (
         trace.activated(None),
         layout.kernel.context,
