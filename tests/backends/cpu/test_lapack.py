@@ -101,6 +101,18 @@ def test_other_vector_widths(width):
     assert_matches_lapack(function, a, schedule=mb.Schedule(vector_width=width))
 
 
+@pytest.mark.parametrize(
+    "shapes", [(("n", 3), (3, 3)), ((3, "n"), (3, 3)), (("n", "n"), (3, 3)), ((3, 3), ("n", 3))]
+)
+def test_a_side_that_only_another_operand_knows(shapes):
+    def function(a, b):
+        return np.linalg.solve(a, b), lapack.trsm(1, a, b), lapack.trsm(1, a, b, left_side=True)
+
+    a, b = positive(3, 3, dtype=float), general(3, 3, dtype=float)
+    run = mb.kernel(function).compile(*(mb.spec(shape, float) for shape in shapes))
+    np.testing.assert_allclose(run(a, b), function(a, b), 1e-12)
+
+
 def test_no_result_is_stored_as_a_vector_of_one_lane():
     a = positive(2, 2)
     text = mb.kernel(lambda a: np.linalg.solve(a, a) + 1).lower(a, stage="loops")

@@ -30,7 +30,7 @@ Matrices = dict[str, Matrix]
 
 def _steps(call: Call) -> int:
     """A measure of the arithmetic for one matrix."""
-    cores: Any = [shape[-2:] for shape in call.shapes]
+    cores: Any = [call.shape(slot)[-2:] for slot in call.routine.operands]
     return int(min(cores[0]) * sum(map(math.prod, cores))) * (4 if call.dtype.kind == "c" else 1)
 
 
@@ -41,7 +41,8 @@ def _lanes(call: Call) -> int:
 
 
 def covers(call: Call) -> bool:
-    is_small = all(call.sizes[axis] in range(1, _LARGEST_SIDE + 1) for axis in "mn")
+    sides = (call.sizes[axis] for slot in call.routine.operands for axis in slot.axes)
+    is_small = all(side in range(1, _LARGEST_SIDE + 1) for side in sides)
     if call.name not in _ALGORITHMS or not is_small:
         return False
     # With few lanes in use, LAPACK catches up sooner.
