@@ -48,6 +48,10 @@ def _require_integral(value: Scalar, dtype: dtypes.DType) -> None:
 
 @implements(operator.setitem)
 def _setitem(array: Array, key: Any, value: Any) -> None:
+    is_complex = isinstance(value, Scalar) and value._weak and value.dtype.kind == "c"
+    if is_complex and array.dtype.kind not in "bc":
+        message = f"cannot assign a Python complex to an array of {array.dtype}"
+        raise TraceError(message, fix="Assign its .real, or use a complex array.")
     is_float = isinstance(value, Scalar) and dtypes.kind(value.dtype) == "f"
     if is_float and dtypes.is_integer(array.dtype) and trace.current().bounds_check:
         is_basic = not any(isinstance(item, Array) for item in items_of(key))

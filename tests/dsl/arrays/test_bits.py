@@ -58,3 +58,11 @@ def test_nor_is_a_numpy_nan():
         ints[0] = x[0]
 
     refuses(ValueError, "NaN to integer", store, np.zeros(2, int), np.float32([np.nan]))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f4", "c8"])
+def test_a_python_complex_does_not_lose_its_imaginary_part(dtype):
+    def store(x, z):
+        x[1:] = z
+
+    mb.testing.check(store, np.zeros(2, dtype), 2 + 1j, backends="interpreter")
