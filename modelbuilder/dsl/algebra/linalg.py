@@ -231,6 +231,12 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
+def from_lower_triangle(a: Any) -> Any:
+    """The Hermitian matrices that NumPy takes `a` for."""
+    below = np.tril(a := matrices(a, square=True), -1)
+    return below + adjoint(below) + np.triu(np.tril(a.real))
+
+
 @implements(np.linalg.svd)
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
@@ -240,10 +246,7 @@ def svd(
     >>> mb.linalg.svd([[0.0, 2], [3, 0]], compute_uv=False)
     array([3., 2.])
     """
-    if hermitian:  # NumPy then reads only the lower triangle
-        a = matrices(a, square=True)
-        below = np.tril(a, -1)
-        a = below + adjoint(below) + np.triu(np.tril(a.real))
+    a = from_lower_triangle(a) if hermitian else a
     s, u, vt, info = lapack.gesdd(a, full_matrices=full_matrices, compute_uv=compute_uv)
     _require_success(info, _NOT_CONVERGED.format("SVD"))
     return SVDResult(u, s, vt) if compute_uv else s

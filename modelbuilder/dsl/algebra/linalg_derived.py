@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import DomainError, ShapeError
 from ...ir import dtypes, routines, symbolic
 from ...ir.dtypes import F64, I32
-from ..core import dispatch, operands
+from ..core import dispatch, marks, operands
 from ..core.dispatch import implements
 from ..core.operands import as_array, as_axes, scalar_if_no_axes
 from ..core.values import describe, from_index
@@ -95,8 +95,17 @@ def _significant(s: Any, relative: Any) -> Any:
     return s > as_array(relative)[..., None] * np.max(s, -1, keepdims=True, initial=0)
 
 
-def _reciprocals(s: Any, kept: Any) -> Any:
-    return np.where(kept, 1 / np.where(kept, s, 1), 0)  # never 1 / 0, whose gradient is NaN
+def _fitted(a: Any, b: Any, u: Any, s: Any, vt: Any, kept: Any) -> Any:
+    """`pinv(a) @ b` from the SVD of `a`, or without `b` the pseudo-inverse itself."""
+
+    def fit(a: Any, b: Any, u: Any, s: Any, vt: Any, reciprocals: Any) -> Any:
+        return adjoint(vt) @ (
+            reciprocals[..., None] * (adjoint(u) if b is None else adjoint(u) @ b)
+        )
+
+    return marks.call(
+        "least squares", fit, a, b, u, s, vt, np.where(kept, 1 / np.where(kept, s, 1), 0)
+    )
 
 
 @implements(np.linalg.lstsq)
@@ -117,7 +126,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, Any, Any, Any]:
     u, s, vt = svd(a, full_matrices=False)
     rcond = _default_tolerance(a) if rcond is None else rcond
     kept = _significant(s, np.where(as_array(rcond) < 0, np.finfo(a.dtype).eps / 2, rcond))
-    x = adjoint(vt) @ (_reciprocals(s, kept)[..., None] * (adjoint(u) @ columns))
+    x = _fitted(a, columns, u, s, vt, kept)
     squares = np.sum(abs(columns - a @ x) ** 2, axis=-2)
     is_tall = symbolic.minimum(symbolic.relu(a._shape[-2] - a._shape[-1]), 1)
     residuals = squares[..., : from_index(is_tall * columns._shape[-1])]
@@ -129,13 +138,13 @@ _NOT_GIVEN: Any = object()
 
 @implements(np.linalg.pinv)
 def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Any:
-    a = matrices(a)
+    a = linalg.from_lower_triangle(a) if hermitian else matrices(a)
     if rcond is None:
         rcond = 1e-15 if rtol is _NOT_GIVEN else _default_tolerance(a) if rtol is None else rtol
     elif rtol is not _NOT_GIVEN:
         raise DomainError("np.linalg.pinv takes rcond or rtol, not both")
-    u, s, vt = svd(a, full_matrices=False, hermitian=hermitian)
-    return adjoint(vt) @ (_reciprocals(s, _significant(s, rcond))[..., None] * adjoint(u))
+    u, s, vt = svd(a, full_matrices=False)
+    return _fitted(a, None, u, s, vt, _significant(s, rcond))
 
 
 @implements(np.linalg.matrix_rank)

@@ -39,6 +39,7 @@ def test_special_functions():
     def every(x, y):
         pairs = [f(x, y) for f in (s.betaln, s.rel_entr, s.xlogy, s.xlog1py)]
         last = [s.gammainc(1.5, x), s.gammaincc(1.5, x), s.betainc(2, 3, x), np.ldexp(x, 3)]
+        last.append(np.frexp(x * 3)[0])
         return [*(getattr(s, name)(x) for name in names.split()), *pairs, *last]
 
     slopes_agree(every, np.array([0.2, 0.7]), 1.3, backends=["cpu"])
@@ -190,6 +191,19 @@ def test_factorizations(shape, dtype):
         return *np.linalg.qr(a), *svd(a), *mb.linalg.lu(a)[1:], np.linalg.pinv(a)
 
     slopes_agree(factors, normal(*shape, dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    "a",
+    [np.eye(3, 2), np.eye(2, 3) * 1j, np.eye(3), np.diag([2, 2, 0.5]), normal(2, 3, 2)],
+    ids=["tall", "wide", "square", "cut", "stacked"],
+)
+def test_least_squares_where_singular_values_are_equal(a):
+    def fits(a, b):
+        inverse = np.linalg.pinv(a, 0.3, hermitian=a.shape == (3, 3))
+        return inverse, np.linalg.lstsq(a, b, 0.3)[0]
+
+    slopes_agree(fits, a, normal(a.shape[-2], 2))
 
 
 def test_linear_algebra_on_the_cpu():

@@ -207,6 +207,25 @@ def _svd(use: Use) -> Any:
     return [result]
 
 
+@marks.RULES.register("least squares")
+def _least_squares(gradient: Any, x: Any, a: Any, b: Any, u: Any, s: Any, vt: Any, f: Any) -> Any:
+    """`f` is `1 / s`, or 0. Unlike the singular vectors, `x` is smooth where two of `s` meet."""
+    gradient = _conjugate(gradient)
+    outer = adjoint(gradient) if b is None else b @ adjoint(gradient)
+    left, right = outer @ adjoint(vt), adjoint(u) @ outer
+    inner = adjoint(u) @ left
+    (s_row, s_column), (f_row, f_column) = ((x[..., None], x[..., None, :]) for x in (s, f))
+    is_cut, both = (f_row == 0) != (f_column == 0), f_row * f_column
+    even = np.where(is_cut, (f_row - f_column) / (s_row - s_column), -both)
+    odd = np.where(is_cut, (f_row + f_column) / (s_row + s_column), both)
+    of_a = u @ ((inner + adjoint(inner)) * even + (inner - adjoint(inner)) * odd) @ vt / 2
+    if not symbolic.is_nonnegative(a._shape[-1] - a._shape[-2]):
+        of_a += (left - u @ inner) * (f_column * f_column) @ vt
+    if not symbolic.is_nonnegative(a._shape[-2] - a._shape[-1]):
+        of_a += u @ (f_row * f_row * (right - inner @ vt))
+    return _conjugate(of_a), None if b is None else _conjugate(u @ (f_row * (vt @ gradient)))
+
+
 def _entries(sweep: Sweep, op: mlir.Operation) -> tuple[Any, Any, Any]:
     """The row and the column of each entry of a sparse operand, and whether it counts."""
     first, second = (sweep.primal(x).astype(I64) for x in list(op.operands)[1:3])

@@ -19,6 +19,7 @@ _ROOT_PI, _ROOT_TAU = math.sqrt(math.pi), math.sqrt(math.tau)
 # For each operand, its slope as a function of `scipy.special`, the result and the operands.
 _SLOPES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
     "ldexp": (lambda s, y, x, n: np.ldexp(np.ones_like(x), n), None),
+    "frexp": (lambda s, y, x: np.ldexp(np.ones_like(x), -np.frexp(x)[1]),),
     "gammaln": (lambda s, y, x: s.psi(x),),
     "gamma": (lambda s, y, x: y * s.psi(x),),
     "psi": (lambda s, y, x: s._ufuncs._zeta(2, x),),
@@ -57,7 +58,7 @@ def _ufunc(sweep: Sweep, op: mlir.Operation, gradient: Any, *others: Any) -> Non
         if operand in sweep.active:
             if not slopes or (slope := slopes[number]) is None:
                 raise refusal(op, f"{home}.{name}, by its argument {number},")
-            values = map(sweep.primal, (op.result, *op.operands))
+            values = map(sweep.primal, (op.results[0], *op.operands))
             sweep.add(operand, times(gradient, slope(sys.modules.get("scipy.special"), *values)))
 
 
