@@ -54,9 +54,10 @@ class Variant:
         variant = self._for_arrays(given)
         bare = functools.partial(variant.executable.run, self.program.name)
         sources = [leaves[x] if isinstance(x, int) else x for x in self.program.generators]
+        with_handles = generators.holding if self.backend == "cpu" else generators.lending
 
         def run(arrays: list[NDArray]) -> Any:
-            return generators.holding(sources, lambda more: bare([*arrays, *map(np.array, more)]))
+            return with_handles(sources, lambda more: bare([*arrays, *map(np.array, more)]))
 
         return boundary.call_checked(variant.signature, run, arguments, given)
 

@@ -16,7 +16,7 @@ from ..errors import BackendError
 # Positions, in words, from a handle.
 STATE, NEXT_UINT64, NEXT_UINT32, NEXT_DOUBLE, NEXT_RAW, _LINK, HAS_NORMAL, NORMAL = range(8)
 
-IN_USE: dict[int, Any] = {}  # by handle, for the interpreter
+_lent: list[Any] = []  # once for each call in progress
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -44,16 +44,30 @@ def _legacy_offset() -> int:
 
 
 def holding(generators: Sequence[Any], run: Callable[[list[np.int64]], Any]) -> Any:
-    """Calls `run` with the handles. It holds the generators' locks meanwhile, as NumPy does."""
-    handles, held = list(map(handle_of, generators)), []
+    """Calls native code with the handles. It holds the generators' locks meanwhile, like NumPy."""
+    held = []
     try:
         for lock in sorted({x._bit_generator.lock for x in generators}, key=id):
             lock.acquire()
             held.append(lock)
-        IN_USE.update(zip(handles, generators, strict=True))
-        return run(list(map(np.int64, handles)))
+        return run([np.int64(handle_of(x)) for x in generators])
     finally:
-        for handle in handles:
-            IN_USE.pop(handle, None)
         for lock in held:
             lock.release()
+
+
+def lending(generators: Sequence[Any], run: Callable[[list[np.int64]], Any]) -> Any:
+    """The same for code that calls the methods of `lent(handle)`, which take the locks themselves.
+
+    In older versions of NumPy, those are not reentrant.
+    """
+    _lent.extend(generators)
+    try:
+        return run([np.int64(handle_of(x)) for x in generators])
+    finally:
+        for generator in generators:
+            _lent.remove(generator)
+
+
+def lent(handle: int) -> Any:
+    return next(x for x in _lent.copy() if handle_of(x) == handle)

@@ -12,7 +12,7 @@ from .machine import Machine, rule
 
 def _generator(handle: Any) -> Any:
     """One that the module has made is its own handle."""
-    return generators.IN_USE[int(handle)] if isinstance(handle, np.integer) else handle
+    return generators.lent(int(handle)) if isinstance(handle, np.integer) else handle
 
 
 @rule("mb.random.new")

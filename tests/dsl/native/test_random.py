@@ -107,6 +107,28 @@ def test_draws_in_a_loop():
     np.testing.assert_allclose(mb.kernel(walk)(rng, X.copy()), walk(twin, X.copy(), range))
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_generators_lock_is_taken_only_once(backend):
+    class Lock:  # in NumPy 2.2 it is not reentrant, so a second time would wait for ever
+        depth = most = 0
+
+        def acquire(self):
+            self.depth += 1
+            self.most = max(self.most, self.depth)
+
+        def release(self, *error):
+            self.depth -= 1
+
+        __enter__, __exit__ = acquire, release
+
+    class Watched(np.random.PCG64):
+        lock = Lock()
+
+    drawn = mb.kernel(lambda rng: rng.normal(), backend=backend)(np.random.Generator(Watched(1)))
+    assert drawn == np.random.default_rng(1).normal()
+    assert (Watched.lock.most, Watched.lock.depth) == (1, 0)
+
+
 def test_threads_take_turns_with_a_generator():
     kernel, found = mb.kernel(lambda rng: rng.random(50_000)), []
     rng, twin = np.random.RandomState(3), np.random.RandomState(3)
