@@ -22,8 +22,10 @@ from .pointers import Pointer, call, variable
 from .unit import FAIL, Frame
 
 POLL, ASK = "mb_poll", "ask_"  # the runtime's function, and the unit's own ways to call it
+SHARE = "share_"  # begins the name of a parallel loop's body
 _TANK = 2**21  # about 0.5 ms of work, against the 50 ns that a poll takes
 _CALL = _TANK // 16  # what a call may do without having polled for itself
+_SMALL_CALL = _CALL // 8  # of a parallel loop that has too little work for the pool
 _LIBM_CALL = 50
 _FEW_STEPS = 128
 _LONG_BODY = 1000  # in ops; beside these, chunks cost nothing
@@ -76,9 +78,9 @@ class _Function:
 
     def _structured(self, op: mlir.Operation, is_nested: bool) -> int:
         blocks = [block for region in op.regions for block in region.blocks]
-        ops = sum(self._block(block, is_nested or op.name != "scf.if") for block in blocks)
         if op.name == "scf.if":
-            return ops
+            return sum(self._branch(block, is_nested) for block in blocks)
+        ops = sum(self._block(block, is_nested=True) for block in blocks)
         if op.name == "scf.for" and (step := mlir.constant_integer(op.operands[2])):
             with ir.InsertionPoint(op):
                 return self._counted(op, step, ops, is_nested)
@@ -91,6 +93,14 @@ class _Function:
             self._pay(unit.to_i64(ops))
         return ops  # for the last test, which no step follows
 
+    def _branch(self, block: mlir.Block, is_nested: bool) -> int:
+        """A costly branch pays for itself, so that steps which pass it by do not."""
+        if (ops := self._block(block, is_nested)) < _SMALL_CALL or not is_nested:
+            return ops
+        with ir.InsertionPoint.at_block_begin(block):
+            self._pay(unit.to_i64(ops))
+        return 1
+
     def _counted(self, loop: mlir.Operation, step: int, ops: int, is_nested: bool) -> int:
         def pay(length: Reg) -> None:
             self._pay(length.cast(I64) * -(-ops // step))
@@ -99,11 +109,12 @@ class _Function:
         if start is not None and stop is not None:
             if (total := len(range(start, stop, step)[:_TANK]) * ops) < _TANK:
                 return total
-        elif is_nested and ops < _LONG_BODY and _walks_an_array(loop):
+        elif is_nested and (ops < _LONG_BODY or step >= _FEW_STEPS) and _walks_an_array(loop):
+            few = _FEW_STEPS if ops < _LONG_BODY else 1
             length = Reg(loop.operands[1]) - Reg(loop.operands[0])
-            with scf.when(length > _FEW_STEPS * step):
+            with scf.when((length > few * step).apply("llvm.intr.expect", False)):
                 pay(length)
-            return _FEW_STEPS * ops
+            return few * ops
         # A power of two of steps, so that only the last chunk has any left over from its vectors.
         _in_chunks(loop, step << (_TANK // ops).bit_length(), pay)
         return 1
@@ -159,6 +170,8 @@ def _cost_of_call(op: mlir.Operation) -> int:
     callee = mlir.attribute(op, "callee", "")
     if callee == FAIL:
         return 0
+    if callee.startswith(SHARE):
+        return _SMALL_CALL
     if callee.endswith("_"):  # LAPACK, which never polls
         return _TANK
     is_arithmetic = len(op.results) and not isinstance(op.result.type, ir.IntegerType)
@@ -173,10 +186,21 @@ def _walks_an_array(loop: mlir.Operation) -> bool:
         for user in (use.owner.operation for use in value.uses):
             if user.name in _ACCESSES and value.type == unit.pointer_type():
                 return True
-            if user.name in _LINEAR and user.result not in seen:
-                seen.add(user.result)
-                moving.append(user.result)
+            found = [x for x in _moved_by(user, value, seen) if x not in seen]
+            seen.update(found)
+            moving += found
     return False
+
+
+def _moved_by(user: mlir.Operation, value: mlir.Value, moving: set[mlir.Value]) -> list[mlir.Value]:
+    if user.name == "scf.for" and user.operands[0] == value:  # which does one block of the array
+        return [mlir.body(user).arguments[0]]
+    if user.name == "scf.yield" and (choice := user.parent).name == "scf.if":  # a negative index
+        sides = (mlir.operations(mlir.body(choice, side))[-1].operands for side in (0, 1))
+        return [
+            x for x, *ends in zip(choice.results, *sides, strict=True) if moving.issuperset(ends)
+        ]
+    return [user.result] if user.name in _LINEAR else []
 
 
 def _is_light(loop: mlir.Operation) -> bool:

@@ -20,7 +20,7 @@ PRELUDE = """
             while not state[0]:
                 time.sleep(0.001)
             action()
-        threading.Thread(target=wait).start()
+        threading.Thread(target=wait, daemon=True).start()
 
     def interrupted(kernel, *args):
         once_running(state := np.zeros(2))
@@ -74,7 +74,20 @@ def test_each_kind_of_loop_stops_and_the_pool_works_afterwards():
             x[1:] = np.tanh(x[:-1])
             state[0] += x[0]
 
+    @mb.kernel
+    def windows(state, x, n):
+        for i in mb.range(n):
+            state[0] += x[: i % 50].sum() + x[i % 9 : i % 77].sum()
+
+    @mb.kernel
+    def light(state):
+        for _ in mb.while_(lambda: state[0] < 3):
+            state[0] = 2 - state[1]
+            state[1] = 1 - state[1]
+
     interrupted(endless)
+    interrupted(windows, np.ones(100_000), 2**50)
+    interrupted(light)
     interrupted(counted, 2**50)
     interrupted(long_inside_short, 2**50)
     interrupted(in_lanes_and_parts, 2**50)
@@ -87,7 +100,7 @@ def test_each_kind_of_loop_stops_and_the_pool_works_afterwards():
     interrupted(sweeps, np.ones(200_000), 2**50)
     print(mb.kernel(lambda x: (2 * x).sum())(np.ones(1 << 22)))
     """
-    assert printed_by(PRELUDE + script) == ["stopped"] * 9 + [str(2.0**23)]
+    assert printed_by(PRELUDE + script) == ["stopped"] * 11 + [str(2.0**23)]
 
 
 def test_whole_array_work_stops_and_lapack_gets_its_threads_back():

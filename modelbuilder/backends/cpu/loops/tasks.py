@@ -21,6 +21,7 @@ from ....ir.trace import create, emit
 from ...llvm import unit
 from ...llvm.codegen import FAIL
 from ...llvm.pointers import Pointer, call, stack, variable
+from ...llvm.polls import SHARE
 from ...llvm.unit import pointer_type, to_i64
 from ..runtime.pool import MIN_PARALLEL_WORK
 
@@ -234,7 +235,7 @@ def parallel(count: Index, work: Index, nests: bool = False) -> Iterator[tuple[I
         yield 0, count
         return
     state, caller = unit.current(), unit.frame()
-    name = f"share_{len(state.names)}"
+    name = f"{SHARE}{len(state.names)}"
     with _body(name, 2, not nests, APART) as (start, stop):
         function = unit.frame().op
         yield (
