@@ -88,7 +88,9 @@ class Signature:
         type_, block = mlir.attribute(function, "function_type"), mlir.body(function)
         pairs = zip(type_.results, attributes_of(function, "res"), strict=True)
         results = tuple(_parameter(f"result {i}", *pair, False) for i, pair in enumerate(pairs))
-        tied, buffers = {result.tied for result in results}, effects.written_buffers(function)
+        has_buffers = any(isinstance(x, ir.MemRefType) for x in type_.inputs)
+        buffers = effects.written_buffers(function) if has_buffers else set()
+        tied = {result.tied for result in results}
         described = enumerate(zip(block.arguments, attributes_of(function, "arg"), strict=True))
         parameters = tuple(
             replace(
