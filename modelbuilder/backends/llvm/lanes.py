@@ -1,6 +1,6 @@
 """Emits the code for a formula: one element of it, or a vector of them along an axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -111,20 +111,20 @@ class Lanes:
         self.address(place).store(value, self._stride(place.offset), self.mask, whole=whole)
 
 
-def widest(roots: Sequence[Node]) -> int:
+def widest(roots: Sequence[Node], hoisted: Container[Node] = ()) -> int:
     """The bytes in the widest numbers that the formulas compute with. LLVM narrows positions."""
     sizes = (
         min(x.dtype.itemsize, 8)
-        for x in in_order(roots)
+        for x in in_order(roots, hoisted.__contains__)
         if isinstance(x, Load) or (isinstance(x, Apply) and x.operation.name != "arith.index_cast")
     )
     return max(sizes, default=4)
 
 
-def width_for(roots: Sequence[Node], unroll: int) -> int:
+def width_for(roots: Sequence[Node], unroll: int, hoisted: Container[Node] = ()) -> int:
     """The lanes in `unroll` vectors of the `widest` numbers."""
     state = unit.current()
-    return state.vector_bytes // widest(roots) * (state.schedule.unroll or unroll)
+    return state.vector_bytes // widest(roots, hoisted) * (state.schedule.unroll or unroll)
 
 
 def strips(

@@ -78,7 +78,7 @@ def emit_row(stage: Stage, place: Lanes, start: Index, count: Index) -> None:
     # A chain of some length waits on its own results, unless several vectors are in flight.
     cost = formulas.cost(stage.value)
     unroll = 2 if cost < 12 else 4 if cost < 50 else 2 if cost < 150 else 1
-    strips(place, stage.axes[-1], start, count, width_for(stage.roots, unroll), body)
+    strips(place, stage.axes[-1], start, count, width_for(stage.roots, unroll, place.known), body)
 
 
 def _is_interleaving(stage: Stage) -> bool:
