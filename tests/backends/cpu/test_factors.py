@@ -227,7 +227,7 @@ CODED = {
 def test_floats_that_are_scaled_codes_are_multiplied_as_integers(name, depth):
     function, *arrays = CODED[name]
     kernel, spec = mb.kernel(function), mb.spec((None, depth), np.float32)
-    if host().is_x86 or host().has("dotprod"):
+    if host().has("avx2") or host().has("dotprod"):
         is_signed = name != "longer blocks"  # Arm has no product of signed by unsigned
         assert re.search(r"matmul_\w+_float32", kernel.lower(spec, *arrays)) or not is_signed
     run = kernel.compile(spec, *arrays)

@@ -14,7 +14,9 @@ from modelbuilder.ir import mlir
 from modelbuilder.ir.dtypes import BF16, F32, I8, I16, I32, U8
 from modelbuilder.ir.registers import Reg
 from modelbuilder.ir.trace import emit
-from tests.backends.cpu.test_factors import codes
+from tests.backends.cpu.large_programs import rounded
+from tests.backends.cpu.test_factors import assert_close, codes
+from tests.helpers import random
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 ZEN4 = X86, "znver4", "+avx512f,+avx512bw,+avx512vl,+avx512vnni,+avx512bf16"
@@ -51,7 +53,7 @@ def test_each_tile_compiles_to_its_instruction(processor, name, instruction):
 
 
 # What the manuals say that each instruction reads its two vectors as.
-_READS = {"vpdpbusd": (U8, I8), "dpbf16ps": (BF16, BF16)}
+_READS = {"vpdpbusd": (U8, I8), "dpbf16ps": (BF16, BF16), "sdot": (I8, I8)}
 
 
 def stand_in(intrinsic, total, *vectors):
@@ -61,7 +63,7 @@ def stand_in(intrinsic, total, *vectors):
         bits = emit("llvm.bitcast", [vector], Reg(vector).type_for(I16))
         return (Reg(bits).cast(I32) << 16).bitcast(F32)
 
-    a, b = map(widened, vectors, _READS[intrinsic.split(".")[-2]])
+    a, b = map(widened, vectors, _READS[intrinsic.split(".")[3]])
     total, terms = Reg(total), a * b
     group = terms.shape[0] // total.shape[0]
     for first in range(group):
@@ -69,27 +71,44 @@ def stand_in(intrinsic, total, *vectors):
     return total.value
 
 
-@pytest.mark.parametrize("name", ["vnnius", "vnnisu", "vnniss", "dpbf16ps"])
-def test_packing_and_offsets_with_a_stand_in_for_the_instruction(name, monkeypatch):
-    dot, call_values = DOTS[name], unit.call_values
+@pytest.fixture
+def dot(request, monkeypatch):
+    """Makes this the processor's only dot product."""
+    name, call_values = request.param, unit.call_values
 
     def call(callee, operands, result):
-        is_intrinsic = isinstance(callee, str) and callee.startswith("llvm.x86")
-        return (
-            stand_in(callee, *operands) if is_intrinsic else call_values(callee, operands, result)
-        )
+        is_ours = any(callee == f"llvm.{form[0]}" for form in DOTS[name].forms.values())
+        return stand_in(callee, *operands) if is_ours else call_values(callee, operands, result)
 
     monkeypatch.setattr(unit, "call_values", call)
     monkeypatch.setattr(Dot, "is_available", property(lambda other: other.name == name))
+    return DOTS[name]
 
+
+@pytest.mark.parametrize("dot", ["vnnius", "vnnisu", "vnniss", "dpbf16ps"], indirect=True)
+def test_packing_and_offsets_with_a_stand_in_for_the_instruction(dot):
     def products(a, b, turned):
         a = a.astype(dot.sums)
         return a @ b.astype(dot.sums), a @ turned.T.astype(dot.sums)
 
     specs = [mb.spec((None, None), dtype) for dtype in (dot.left, dot.right, dot.right)]
     kernel = mb.kernel(products, schedule=mb.Schedule(vector_width=128))
-    assert name in kernel.lower(*specs)
+    assert dot.name in kernel.lower(*specs)
     run = kernel.compile(*specs)
     for m, k, n in [(5, 1, 1), (7, 0, 5), (13, 67, 70), (8, 2051, 17), (20, 6, 600)]:
         a, b = codes(m, k).astype(dot.left), codes(k, n, dtype=np.int8).astype(dot.right)
         np.testing.assert_array_equal(run(a, b, b.T.copy()), products(a, b, b.T))
+
+
+@pytest.mark.parametrize(("dot", "width"), [("vnniss", 512), ("sdot", 128)], indirect=["dot"])
+def test_quantized_weights_with_a_stand_in_for_the_instruction(dot, width):
+    def products(x, weights):
+        return [rounded(x) @ mb.nn.dequantize(w) for w in weights]
+
+    weights = [mb.nn.quantize(random(224, 77), bits) for bits in (4, 8)]
+    kernel = mb.kernel(products, schedule=mb.Schedule(vector_width=width))
+    arguments = mb.spec((None, 224), F32), weights
+    assert dot.name in kernel.lower(*arguments)
+    run = kernel.compile(*arguments)
+    for x in (random(3, 224), random(13, 224)):
+        assert_close(np.array(run(x, weights)), np.array(products(x, weights)))
