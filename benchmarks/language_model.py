@@ -96,7 +96,7 @@ def _contenders(bits: int):
 
 
 def _correlate(logits, expected) -> None:
-    """Each library rounds the weights in its own way, and llama.cpp the activations too."""
+    """Each library rounds the weights and the activations in its own way."""
     assert np.corrcoef(logits, expected)[0, 1] > 0.9
 
 

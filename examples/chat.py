@@ -1,7 +1,7 @@
 """Chats with SmolLM2, or another small model of Llama's design, as one kernel.
 
 pip install ".[model]"
-python examples/chat.py "Why is the sky blue?" --bits 8
+python examples/chat.py "Why is the sky blue?" --bits 8  # or - for a question on each line
 """
 
 import argparse
@@ -102,13 +102,13 @@ def sample(logits, temperature, top_p, random):
 
 
 def main(argv=None):
-    add = (parser := argparse.ArgumentParser(description=__doc__.splitlines()[0])).add_argument
-    add("question", nargs="?", default="What is the capital of France?", help="- reads lines")
-    add("--model", default=MODEL, help="a folder, or a name on the hub")
-    add("--bits", type=int, choices=[16, 8, 4], default=16, help="16 is bfloat16")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("question", nargs="?", default="What is the capital of France?")
+    parser.add_argument("--model", default=MODEL, help="a folder, or a name on the hub")
+    parser.add_argument("--bits", type=int, choices=[16, 8, 4], default=16, help="16 is bfloat16")
     for name, default in {"temperature": 0.2, "top-p": 0.9, "tokens": 256, "context": 2048}.items():
-        add(f"--{name}", type=type(default), default=default, help=f"{default} unless given")
-    add("--seed", type=int)
+        parser.add_argument(f"--{name}", type=type(default), default=default, help=f"{default=}")
+    parser.add_argument("--seed", type=int)
     options = parser.parse_args(argv)
     tokenizer = Tokenizer.from_file(str(model_file(options.model, "tokenizer.json"))).compile()
     step = start(*load(options.model, options.bits), options.context)
