@@ -60,6 +60,7 @@ def _as_integers(node: Node, depth: int = _DEEPEST) -> Node | None:
         is_small = number.is_integer() and abs(number) <= _LARGEST_CODE
         return Constant(I32, (), int(number)) if is_small else None
     name = node.operation.name if isinstance(node, Apply) and depth else ""
+    result: Node | None
     if name in ("arith.addf", "arith.subf"):
         terms = [x for term in node.inputs if (x := _as_integers(term, depth - 1))]
         result = apply(Operation(f"{name[:-1]}i", I32, I32), *terms) if terms[1:] else None

@@ -6,6 +6,7 @@ stream through memory: the processor fetches several streams half as fast again 
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -20,14 +21,14 @@ from ....fusion.stages import Stage
 from ....ir import dtypes, scf, symbolic
 from ....ir.dtypes import I32
 from ....ir.registers import Reg
-from ....ir.symbolic import Index, ceildiv, is_nonnegative, minimum
+from ....ir.symbolic import Index, Symbol, ceildiv, is_nonnegative, minimum
 from ...llvm import unit
 from ...llvm.lanes import Lanes
 from ...llvm.pointers import Pointer, first_lanes, lane, shuffle, transposed
 from ..runtime.microkernels import add_product
 from . import factors, tasks
 from .blocks import Product
-from .factors import Box, size_of
+from .factors import Box
 
 MOST_ROWS = 4
 _COLUMNS = 4  # at a time
@@ -125,30 +126,31 @@ def _stored(factor: Node, outer: Lanes, box: Box, stack: ExitStack) -> Node:
     return load(Storage(factor.dtype, (), pointer=room), offset)
 
 
-def _blocks_in_a_vector(product: Product) -> int:
-    """How many blocks of codes one integer dot product can take, or else 0."""
-    depth, tile = product.depth, product.tile
-    if not product.scales or len(product.scaled(depth)) != 1 or not isinstance(size_of(depth), int):
-        return 0
-    (block, count), *_, (axis, run) = depth.items()
-    if not can_merge([product.b], [block, axis], (count, run)):
-        return 0
-    is_short = is_nonnegative(_UNROLLED - symbolic.product(list(depth.values())[1:-1]))
-    together, rest = divmod(tile.lanes * product.group, run)
-    return together if is_short and not rest and run % product.group == 0 else 0
+def _fixed_depth(product: Product) -> dict[Symbol, int]:
+    return {axis: size for axis, size in product.depth.items() if isinstance(size, int)}
+
+
+def _takes_codes(product: Product) -> bool:
+    """Whether a vector of the right factor's codes is the last loop of whole blocks of them."""
+    depth = _fixed_depth(product)
+    if not product.scales or len(product.scaled(depth)) != 1 or depth != product.depth:
+        return False
+    (block, count), *middle, (axis, run) = depth.items()
+    if run % product.group or product.tile.lanes * product.group % run:
+        return False
+    is_short = math.prod(size for _, size in middle) <= _UNROLLED
+    return is_short and can_merge([product.b], [block, axis], (count, run))
 
 
 def _of_codes(product: Product, outer: Lanes, stack: ExitStack) -> Sums:
-    """With integer dot products. A vector holds the last loop of several blocks of codes."""
-    tile, together, column_axis = product.tile, _blocks_in_a_vector(product), *product.columns
-    dot, ((block, blocks), *middle, (axis, run)) = tile.dot, product.depth.items()
+    """With integer dot products."""
+    tile, dot, (column_axis,) = product.tile, product.tile.dot, product.columns
     assert dot
-    assert isinstance(run, int)
-    box = {product.row_axis: product.m, **dict(middle), block: blocks, axis: run}
+    (block, blocks), *others, (axis, run) = _fixed_depth(product).items()
+    middle, together = dict(others), tile.lanes * product.group // run  # blocks in a vector
+    box = {product.row_axis: product.m, **middle, block: blocks, axis: run}
     left = _stored(product.a, outer, box, stack)
-    parts = [
-        dict(zip(dict(middle), part, strict=True)) for part in np.ndindex(*dict(middle).values())
-    ]
+    parts = [dict(zip(middle, part, strict=True)) for part in np.ndindex(*middle.values())]
 
     def words(place: Lanes, node: Node, count: int) -> list[Reg]:
         places = (place.moved({**x, axis: 0}, axis=axis, count=count * run) for x in parts)
@@ -229,7 +231,7 @@ def emit(product: Product, epilogue: Sequence[Stage]) -> None:
         stack.enter_context(tasks.serially())
         *batch, block = unravel(stack.enter_context(scf.loop(*share)), counts)
         outer = Lanes(dict(zip(batch_axes, batch, strict=True)))
-        sums = (_of_codes if _blocks_in_a_vector(product) else _of_floats)(product, outer, stack)
+        sums = (_of_codes if _takes_codes(product) else _of_floats)(product, outer, stack)
         first, count = block * width, factors.part(n, block * width, width)
         gap = ceildiv(count, _COLUMNS) if count % _COLUMNS != 0 else count // _COLUMNS
         with scf.loop(0, gap) as step, scf.loop(0, m) as row:
