@@ -155,11 +155,13 @@ def _extreme(functions: list[Any], arg_function: Any, combine: str) -> None:
         strides = symbolic.row_major_strides(a._shape)
         if axis is not None:
             strides = tuple(int(i == axis) for i in range(a.ndim))
+        size = count(a, axis)  # narrow positions fit twice as many in a vector
+        dtype = dtypes.I32 if symbolic.is_nonnegative(2**31 - 1 - size) else I64
         positions = creation.from_function(
-            a._shape, I64, lambda *at: symbolic.to_reg(symbolic.dot(at, strides))
+            a._shape, dtype, lambda *at: symbolic.to_reg(symbolic.dot(at, strides))
         )
-        candidates = values_of(elementwise.where(matches, positions, np.iinfo(I64).max))
-        return reduce(candidates, "minimum", axis, keepdims, I64)
+        candidates = values_of(elementwise.where(matches, positions, np.iinfo(dtype).max))
+        return reduce(candidates, "minimum", axis, keepdims, dtype).astype(I64, copy=False)
 
 
 def _truth(function: Any, combine: str) -> None:
