@@ -165,11 +165,11 @@ class Stage:
                 groups.append([loop])
         return self.regrouped(groups)
 
-    def gathers_along(self, loop: int) -> int:
+    def gathers_along(self, loop: int, reads: Sequence[Load] | None = None) -> int:
         """How many of the reads would not be contiguous in vectors along `loop`."""
         axis = self.axes[loop]
         return sum(
             stride_of(read.offset, axis) not in (0, 1, -1)
             or any(axis in x.axes for x in read.inputs)
-            for read in self.reads
+            for read in (self.reads if reads is None else reads)
         )

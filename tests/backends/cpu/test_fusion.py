@@ -201,3 +201,8 @@ def test_products_with_few_results(shape, dtype):
 def test_floats_of_every_size_become_int64(dtype):
     x = (2.0 ** np.arange(-2, 63)[:, None] * np.linspace(1, 1.99, 16)).astype(dtype).ravel()
     agree(lambda x: (x.astype(int), (-x).astype(int)), x, backends=["cpu"])
+
+
+def test_reductions_of_a_block_in_fortran_order():
+    a = np.asfortranarray(random(37, 21, 19, dtype=float))
+    agree(lambda a: (a.var(2), a.argmax(1), a - a.max(2, keepdims=True)), a, backends=["cpu"])

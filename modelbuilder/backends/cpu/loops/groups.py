@@ -21,6 +21,8 @@ _BAND_ROWS, _LONG_ROW = 48, 1024
 
 def row_loops(stage: Stage) -> int:
     """How many outer loops a stage can share without losing its vectors."""
+    if stage.combine and reduction.with_the_grain(stage) is not stage:
+        return 0
     if stage.combine and not reduction.runs_across(stage):
         return stage.kept
     return 0 if not stage.kept or stage.gathers_along(stage.kept - 1) else stage.kept - 1
@@ -74,6 +76,7 @@ def _emit_stage(stage: Stage, outer: Lanes) -> None:
 
 
 def _emit_alone(stage: Stage) -> None:
+    stage = reduction.with_the_grain(stage) if stage.combine else stage
     if not (parts := reduction.split(stage) if stage.combine else []):
         _emit_stage(stage, Lanes({}))
         return

@@ -11,12 +11,12 @@ from ....ir import dtypes, scf, symbolic
 from ....ir.registers import Reg
 from ....ir.symbolic import Index, Shape, ceildiv
 from ...llvm import unit
-from ...llvm.lanes import Lanes, strips, width_for
-from ...llvm.pointers import Number, each, interleaved, joined, parts, transposed
+from ...llvm.lanes import Lanes, strips, widest, width_for
+from ...llvm.pointers import ALIGNMENT, Number, each, interleaved, joined, parts, transposed
 from . import tasks
 
 _BLOCK = 4096  # elements of a long row in one piece of shared work
-_BAND, _TILE_COLUMNS = 32, 64  # of transposed work
+_LONG, _TILE_COLUMNS = 32, 64  # of transposed work
 _MOST_INTERLEAVED = 8  # columns
 _MOST_TURNED = 16  # reads of one formula
 _LARGEST_UNROLLED = 16  # the cost of a formula that may be repeated for each row of a square
@@ -84,7 +84,7 @@ def emit_row(stage: Stage, place: Lanes, start: Index, count: Index) -> None:
 def _is_interleaving(stage: Stage) -> bool:
     """Whether `stage` packs a few long columns into short rows."""
     (down, along), (height, count) = stage.axes[-2:], stage.loops[-2:]
-    if not isinstance(count, int) or count > _MOST_INTERLEAVED or most_of([height]) < _BAND:
+    if not isinstance(count, int) or count > _MOST_INTERLEAVED or most_of([height]) < _LONG:
         return False
     is_packed = [stride_of(stage.target.offset, axis) for axis in (down, along)] == [count, 1]
     is_small = formulas.cost(stage.value) <= _LARGEST_UNROLLED
@@ -124,7 +124,7 @@ def _transposed_reads(stage: Stage, loop: int) -> list[Load]:
 
 def _transposed_loop(stage: Stage, first: int) -> int | None:
     def is_long(loop: int) -> bool:
-        return most_of([stage.loops[loop]]) >= _BAND
+        return most_of([stage.loops[loop]]) >= _LONG
 
     if not is_long(-1):
         return None
@@ -139,7 +139,7 @@ def _emit_transposed(stage: Stage, outer: Lanes, loop: int) -> None:
     order = [*(i for i in range(last) if i != loop), loop, last]
     stage = stage.regrouped([[i] for i in order])
     *leading, height, length = stage.loops[first:]
-    block = _BAND * (2 if all(x.dtype.itemsize < 8 for x in stage.reads) else 1)
+    block = 2 * ALIGNMENT // max(widest(stage.reads), 2)  # two cache lines of each column
     with tasks.grid((*leading, ceildiv(height, block)), 2 * stage.work) as (*indices, band):
         place = outer.moved(dict(zip(stage.axes[first:], indices, strict=False)))
         top, count = band * block, symbolic.minimum(block, height - band * block)
@@ -172,16 +172,20 @@ def _emit_squares(
     itemsize = max(dtypes.real_part(node.dtype).itemsize for node in turned)
     side = min(unit.current().vector_bytes // itemsize, 8)
     deep, wide = count // side * side, length // side * side
-    reads = _transposed_reads(stage, len(stage.loops) - 2)
+    # Columns are no stream that the processor would fetch ahead. Some would only evict each other.
+    ahead = [
+        read
+        for read in _transposed_reads(stage, len(stage.loops) - 2)
+        if symbolic.exact_quotient(stride_of(read.offset, along) * read.dtype.itemsize, 1024)
+        is None
+    ]
     with scf.loop(left, left + wide, side) as j, scf.loop(top, top + deep, side) as i:
         lines = [
             place.moved({across: i, along: j + k}, axis=across, count=side) for k in range(side)
         ]
         squares = {node: _transposed(node, lines) for node in turned}
         for k in range(side):
-            # Neither side is a stream that the processor would fetch ahead by itself.
-            place.moved({across: i, along: j + k + 2 * side}, count=side).prefetch(reads)
-            place.moved({across: i + k, along: j + 2 * side}, count=side).prefetch([stage.target])
+            place.moved({across: i, along: j + k + 2 * side}, count=side).prefetch(ahead)
             row = place.moved({across: i + k, along: j}, axis=along, count=side)
             row.known |= {node: square[k] for node, square in squares.items()}
             row.store(stage.target, row(stage.value))

@@ -77,7 +77,11 @@ def runs_across(stage: Stage) -> bool:
     )
     if min(results, terms) < lanes and max(results, terms) >= 2 * min(results, terms):
         return terms < results or _is_scattered(stage, -1) > _is_scattered(stage, stage.kept - 1)
-    return stage.gathers_along(stage.kept - 1) < stage.gathers_along(-1)
+    return _gathers_each_step(stage, stage.kept - 1) < _gathers_each_step(stage, -1)
+
+
+def _gathers_each_step(stage: Stage, loop: int) -> int:
+    return stage.gathers_along(loop, [x for x in stage.reads if stage.axes[-1] in x.axes])
 
 
 def _is_scattered(stage: Stage, loop: int) -> bool:
@@ -85,6 +89,17 @@ def _is_scattered(stage: Stage, loop: int) -> bool:
     axis = stage.axes[loop]
     steps = (stride_of(x.offset, axis) * (1 + (x.dtype.kind == "c")) for x in stage.reads)
     return any(symbolic.magnitude(step) > SHUFFLED_STRIDES for step in steps)
+
+
+def with_the_grain(stage: Stage) -> Stage:
+    """`stage`, with another kept loop innermost if only that one walks along what it reads."""
+    loops = [loop for loop in range(stage.kept - 1) if most_of([stage.loops[loop]]) >= _FEW_RESULTS]
+    gathers = functools.partial(_gathers_each_step, stage)
+    best = min(loops, key=gathers, default=0)
+    if not loops or gathers(best) >= min(gathers(stage.kept - 1), gathers(-1)):
+        return stage
+    kept = sorted(range(stage.kept), key=lambda loop: loop == best)
+    return stage.regrouped([[loop] for loop in (*kept, *range(stage.kept, len(stage.loops)))])
 
 
 def split(stage: Stage) -> list[Stage]:
