@@ -44,19 +44,20 @@ def _encoded(rows: Any, bits: int) -> tuple[Any, Any]:
     rows = _in_whole_blocks(rows.astype(F32, order="C"))
     blocks = rows.reshape(rows.shape[0], rows.shape[1] // _BLOCK, _BLOCK)
     if bits == 8:
-        scales = _scales(abs(blocks).max(-1, keepdims=True), 127)
-        return np.rint(np.divide(blocks, scales, dtype=F32)).astype(I8), scales
+        return _rounded(blocks, abs(blocks).max(-1, keepdims=True), 127)
     low, high = -blocks.min(-1, keepdims=True), blocks.max(-1, keepdims=True)
     # The code -8 has no opposite, so the scale's sign gives it to the longer side.
-    scales = _scales(np.maximum(np.maximum(low, high), np.minimum(low, high) * (8 / 7.5)), 8)
-    scales = np.where(high > low, -scales, scales)
-    codes = np.minimum(np.rint(np.divide(blocks, scales, dtype=F32)), 7).astype(I8) + 8
-    return codes[..., :_HALF] | codes[..., _HALF:] << 4, scales
+    span = np.maximum(np.maximum(low, high), np.minimum(low, high) * (8 / 7.5))
+    codes, scales = _rounded(np.where(high > low, -blocks, blocks), span, 8)
+    codes = np.minimum(codes, 7) + 8
+    return codes[..., :_HALF] | codes[..., _HALF:] << 4, np.where(high > low, -scales, scales)
 
 
-def _scales(span: Any, steps: int) -> Any:
-    """Never too short for so many steps to cover `span`, though they are rounded."""
-    return np.maximum(span * (256 / 255 / steps), _SMALLEST_NORMAL).astype(BF16)
+def _rounded(blocks: Any, span: Any, steps: int) -> tuple[Any, Any]:
+    """Codes and scales. So many steps cover `span`, even after their length has been rounded."""
+    step = np.maximum(span * (256 / 255 / steps), _SMALLEST_NORMAL).astype(BF16)
+    codes = np.rint(np.divide(blocks, step, dtype=F32)).astype(I8)
+    return codes, np.minimum(step, span, dtype=BF16)  # 0 for zeros: subnormals would be slow
 
 
 def quantize(w: Any, bits: int = 8) -> Quantized:
@@ -64,7 +65,7 @@ def quantize(w: Any, bits: int = 8) -> Quantized:
 
     Each block of 32 inputs of one output shares a 16-bit scale. A weight moves by at most 1/252
     (8 bits) or 1/14 (4 bits) of the largest magnitude in its block, plus 1e-38. A block that holds
-    anything but finite float32 numbers becomes NaN or infinite.
+    NaN, or a magnitude over 3e38, may become NaN or infinite.
 
     >>> w = mb.nn.quantize(np.ones((64, 3)), bits=4)
     >>> w.nbytes, mb.nn.dense(np.ones(64), w, activation=None).round()
