@@ -9,6 +9,7 @@ carriers   how a name's value gets from the end of one region to the start of an
 joins      where paths meet; a jump leaves the rest of its block under a flag
 raising    an exception in a region becomes a check
 branches   `if`, and the expressions that choose
+generators iterators that a loop can take over
 sequences  what a loop can count through
 headers    what a loop carries from one iteration to the next
 real_loops the ops of a loop

@@ -162,7 +162,7 @@ class Join:
             try:
                 ended = bool(block())
             except BaseException as error:
-                if len(ahead.guards) == depth and not self.edges:
+                if len(ahead.guards) == depth and not self.edges and not _is_jump(error):
                     raise
                 ended = _stopped_by(error, depth)
             if len(ahead.guards) == depth and not self.edges:  # Python has decided the path
@@ -270,9 +270,15 @@ def run_region(block: Block, at_end: Callable[[], None]) -> None:
 def _stopped_by(error: BaseException, depth: int) -> bool:
     """Ends the current path with a check that raises `error`, if that can wait."""
     with _closing_on_error(depth):
-        paths().target = None
-        raising.defer(error)
+        if not _is_jump(error):
+            paths().target = None
+            raising.defer(error)
     return True
+
+
+def _is_jump(error: BaseException) -> bool:
+    """Whether a loop's body has jumped, and so has left the generator that feeds it."""
+    return isinstance(error, raising.Unreachable) and paths().target is not None
 
 
 def _leave(ended: bool, at_end: Callable[[], None], depth: int) -> None:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...errors import TraceError
+from ...errors import TraceError, UnsupportedError
 from ...ir import interrupts, trace
 from ..core import ownership
 from ..core.layouts import SharingError
 from ..core.values import Scalar, from_index
 from . import attempts, branches, joins, raising, sequences
 from .carriers import MismatchError
+from .generators import Clause, Generator
 from .headers import Header
 from .joins import Block, Join, Variable
 from .real_loops import RealLoop, Traits
@@ -28,10 +29,10 @@ _SHORT = 16  # iterations
 _SHORT_NEST = 3  # iterations, of a loop that has another inside
 _SHORT_OPS = 600  # after which the rest of even a short loop is real
 _PLAIN = 2000  # iterations in one trace, of loops that touch nothing traced
-_RESIZING = 100  # iterations, up to which a loop whose shapes change is unrolled
 _EXACT_OPS = 3000  # up to which a loop is unrolled, so that its ints are Python's own
 _PEELS = 2  # iterations that are unrolled in the hope that the rest are alike
 _MOST_TRACES = 50  # of one loop's body
+_MOST_JOINS = 200  # ahead of a generator
 _MOST_GUARDS = 200  # in an unrolled `while` that only the data can end
 
 
@@ -53,7 +54,7 @@ class Loop:
 
     def __init__(self, body: Body, names: Names, traits: Traits) -> None:
         shared = joins.paths().shared
-        self._body, self._names, self._traits = body, names, traits
+        self._body, self.names, self._traits = body, names, traits
         self._again, self._after = [*names.again, *shared], [*names.after, *shared]
         self._items: Counted | None = None
         self._test: Callable[[], Any] = lambda: True
@@ -67,12 +68,8 @@ class Loop:
         return self._next.jump()
 
     def over(self, iterable: Any, otherwise: Block | None = None) -> bool:
-        if isinstance(iterable, sequences.Generated) and iterable.is_fresh():
-            ownership.spend(iterable)
-            trace.current().has_guessed = True
-            self._body = functools.partial(_through, iterable, self._body)
-            self._traits = replace(self._traits, is_plain=False)
-            return self.over(iterable.source, otherwise)
+        if isinstance(iterable, Generator) and iterable.is_fresh():
+            return self._run(functools.partial(self._fed_by, iterable), otherwise)
         if not isinstance(iterable, Counted) and not sequences.is_counted(iterable):
             return self._run(functools.partial(self._unrolled, iterable), otherwise)
         self._items = iterable if isinstance(iterable, Counted) else sequences.counted(iterable)
@@ -82,6 +79,39 @@ class Loop:
         self._test = test
         self._more.set(branches.truth(test(), self._traits.has_try))
         return self._run(self._iterate, otherwise)
+
+    def take(self, item: Any) -> "Loop":
+        """A generator's `yield`."""
+        if self._iteration(item):
+            raise raising.Unreachable
+        return self
+
+    def feeding(self, names: Names, traits: Traits) -> tuple[Names, Traits]:
+        """What is true of a generator's loop, given that it runs this one's body too."""
+        own, other = self.names, self._traits
+        assigned, again = [*names.assigned, *own.assigned], [*names.again, *own.again]
+        flags = {x: getattr(traits, x) or getattr(other, x) for x in ("exits", "nests", "has_try")}
+        flags["is_plain"] = traits.is_eager or (traits.is_plain and other.is_plain)
+        return Names(assigned, again, [*names.after, *own.again]), replace(traits, **flags)
+
+    def through(self, clause: Clause) -> None:
+        def body(loop: Loop, item: Any) -> bool:
+            if clause.keep and branches.branch(clause.keep(item), lambda: False, loop.continue_):
+                return True
+            (self.through if clause.nests else self.take)(clause.element(item))
+            return False
+
+        traits = Traits(nests=clause.nests, is_plain=True, is_eager=clause.is_eager)
+        if Loop(body, *self.feeding(Names(), traits)).over(clause.source):
+            raise raising.Unreachable
+
+    def _fed_by(self, generator: Generator) -> None:
+        state = trace.current()
+        if len(joins.paths().joins) > _MOST_JOINS:
+            raise UnsupportedError("a generator cannot call itself as often as the data decides")
+        ownership.spend(generator)
+        state.has_guessed = True
+        generator.feed(self)
 
     def _run(self, iterate: Block, otherwise: Block | None) -> bool:
         self._finished = self._broken = Join(self._after)
@@ -185,6 +215,8 @@ class Loop:
             steps.count += 1
             if steps.count <= _PLAIN:
                 return True
+        if traits.is_eager and length <= sequences.MANY and ops < _SHORT_OPS:
+            return True
         if 0 < attempts.unroll_limit(traits.has_try) >= length:
             return True
         if self._items is None:
@@ -198,15 +230,15 @@ class Loop:
         traits, shared, length = self._traits, joins.paths().shared, self._static_length()
         is_guess = not traits.kind and self._origin() != "data"
         is_modest = is_guess and (length or 0) <= attempts.MODEST_LIMIT
-        is_short = self._can_unroll() and length is not None and length <= _RESIZING
+        is_short = self._can_unroll() and length is not None and length <= sequences.MANY
         is_cheap = is_short and self._items is not None and not traits.nests
         items = self._items and self._items.part(self._done, self._items.length)
         more = [] if items or traits.is_endless else [self._more]
-        header = Header([*self._names.again, *more], shared, not is_short, may_lose)
+        header = Header([*self.names.again, *more], shared, not is_short, may_lose)
         real = RealLoop(header, items, self._more, traits, self._iteration, self._leave_unless)
         state = trace.current()
         state.has_guessed |= is_guess
-        restore = joins.saved([*self._names.assigned, *shared, self._more])
+        restore = joins.saved([*self.names.assigned, *shared, self._more])
         for _ in range(_MOST_TRACES):
             try:
                 with attempts.attempt(is_modest, is_cheap):
@@ -224,13 +256,6 @@ class Loop:
             if real.would_end_early() and header.period <= _PEELS + 1 and not may_lose:
                 raise MismatchError("the arrays do not end in their own names")
         raise MismatchError("the types of this loop's variables do not settle")
-
-
-def _through(generated: sequences.Generated, body: Body, loop: Loop, item: Any) -> bool:
-    is_kept = generated.keep is None or generated.keep(item)
-    if branches.branch(is_kept, lambda: False, loop.continue_):
-        return True
-    return bool(body(loop, generated.element(item)))
 
 
 def require_unchanged(block: Block, variables: Sequence[Variable]) -> None:

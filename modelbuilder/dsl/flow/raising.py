@@ -26,7 +26,7 @@ _raisers: dict[tuple[Any, ...], type[ModelBuilderError]] = {}
 
 
 class Unreachable(BaseException):
-    """Ends a path that has called a function which never returns."""
+    """Ends a path that has called a function which does not return to it."""
 
 
 @dataclass

@@ -26,6 +26,7 @@ class Traits:
     nests: bool = False  # it has a loop inside
     has_try: bool = False
     is_plain: bool = False  # the variables that it reads are not traced
+    is_eager: bool = False  # a comprehension, whose result is better left to Python
     is_endless: bool = False  # `while True`
     kind: str = ""  # "mb.range" and the like, for a loop that must be real
 

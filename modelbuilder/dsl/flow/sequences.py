@@ -17,7 +17,10 @@ from ...ir.symbolic import Index
 from ..arrays import creation
 from ..core import dispatch, ownership
 from ..core.values import Array, Value, as_index, from_index
+from .generators import Generator
 from .lists import TracedList
+
+MANY = 100  # items, up to which Python may go through them to keep shapes and lengths static
 
 
 @dataclass(frozen=True)
@@ -129,26 +132,6 @@ class NumbaRange(Range):
     """`numba.prange`."""
 
 
-class Generated:
-    """A generator expression with one `for`. A loop can take it over."""
-
-    def __init__(self, source: Any, element: Callable[[Any], Any], keep: Any) -> None:
-        self.source, self.element, self.keep = source, element, keep
-        self._items: Iterator[Any] | None = None
-        ownership.made(self)
-
-    def is_fresh(self) -> bool:
-        return self._items is None and trace.current().unroll_limit < math.inf
-
-    def __iter__(self) -> "Generated":
-        return self
-
-    def __next__(self) -> Any:
-        if self._items is None:
-            self._items = (self.element(x) for x in self.source if not self.keep or self.keep(x))
-        return next(self._items)
-
-
 class Cursor:
     """An iterator that a loop can take over."""
 
@@ -190,7 +173,14 @@ def needs_a_loop(value: Any) -> bool:
     """Whether one of Python's built-ins may be unable to consume `value` by itself."""
     if isinstance(value, tuple):
         return any(isinstance(item, Value) for item in value)
-    return isinstance(value, Range | Cursor | Generated | Array | TracedList)
+    return isinstance(value, Range | Cursor | Generator | Array | TracedList)
+
+
+def is_long(value: Any) -> bool:
+    """Whether `value` is better consumed by a loop of the program than by one of Python's."""
+    if isinstance(value, range | np.ndarray):
+        return is_counted(value) and len(value) > MANY
+    return is_counted(value) or isinstance(value, Generator)
 
 
 def counted(value: Any) -> Counted:

@@ -13,8 +13,9 @@ from ...errors import TraceError
 from ...ir import dtypes, trace
 from ..core import operands
 from ..core.values import Scalar, from_index
+from .generators import Clause
 from .lists import Column, Layout, TracedList, layout_of
-from .sequences import Generated, Range
+from .sequences import Range
 
 EMPTY = -1
 _INTS = Layout((Column(dtypes.I64, True, ()),), is_tuple=False)
@@ -87,10 +88,10 @@ class TracedTable:
         values = [] if self.values_ is None else [self.values_]
         return [self.slots, self.alive, self.removed, self.keys_, *values]
 
-    def entries(self, part: Callable[[Any], Any]) -> Generated:
+    def entries(self, part: Callable[[Any], Any]) -> Clause:
         """`part` of the number of each entry that has not been removed."""
         count = Range(from_index(self.alive.length))
-        return Generated(count, part, lambda entry: self.alive[entry] > 0)
+        return Clause(count, part, lambda entry: self.alive[entry] > 0)
 
     def _refuse(self, *args: Any) -> Any:
         fix = "Use `in`, len, sorted or its methods. A set's order is not Python's, so it has none."

@@ -18,6 +18,7 @@ from ..flow.joins import Block, Join, Variable
 from ..flow.loops import Loop, Names
 from ..flow.tables import TracedTable
 from . import control
+from .rewriter.scopes import CONSUMER
 from .rewriter.sites import Site
 from .stand_ins import python_builtins
 
@@ -30,19 +31,28 @@ class Frame:
     def __init__(self, cells: FunctionType, shared: Sequence[str], captured: Sequence[str]) -> None:
         pairs = zip(cells.__code__.co_freevars, cells.__closure__ or (), strict=True)
         self._variables = {name: Variable(f"'{name}'", cell) for name, cell in pairs}
+        consumer = self._variables.pop(CONSUMER, None)
+        self._consumer: Loop | None = consumer and consumer.get()
+        self._fed = self._consumer.names if self._consumer else Names()
         self._shared, self._captured = self._named(shared), self._named(captured)
         self._result = joins.variable("the result", None)
 
     def _named(self, names: Iterable[str]) -> list[Variable]:
-        return [self._variables[name] for name in sorted(names)]
+        return [self._variables[name] for name in sorted(names) if name != CONSUMER]
 
     def _carried(self, site: Site, names: frozenset[str]) -> list[Variable]:
         arrays = {x for x in names & site.in_place if isinstance(self._variables[x].get(), Array)}
         return self._named(names - arrays)
 
+    def _of_branch(self, site: Site) -> tuple[list[Variable], list[Variable]]:
+        """The variables that are live after a statement, and all that it assigns."""
+        fed = self._fed if CONSUMER in site.assigned else Names()
+        live, assigned = self._carried(site, site.after), self._named(site.assigned)
+        return [*live, *fed.again], [*assigned, *fed.assigned]
+
     def run(self, body: Block) -> Any:
         shared = joins.paths().shared
-        self._end = Join([self._result, *shared])
+        self._end = Join([self._result, *shared, *self._fed.again])
         shared += self._shared
         try:
             if self._end.after(lambda: body() or self.return_(None)):
@@ -62,14 +72,16 @@ class Frame:
         if not isinstance(condition, Scalar):
             return bool(then() if condition else otherwise())
         condition = branches.truth(condition, site.traits.has_try)
-        live, assigned = self._carried(site, site.after), self._named(site.assigned)
-        return branches.branch(condition, then, otherwise, live, assigned)
+        return branches.branch(condition, then, otherwise, *self._of_branch(site))
 
     def _loop(self, site: Site, body: Body, kind: str = "") -> Loop:
         again, after = (self._carried(site, names) for names in (site.again, site.after))
-        is_plain = not any(_is_traced(self._variables[x].get()) for x in site.reads)
+        is_plain = not any(_is_traced(variable.get()) for variable in self._named(site.reads))
+        names = Names(self._named(site.assigned), again, after)
         traits = replace(site.traits, kind=kind, is_plain=is_plain)
-        return Loop(body, Names(self._named(site.assigned), again, after), traits)
+        if self._consumer and CONSUMER in site.assigned:
+            names, traits = self._consumer.feeding(names, traits)
+        return Loop(body, names, traits)
 
     def repeat(self, site: Site, test: Callable[[], Any], body: Body, otherwise: Block) -> bool:
         return self._loop(site, body).repeat(test, otherwise)
@@ -96,6 +108,8 @@ class Frame:
         )
 
     def _parallel(self, site: Site, items: sequences.Counted, body: Body) -> None:
+        if CONSUMER in site.assigned:
+            raise TraceError("a generator cannot yield inside mb.prange")
         reductions = []
         for name in sorted(site.read_first):
             variable, how = self._variables[name], site.reductions.get(name)
@@ -114,8 +128,7 @@ class Frame:
 
     def within(self, site: Site, manager: Any, body: Callable[[Any], bool | None]) -> bool:
         if isinstance(manager, control.Branch):
-            live, assigned = self._carried(site, site.after), self._named(site.assigned)
-            return manager.around(lambda: body(None), live, assigned)
+            return manager.around(lambda: body(None), *self._of_branch(site))
         region, error = trace.current().region, None
         with manager as value:
             try:

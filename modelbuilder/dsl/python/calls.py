@@ -6,6 +6,7 @@ In a region, a call must be to a rewritten function or to one that is known to c
 import dataclasses
 import functools
 import inspect
+import math
 import sys
 import sysconfig
 from collections.abc import Callable, Hashable
@@ -19,13 +20,21 @@ from ..flow import recursion, sequences
 from . import captures, purity
 from .rewriter import rewriting
 from .sourceless import copies
-from .stand_ins import numpy_stand_ins, python_builtins, python_loops, python_math, python_tables
+from .stand_ins import (
+    numpy_stand_ins,
+    python_builtins,
+    python_iterators,
+    python_loops,
+    python_math,
+    python_tables,
+)
 
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS | python_loops.STAND_INS
 _STAND_INS |= python_tables.STAND_INS
 _NUMBA_CONTAINERS: dict[str, type] = {"List.empty_list": list, "Dict": dict, "Dict.empty": dict}
-_WRITTEN_OUT = (python_loops.__name__, python_tables.__name__)  # ours, but rewritten too
+# These are ours, but are rewritten too.
+_WRITTEN_OUT = (python_loops.__name__, python_tables.__name__, python_iterators.__name__)
 
 
 def is_the_users(function: Any) -> TypeGuard[FunctionType]:
@@ -51,6 +60,19 @@ def callee(function: Any) -> Any:
         return found
     if callable(function) and is_the_users(call := type(function).__call__):
         return MethodType(_users(call), function)
+    if isinstance(function, Hashable) and function in python_iterators.WRITTEN_OUT:
+        return functools.partial(_iterating, function)
+    return _for_library(function)
+
+
+def _iterating(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_needed, ours = python_iterators.WRITTEN_OUT[function]
+    is_ours = trace.current().unroll_limit < math.inf and is_needed(*args, **kwargs)
+    trace.current().has_guessed |= is_ours
+    return (_converted(ours) if is_ours else _for_library(function))(*args, **kwargs)
+
+
+def _for_library(function: Any) -> Any:
     found = _stand_in(function)
     if is_the_users(found):
         return _converted(found)

@@ -8,6 +8,7 @@ from ...ir import trace
 from ..core import ownership
 from ..core.ownership import made
 from ..flow import moves, sequences
+from ..flow.generators import Clause
 from ..flow.lists import TracedList
 from ..flow.tables import TracedTable, table_layout
 from .calls import callee
@@ -53,13 +54,10 @@ def _list_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(moves.list_for(owner, *items, at=at), name)(*args, **kwargs)
 
 
-def generated(source: Any, element: Callable[[Any], Any], keep: Any) -> Any:
-    return sequences.Generated(source, element, keep)
-
-
-def listed(source: Any, element: Callable[[Any], Any], keep: Any) -> Any:
-    items = generated(source, element, keep)
-    is_loop = keep is not None or sequences.needs_a_loop(source)
-    return (
-        callee(python_loops.listed)(items) if is_loop and trace.is_tracing() else made(list(items))
-    )
+def collected(kind: str, clause: Clause) -> Any:
+    """The list, set or dict of a comprehension."""
+    is_loop = clause.keep or clause.nests or sequences.is_long(clause.source)
+    items = clause if is_loop and trace.is_tracing() else made(list(clause))
+    if kind == "ListComp":
+        return callee(python_loops.listed)(items) if items is clause else items
+    return callee(python_tables.set_of if kind == "SetComp" else python_tables.dict_of)(items)

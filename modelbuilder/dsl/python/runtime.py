@@ -14,7 +14,7 @@ from ...errors import TraceError
 from ...ir import trace
 from ..core import ownership, text
 from ..core.ownership import made
-from ..flow import attempts, joins, raising
+from ..flow import attempts, generators, joins, raising
 from ..flow.branches import choose, negation
 from ..flow.raising import in_message, raised
 from . import blocks, calls, containers, names, operators, places
@@ -80,7 +80,8 @@ vars(rewriting.HOOKS).update(
     in_place=operators.in_place, attribute=places.attribute, item=places.item, keys=np.s_,
     target=places.target, Place=places.Place, callee=calls.callee,
     passing=names.passing, assigned=names.assigned, made=made,
-    generated=containers.generated, listed=containers.listed, Frame=blocks.frame_for,
+    Clause=generators.Clause, collected=containers.collected, generator=generators.called,
+    Frame=blocks.frame_for,
     raised=raised, in_message=in_message, pattern=pattern, trying=trying, handling=handling,
     finishing=finishing, shown=text.plain,
 )  # fmt: skip

@@ -1,4 +1,5 @@
-"""Turns a function's statements and expressions into calls of hooks.
+"""Turns a function's generators   adds a form that calls the loop over it
+statements and expressions into calls of hooks.
 
 source       finds its syntax tree
 scopes       which names are live where; `sites` sums that up for each statement

@@ -56,8 +56,50 @@ def thunk(body: ast.expr, *names: str) -> ast.Lambda:
     return located(ast.Lambda(signature(*names), body), body)
 
 
+def assign(target: ast.expr | str, value: ast.expr) -> ast.Assign:
+    return ast.Assign([ast.Name(target, ast.Store()) if isinstance(target, str) else target], value)
+
+
+def define(identifier: str, parameters: Sequence[str], body: list[ast.stmt]) -> ast.FunctionDef:
+    (node,) = ast.parse(f"def {identifier}(): pass").body  # its fields differ between Pythons
+    assert isinstance(node, ast.FunctionDef)
+    node.args, node.body = signature(*parameters), body
+    del node.lineno
+    return node
+
+
+class Raw(ast.expr):
+    """An expression that is already rewritten."""
+
+    _fields = ("value",)
+
+    def __init__(self, value: ast.expr) -> None:
+        self.value = value
+
+
 def _is_load(node: ast.AST) -> TypeGuard[ast.Call]:
     return getattr(getattr(node, "func", None), "attr", "") == "load"
+
+
+def _of_item(target: ast.expr, body: ast.expr) -> ast.Lambda:
+    """`lambda item: [body for target in [item]][0]`, which unpacks as a comprehension would."""
+    if isinstance(target, ast.Name):
+        return thunk(body, target.id)
+    only = ast.comprehension(target, ast.List([name("_mb_item")], ast.Load()), [], 0)
+    unpacked = ast.Subscript(ast.ListComp(body, [only]), ast.Constant(0), ast.Load())
+    return thunk(located(unpacked, body), "_mb_item")
+
+
+def _read_later(comprehension: ast.expr) -> scopes.Names:
+    """What its lambdas and generators read, if they may outlive one iteration."""
+    nodes = list(scopes.walk([comprehension]))[1:]
+    used = {x.value for x in nodes if isinstance(x, ast.keyword) and x.arg == "key"}
+    for node in nodes:
+        if isinstance(node, ast.Call | ast.comprehension):
+            parts = ast.iter_child_nodes(node)
+            used |= {part for part in parts if isinstance(part, ast.GeneratorExp)}
+    lazy = (x for x in nodes if isinstance(x, ast.Lambda | ast.GeneratorExp) and x not in used)
+    return scopes.reads(lazy)
 
 
 class Expressions(ast.NodeTransformer):
@@ -194,31 +236,34 @@ class Expressions(ast.NodeTransformer):
     visit_List = visit_Dict = visit_Set = _display
 
     def _comprehension(self, node: Any) -> ast.AST:
-        (first, *others), outside = node.generators, self.local
+        first, outside = node.generators[0], self.local
         source = self.visit(first.iter)
-        self.local |= {*scopes.bindings(generator.target for generator in node.generators)}
-        is_simple = not others and not first.is_async and self._can_wait([node])
-        if is_simple and isinstance(node, ast.ListComp | ast.GeneratorExp):
-            # `lambda item: [body for target in [item]][0]` unpacks as the comprehension would.
-            def of_item(body: ast.expr) -> ast.Lambda:
-                if isinstance(first.target, ast.Name):
-                    return thunk(body, first.target.id)
-                only = ast.comprehension(
-                    first.target, ast.List([name("_mb_item")], ast.Load()), [], 0
-                )
-                unpacked = ast.Subscript(ast.ListComp(body, [only]), ast.Constant(0), ast.Load())
-                return thunk(located(unpacked, body), "_mb_item")
-
-            tests = located(ast.BoolOp(ast.And(), first.ifs), node)
-            keep = of_item(self.condition(tests)) if first.ifs else None
-            function = "listed" if isinstance(node, ast.ListComp) else "generated"
-            result = hook(function, node, source, of_item(self.visit(node.elt)), keep)
+        targets = {*scopes.bindings(generator.target for generator in node.generators)}
+        self.local |= targets
+        is_plain = not any(generator.is_async for generator in node.generators)
+        if is_plain and self._can_wait([node]) and not targets & _read_later(node):
+            result = self._clauses(node, source, node.generators)
+            if not isinstance(node, ast.GeneratorExp):
+                result = hook("collected", node, type(node).__name__, result)
         else:
             first.iter = ast.Constant(None)
             result = hook("made", node, self.generic_visit(node))
             first.iter = source
         self.local = outside
         return result
+
+    def _clauses(self, node: Any, source: ast.expr, clauses: list[ast.comprehension]) -> ast.expr:
+        first, *others = clauses
+        tests = located(ast.BoolOp(ast.And(), first.ifs), node)
+        keep = _of_item(first.target, self.condition(tests)) if first.ifs else None
+        if others:
+            element = self._clauses(node, self.visit(others[0].iter), others)
+        elif isinstance(node, ast.DictComp):
+            element = self.visit(located(ast.Tuple([node.key, node.value], ast.Load()), node))
+        else:
+            element = self.visit(node.elt)
+        facts = bool(others), not isinstance(node, ast.GeneratorExp)
+        return hook("Clause", node, source, _of_item(first.target, element), keep, *facts)
 
     visit_ListComp = visit_SetComp = visit_DictComp = _comprehension
     visit_GeneratorExp = _comprehension

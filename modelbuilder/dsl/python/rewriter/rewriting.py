@@ -11,9 +11,9 @@ from types import CellType, CodeType, FunctionType, SimpleNamespace, TracebackTy
 from typing import NamedTuple
 
 from . import scopes, source
-from .expressions import RUNTIME, located
+from .expressions import RUNTIME, define, located
 from .sites import Site
-from .statements import SITES, Statements, define
+from .statements import SITES, Statements
 
 # A function that looks at its own frame would see the rewriting.
 _INTROSPECTION = {"locals", "eval", "exec"}

@@ -11,6 +11,8 @@ from .source import Definition
 
 Names = frozenset[str]
 
+CONSUMER = "_mb_loop_over"  # stands for the variables of the loop that a generator feeds
+
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.While)
@@ -111,6 +113,7 @@ class Scope:
         self.shared = _declared(everywhere, ast.Nonlocal) & self.own | self.lazy
         tries = [node for node in nodes if isinstance(node, ast.Try)]
         self._always = self.captured | reads(x for t in tries for x in (*t.handlers, *t.finalbody))
+        self._always |= self.own & {CONSUMER}
         if isinstance(self.function, ast.FunctionDef):
             self._block(self.function.body, Names(), _Exits())
 

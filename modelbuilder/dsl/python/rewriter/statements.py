@@ -8,7 +8,7 @@
                             if _mb_frame.branch(site, ..., _mb_1, _mb_2):
                                 return True
 
-Every node keeps the user's line. A generator keeps its statements, since it cannot yield from them.
+Every node keeps the user's line. A generator's plain form keeps its statements.
 """
 
 import ast
@@ -17,11 +17,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import scopes, sites
+from . import generators, scopes, sites
 from .expressions import (
     OPERATORS,
     RUNTIME,
     Expressions,
+    Raw,
+    assign,
+    define,
     hook,
     located,
     method,
@@ -37,20 +40,8 @@ _FRAME, _LOOP, _ITEM = "_mb_frame", "_mb_loop", "_mb_item"
 _COMPOUND = (ast.If, ast.For, ast.While, ast.With, ast.Try, ast.Match)
 
 
-def _assign(target: ast.expr | str, value: ast.expr) -> ast.Assign:
-    return ast.Assign([ast.Name(target, ast.Store()) if isinstance(target, str) else target], value)
-
-
 def _ending_if(condition: ast.expr) -> ast.If:
     return ast.If(condition, [ast.Return(ast.Constant(True))], [])
-
-
-def define(identifier: str, parameters: Sequence[str], body: list[ast.stmt]) -> ast.FunctionDef:
-    (node,) = ast.parse(f"def {identifier}(): pass").body  # its fields differ between Pythons
-    assert isinstance(node, ast.FunctionDef)
-    node.args, node.body = signature(*parameters), body
-    del node.lineno
-    return node
 
 
 class Statements(Expressions):
@@ -104,6 +95,8 @@ class Statements(Expressions):
         node.decorator_list = [self.visit(decorator) for decorator in node.decorator_list]
         self.visit_defaults(node.args)
         outside = dict(vars(self))
+        if generators.can_feed(node):
+            node.body = generators.in_both_forms(node)
         _expand(node)
         scopes.unbind_counters(node)
         scope = self._scope = Scope(node)
@@ -134,7 +127,7 @@ class Statements(Expressions):
         ]
         cells = ast.Lambda(signature(), ast.Tuple([name(x) for x in names], ast.Load()))
         facts = tuple(sorted(scope.shared)), tuple(sorted(scope.captured))
-        frame = _assign(_FRAME, method(name(RUNTIME), "Frame", cells, *facts))
+        frame = assign(_FRAME, method(name(RUNTIME), "Frame", cells, *facts))
         return [*declared, frame, inner, ast.Return(method(name(_FRAME), "run", name(inner.name)))]
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.ClassDef:
@@ -158,7 +151,7 @@ class Statements(Expressions):
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
-        return self.visit_Assign(_assign(node.target, node.value)) if node.value else ast.Pass()
+        return self.visit_Assign(assign(node.target, node.value)) if node.value else ast.Pass()
 
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:
         node.value = self.unchecked(node.value)
@@ -168,7 +161,7 @@ class Statements(Expressions):
         target, operator, value = node.target, OPERATORS[type(node.op)], self.visit(node.value)
         if isinstance(target, ast.Name):
             old = self.visit(located(name(target.id), target))
-            return _assign(target, hook("in_place", node, operator, old, value))
+            return assign(target, hook("in_place", node, operator, old, value))
         key = self.key(target) if isinstance(target, ast.Subscript) else target.attr
         place = hook(
             "Place", node, self.visit(target.value), key, isinstance(target, ast.Attribute)
@@ -221,10 +214,13 @@ class Statements(Expressions):
         return self._function(self.block(node.orelse)) if node.orelse else None
 
     def _bound(self, target: ast.expr | None, like: ast.stmt) -> list[ast.stmt]:
-        return self.block([located(_assign(target, _Raw(name(_ITEM))), like)]) if target else []
+        return self.block([located(assign(target, Raw(name(_ITEM))), like)]) if target else []
 
-    def visit__Raw(self, node: "_Raw") -> ast.expr:
+    def visit_Raw(self, node: Raw) -> ast.expr:
         return node.value
+
+    def visit_Taken(self, node: generators.Taken) -> ast.expr:
+        return located(method(name(scopes.CONSUMER), "take", self.unchecked(node.value)), node)
 
     def visit_For(self, node: ast.For) -> Any:
         if not self._has_frame:
@@ -265,21 +261,12 @@ class Statements(Expressions):
         for pattern in (x for case in node.cases for x in ast.walk(case.pattern)):
             if isinstance(pattern, ast.MatchClass):
                 held = f"_mb_{next(self._serials)}"
-                before.append(_assign(held, hook("pattern", pattern, pattern.cls)))
+                before.append(assign(held, hook("pattern", pattern, pattern.cls)))
                 pattern.cls = located(name(held), pattern)
         return [*before, self._as_it_is(node)]
 
 
-class _Raw(ast.expr):
-    """An expression that is already rewritten."""
-
-    _fields = ("value",)
-
-    def __init__(self, value: ast.expr) -> None:
-        self.value = value
-
-
-class _Argument(_Raw):
+class _Argument(Raw):
     """An argument of an exception."""
 
 

@@ -117,6 +117,13 @@ def set_of(items: Any = ()) -> Any:
     return result
 
 
+def dict_of(pairs: Any) -> Any:
+    result = {}
+    for key, value in pairs:
+        result[key] = value
+    return result
+
+
 def _union(table: Any, other: Any) -> Any:
     result = set_of(table)
     for key in members(other):

@@ -1,0 +1,179 @@
+"""`map`, `filter` and `itertools`, written out as generators. They are rewritten as users' are."""
+
+import builtins
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...flow import sequences
+from ...flow.generators import Generator
+from .python_loops import listed
+
+_NOTHING: Any = object()
+
+
+def _map(function: Any, *iterables: Any) -> Iterator[Any]:
+    for items in zip(*iterables, strict=False):
+        yield function(*items)
+
+
+def _starmap(function: Any, iterable: Any, /) -> Iterator[Any]:
+    for items in iterable:
+        yield function(*items)
+
+
+def _filter(function: Any, iterable: Any, /) -> Iterator[Any]:
+    for item in iterable:
+        if item if function is None else function(item):
+            yield item
+
+
+def _takewhile(function: Any, iterable: Any, /) -> Iterator[Any]:
+    for item in iterable:
+        if not function(item):
+            return
+        yield item
+
+
+def _enumerate(iterable: Any, start: Any = 0) -> Iterator[Any]:
+    for item in iterable:
+        yield start, item
+        start += 1
+
+
+def _zip(*iterables: Any, strict: bool = False) -> Iterator[Any]:
+    """Of one generator, and any number of sequences."""
+    at = [isinstance(iterable, Generator) for iterable in iterables].index(True)
+    before, after = iterables[:at], iterables[at + 1 :]
+    if any([len(other) == 0 for other in before]):  # noqa: C419
+        return
+    for count, item in enumerate(iterables[at]):
+        if any([len(other) <= count for other in after]):  # noqa: C419
+            return
+        yield *[other[count] for other in before], item, *[other[count] for other in after]
+        if any([len(other) == count + 1 for other in before]):  # noqa: C419
+            return
+
+
+def _chain(*iterables: Any) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
+def _count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
+    while True:
+        yield start
+        start = start + step
+
+
+def _islice(iterable: Any, *bounds: Any) -> Iterator[Any]:
+    wanted = slice(*bounds)
+    start = 0 if wanted.start is None else wanted.start
+    step = 1 if wanted.step is None else wanted.step
+    if start < 0 or step < 1 or (wanted.stop is not None and wanted.stop < 0):
+        raise ValueError("the bounds of islice() must be None or not negative")
+    stop = None if wanted.stop is None else max(start, wanted.stop)
+    if stop is not None and stop == 0:
+        return
+    for count, item in enumerate(iterable):
+        if count >= start and (count - start) % step == 0:
+            yield item
+        if stop is not None and count + 1 == stop:
+            return
+
+
+def _pairwise(iterable: Any, /) -> Iterator[Any]:
+    previous, has_begun = None, False
+    for item in iterable:
+        if has_begun:
+            yield previous, item
+        previous, has_begun = item, True
+
+
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    total = initial
+    if total is not None:
+        yield total
+    for item in iterable:
+        total = item if total is None else total + item if func is None else func(total, item)
+        yield total
+
+
+def _combinations(iterable: Any, r: int) -> Iterator[Any]:
+    yield from _chosen(iterable if isinstance(iterable, range) else listed(iterable), 0, r)
+
+
+def _chosen(pool: Any, start: Any, count: int) -> Iterator[Any]:
+    if operator.index(count) <= 0:
+        yield from itertools.combinations((), count)
+        return
+    for at in range(start, len(pool)):
+        for rest in _chosen(pool, at + 1, count - 1):
+            yield pool[at], *rest
+
+
+def _reduce(function: Any, iterable: Any, initial: Any = _NOTHING, /) -> Any:
+    total = None if initial is _NOTHING else initial
+    for item in iterable:
+        total = item if initial is _NOTHING and total is None else function(total, item)
+    if initial is _NOTHING and total is None:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+def _next(iterator: Any, default: Any = _NOTHING, /) -> Any:
+    for item in iterator:
+        return item
+    if default is _NOTHING:
+        raise StopIteration
+    return default
+
+
+def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = np.array(listed(iter if count < 0 else _islice(iter, count)), dtype)
+    if len(items) < count:
+        raise ValueError("iterator too short")
+    return items
+
+
+def _any_is_long(*arguments: Any, **options: Any) -> bool:
+    return any(map(sequences.is_long, arguments))
+
+
+def _is_generator(iterable: Any = None, *others: Any, **options: Any) -> bool:
+    return isinstance(iterable, Generator)
+
+
+def _is_filtered(iterator: Any = None, *others: Any) -> bool:
+    """A plain `next` is better for any other, which it leaves usable."""
+    return getattr(iterator, "keep", None) is not None and iterator.is_fresh()
+
+
+def _has_one_generator(*iterables: Any, strict: bool = False) -> bool:
+    others = [x for x in iterables if not isinstance(x, Generator)]
+    are_sequences = all(sequences.is_counted(x) and hasattr(x, "__len__") for x in others)
+    return len(others) == len(iterables) - 1 and are_sequences and not strict
+
+
+# For each function: when to call ours in its place, and ours.
+WRITTEN_OUT: dict[Any, tuple[Callable[..., bool], Callable[..., Any]]] = {
+    builtins.map: (_any_is_long, _map),
+    builtins.filter: (_any_is_long, _filter),
+    builtins.enumerate: (_is_generator, _enumerate),
+    builtins.zip: (_has_one_generator, _zip),
+    builtins.next: (_is_filtered, _next),
+    functools.reduce: (_any_is_long, _reduce),
+    itertools.accumulate: (_any_is_long, _accumulate),
+    itertools.chain: (_any_is_long, _chain),
+    itertools.combinations: (_any_is_long, _combinations),
+    itertools.count: (lambda *_, **__: True, _count),
+    itertools.islice: (_any_is_long, _islice),
+    itertools.pairwise: (_any_is_long, _pairwise),
+    itertools.starmap: (_any_is_long, _starmap),
+    itertools.takewhile: (_any_is_long, _takewhile),
+    np.fromiter: (_any_is_long, _fromiter),
+}
