@@ -37,3 +37,14 @@ def refuses(error, match, function, *args, backends=BACKENDS):
             mb.kernel(function, backend=name, **options)(*args)
         assert caught.value.where.file == function.__code__.co_filename
     return caught.value
+
+
+class Cases(list):
+    """Parameters for a test. As a decorator, it adds a function with the arguments to try."""
+
+    def __call__(self, *args):
+        def add(function):
+            self.append(pytest.param(function, args, id=function.__name__))
+            return function
+
+        return add

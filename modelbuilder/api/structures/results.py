@@ -10,7 +10,7 @@ import numpy as np
 from ...backends.shortcut import Recipe, Ref, pack
 from ...dsl.core import functions, operands, text
 from ...dsl.core.values import Array, Value
-from ...dsl.flow import lists, tables
+from ...dsl.flow import lists, moves, nested, successors, tables
 from ...dsl.flow.choices import Maybe, OneOf
 from ...dsl.python.variables import Var
 from ...errors import TraceError
@@ -43,6 +43,7 @@ class Recorder:
 
         `appended` has the new items of the leaves that are lists.
         """
+        moved = list(map(moves.outcome, self._nodes))
         objects = [node for node in self._nodes if containers.is_object(type(node))]
         direct = trees.Flattener(objects, self._is_captured)
         direct.add(returned)
@@ -55,7 +56,11 @@ class Recorder:
         count = len(self._results)
         self._flattener = trees.Flattener(self._nodes, self._is_captured)
         for number, node in enumerate(self._nodes):
-            if not containers.is_unchanged(node, *self._before[number]):
+            if moved[number] is not None:
+                self.changed.append(number)
+                now = self._leaf(moved[number], is_returned=False)
+                self.recipe.step(successors.refill, self._made[number], now)
+            elif not containers.is_unchanged(node, *self._before[number]):
                 self.changed.append(number)
                 self._write_back(number)
         for leaf, items in appended.items():
@@ -85,8 +90,8 @@ class Recorder:
             options = self.recipe.constant(leaf.options)
             return self.recipe.step(operator.getitem, options, self._result(leaf.index))
         if isinstance(leaf, lists.TracedList):
-            columns = [self._result(column.copy()) for column in leaf.columns()]
-            return self.recipe.step(lists.to_python, self.recipe.constant(leaf.layout), *columns)
+            arrays = [self._result(array.copy()) for array in leaf.arrays()]
+            return self.recipe.step(nested.to_python, self.recipe.constant(leaf.layout), *arrays)
         if not self._is_captured(leaf):
             _require_constant(leaf, "return" if is_returned else "leave in an argument")
         constant = self.recipe.constant(leaf)

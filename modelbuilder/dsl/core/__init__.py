@@ -8,6 +8,7 @@ marks      calls that have a derivative of their own
 views      every chain of slices, transposes and reshapes, in one normal form
 cells      the storage behind an array and its views
 growable   storage whose shape changes while the program runs
+stretches  rows and queues inside one of those
 selections which arrays a mask selected, and from what
 layouts    whether NumPy would have made a view or a copy
 text       strings that are made from traced values

@@ -3,7 +3,9 @@
 attempts   tracing that can be taken back, and done another way
 numbers    the one type for numbers that arrive by different paths
 choices    what a name holds when the paths disagree: None or a value, one of some strings
-lists      a list in the program's memory; `tables` has dicts and sets
+successors what stands for a container that has moved into the program's memory
+items      how a list there lays out its items
+lists      such a list, or a deque; `nested` has lists of lists, and `tables` dicts and sets
 moves      when one of Python's containers moves there
 carriers   how a name's value gets from the end of one region to the start of another
 joins      where paths meet; a jump leaves the rest of its block under a flag

@@ -34,8 +34,8 @@ from ..core.values import (
     from_index,
 )
 from ..core.views import View
-from . import lists, moves
-from .choices import UNBOUND, Lost, Maybe, OneOf, options_of
+from . import items, moves, nested, successors, tables
+from .choices import UNBOUND, Lost, Maybe, OneOf, options_of, position
 from .lists import TracedList
 from .numbers import common_type, is_number
 from .sequences import Range
@@ -72,8 +72,12 @@ def hold(value: Any, since: int) -> Held:
     if isinstance(value, Maybe):
         parts = [hold(part, since) for part in (value.value, value.present)]
         return Held(value.absent) if value.present is False else Held(value, parts)
-    if isinstance(value, TracedList):
-        return Held(value, [Held(column.copy()) for column in value.columns()])
+    if isinstance(value, nested.Row):
+        return Held(value, [Held(value.owner), Held(value.number)])
+    if type(value) in moves.PYTHON_TABLES:
+        return Held(value, [Held(value.copy())])
+    if isinstance(value, TracedList | TracedTable):
+        return Held(value, [Held(array.copy()) for array in value.arrays()])
     if isinstance(value, range | Range):
         return Held(value, [Held(bound) for bound in (value.start, value.stop, value.step)])
     if isinstance(value, tuple) or (type(value) is list and ownership.is_newer(value, since)):
@@ -200,38 +204,44 @@ class Copy(Leaf):
 
 @dataclass
 class Listed(Leaf):
-    """A list, which takes the place of those on the paths."""
+    """A list, a dict or a set, which takes the place of those on the paths."""
 
-    layout: lists.Layout
+    layout: Any
 
     def allocate(self) -> None:
-        self._list = TracedList(self.layout)
+        self._list = moves.new_container(self.layout)
         self._sources: list[Any] = []
 
     def store(self, held: Held) -> None:
         if (source := held.source) is self._list:
             return
         self._sources.append(source)
-        if isinstance(source, TracedList):
+        if isinstance(source, TracedList | TracedTable):
             self._list.assign([part.source for part in held.parts])
-        else:
-            self._list.fill(
-                [x.source if x.contents is None else x.contents for x in held.parts]
-                if held.parts
-                else source
-            )
+            return
+        if isinstance(self._list, TracedTable):
+            self._list.take_over(held.parts[0].source, None)
+            return
+        parts = [x.source if x.contents is None else x.contents for x in held.parts] or source
+        self._list.fill(parts)
+        self._sources += parts if self.layout.rows else []
 
-    def load(self) -> TracedList:
+    def load(self) -> Any:
         while self._sources:
             fix = "Copy it where it gets its second name."
-            error = TraceError("a list is used after a loop or a branch has renamed it", fix=fix)
-            moves.retire(self._sources.pop(), error)
+            error = TraceError(
+                "a container is used after a loop or a branch has renamed it", fix=fix
+            )
+            if not isinstance(
+                source := successors.latest(self._sources.pop(), lazily=True), Exception
+            ):
+                successors.retire(source, error)
         return self._list
 
 
 @dataclass
 class Group(Carrier):
-    """A tuple, a range, or a list that only these paths have."""
+    """A tuple, a range, a row, or a list that only these paths have."""
 
     class_: type
     parts: list[Carrier]
@@ -244,8 +254,8 @@ class Group(Carrier):
             yield from part.pairs(item)
 
     def load(self) -> Any:
-        items = [part.load() for part in self.parts]
-        return ownership.made(getattr(self.class_, "_make", self.class_)(items))
+        values = [part.load() for part in self.parts]
+        return ownership.made(getattr(self.class_, "_make", self.class_)(values))
 
 
 @dataclass
@@ -272,7 +282,7 @@ class Chosen(Leaf):
         self._index.allocate()
 
     def store(self, held: Held) -> None:
-        self._index.store(Held(sum(at * (held.source == x) for at, x in enumerate(self.options))))
+        self._index.store(Held(position(held.source, self.options)))
 
     def load(self) -> OneOf:
         return OneOf(self.options, self._index.load())
@@ -339,15 +349,19 @@ class Planner:
                 return Chosen(options)
         if all(isinstance(source, range | Range) for source in sources):
             return Group(Range, self._columns(values))
-        if all(type(source) in (list, TracedList) for source in sources):
-            return self._listed(sources)
+        owners = [x.owner for x in sources if isinstance(x, nested.Row)]
+        if len(owners) == len(sources) and len({*map(id, owners)}) == 1 and owners[0].home.open:
+            return Group(nested.Row, self._columns(values))
+        if all(items.is_list(x) and not isinstance(x, nested.Row) for x in sources):
+            held = [item for source in sources for item in items.examples(source)]
+            return self._listed(sources, items.layout_of(held))
+        if all(type(x) in (*moves.PYTHON_TABLES, TracedTable) for x in sources):
+            return self._listed(sources, tables.common_layout(sources))
         raise _mismatch(sources)
 
-    def _listed(self, sources: Sequence[Any]) -> Listed:
-        items = [x.layout.examples() if isinstance(x, TracedList) else x for x in sources]
-        is_ours = all(isinstance(x, TracedList) or ownership.home_of(x) for x in sources)
-        may_move = self.may_resize or any(isinstance(x, TracedList) for x in sources)
-        if is_ours and may_move and (layout := lists.layout_of([*itertools.chain(*items)])):
+    def _listed(self, sources: Sequence[Any], layout: Any) -> Listed:
+        may_move = self.may_resize or any(hasattr(x, "layout") for x in sources)
+        if layout and may_move and all(map(moves.home_of, sources)):
             return Listed(layout)
         raise _mismatch(sources)
 

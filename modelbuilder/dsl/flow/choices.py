@@ -2,10 +2,13 @@
 
 import enum
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...ir import trace
+from ..arrays import creation
+from ..core import operands
 from ..core.values import Scalar
 
 UNBOUND: Any = type("Unbound", (), {})()
@@ -32,13 +35,14 @@ class OneOf:
     def __init__(self, options: Sequence[Any], index: Scalar) -> None:
         self.options, self.index = options, index
 
-    def _test(self, holds: Any) -> Any:
-        return sum(self.index == at for at, x in enumerate(self.options) if holds(x)) > 0
+    def mapped(self, function: Callable[[Any], Any]) -> Any:
+        """`function` of it, which must change nothing."""
+        results = list(map(function, self.options))
+        is_alike = len({*map(type, results)}) == 1 and isinstance(results[0], str | int | float)
+        return gathered(results, self.index) if is_alike else function(self._known())
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, OneOf):
-            return sum((self == x) * (other == x) for x in self.options) > 0
-        return self._test(lambda option: option == other)
+        return self.index == position(other, self.options)
 
     def __ne__(self, other: object) -> Any:
         return (self == other) == 0
@@ -49,6 +53,8 @@ class OneOf:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
+        if type(self.options[0]) is str and hasattr(str, name):
+            return lambda *args: self.mapped(operator.methodcaller(name, *args))
         return getattr(self._known(), name)
 
     def __bool__(self) -> bool:
@@ -62,6 +68,31 @@ class OneOf:
 
     def __str__(self) -> str:
         return str(self._known())
+
+
+def position(value: Any, options: Sequence[Any]) -> Any:
+    """The index of `value` among `options`, or else -1."""
+    if not isinstance(value, OneOf):
+        return options.index(value) if value in options else -1
+    is_same = value.options == options
+    return value.index if is_same else value.mapped(lambda option: position(option, options))
+
+
+def gathered(items: Sequence[Any], index: Any) -> Any:
+    """`items[index]`, of numbers or of strings that all have one type."""
+    if isinstance(items[0], str):
+        options = {option: number for number, option in enumerate(dict.fromkeys(items))}
+        return OneOf(list(options), gathered([options[item] for item in items], index))
+    # The array is made outside any loop that it does not depend on.
+    state = trace.current()
+    regions = [item._region for item in items if isinstance(item, Scalar)]
+    for region in regions:
+        trace.require_visible(region)
+    home = max(regions, key=lambda region: region.serial, default=state.region)
+    inside = state.region.inside(home)
+    with trace.revisited(home, inside[0].op if inside else None):
+        array = creation.asarray(list(items))
+    return array[index].item() if operands.is_weak(items[0]) else array[index]
 
 
 def options_of(value: Any) -> Sequence[Any] | None:

@@ -29,7 +29,7 @@ _SHORT = 16  # iterations
 _SHORT_NEST = 3  # iterations, of a loop that has another inside
 _SHORT_OPS = 600  # after which the rest of even a short loop is real
 _PLAIN = 2000  # iterations in one trace, of loops that touch nothing traced
-_EXACT_OPS = 3000  # up to which a loop is unrolled, so that its ints are Python's own
+_EXACT_OPS = 3000  # up to which a loop is unrolled, so that its ints and lists are Python's own
 _PEELS = 2  # iterations that are unrolled in the hope that the rest are alike
 _MOST_TRACES = 50  # of one loop's body
 _MOST_JOINS = 200  # ahead of a generator
@@ -59,7 +59,7 @@ class Loop:
         self._items: Counted | None = None
         self._test: Callable[[], Any] = lambda: True
         self._more = joins.variable("the condition")
-        self._done = 0
+        self._done, self._may_be_short = 0, True
 
     def break_(self) -> bool:
         return self._broken.jump()
@@ -172,6 +172,8 @@ class Loop:
         while (more := self._has_more()) is not False:
             if failure and self._origin() == "data":
                 failure = None
+            if failure and self._has_proved_long(state.op_count - start):
+                failure, self._may_be_short = None, False
             if not failure and not self._is_short(state.op_count - start, len(guards) > depth):
                 try:
                     return self._real(may_lose=peels == _PEELS and not self._can_unroll())
@@ -195,6 +197,12 @@ class Loop:
             if self._iteration(item):
                 return True
         return False
+
+    def _has_proved_long(self, ops: int) -> bool:
+        """Whether a loop that was unrolled as the cheaper way will emit too much after all."""
+        length = self._static_length() or 0
+        is_costly = ops * length > _EXACT_OPS * self._done
+        return self._may_be_short and self._done > 1 and length <= sequences.MANY and is_costly
 
     def _leave_unless(self, more: Any) -> bool:
         return branches.branch(branches.truth(more), lambda: False, self._finished.jump)
@@ -231,6 +239,7 @@ class Loop:
         is_guess = not traits.kind and self._origin() != "data"
         is_modest = is_guess and (length or 0) <= attempts.MODEST_LIMIT
         is_short = self._can_unroll() and length is not None and length <= sequences.MANY
+        is_short &= self._may_be_short
         is_cheap = is_short and self._items is not None and not traits.nests
         items = self._items and self._items.part(self._done, self._items.length)
         more = [] if items or traits.is_endless else [self._more]

@@ -1,43 +1,51 @@
-"""A list, a dict or a set that a region changes moves into the program's memory.
+"""A list, a deque, a dict or a set that a region changes moves into the program's memory."""
 
-Python's object stays behind as a key, by which the hooks find what stands for it.
-"""
-
-import functools
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import TraceError
-from ...ir import symbolic, trace
+from ...ir import trace
 from ..core import ownership
 from ..core.values import Scalar, describe
-from . import attempts
-from .lists import TracedList, layout_of
-from .tables import TracedTable, table_layout
+from . import attempts, items, successors
+from .lists import TracedDeque, TracedList
+from .nested import NestedList, RaggedList, Row, new_list
+from .tables import TableLayout, TracedTable, table_layout
 
-MOVABLE = (list, dict, set, TracedList, TracedTable)
+LISTS = (list, deque, TracedList, TracedDeque, NestedList, RaggedList, Row)
+PYTHON_TABLES = (dict, set, defaultdict, Counter)
+MOVABLE = {*LISTS, *PYTHON_TABLES, TracedTable}
 
 
 @dataclass
 class _Moves:
-    wanted: dict[int, Any] = field(default_factory=dict)  # by id; this outlasts an attempt
-    made: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # the key, and what it is now
-    # For each change to `wanted`: its serial number, that of the list's region, and the list.
-    changes: list[tuple[int, int, Any]] = field(default_factory=list)
+    """All of this outlasts an attempt. The keys are ids."""
+
+    wanted: dict[int, Any] = field(default_factory=dict)  # layouts
+    holders: dict[int, Any] = field(default_factory=dict)  # of rows, which move with them
+    written: dict[int, Any] = field(default_factory=dict)  # what has been changed since it moved
+    # For each change to `wanted`: its serial number, and that of the container's region.
+    changes: list[tuple[int, int]] = field(default_factory=list)
 
 
 def has_moved_since(serial: int) -> bool:
     """Whether a loop or a branch that began then may have used a container before it moved."""
-    return any(home < serial < at for at, home, _ in trace.current().note(_Moves).changes)
+    return any(home < serial < at for at, home in trace.current().note(_Moves).changes)
 
 
 def current(value: Any, lazily: bool = False) -> Any:
     """What stands for `value` now. An error that does is raised, or `lazily` returned."""
     moves = trace.current().note(_Moves)
-    while id(value) in moves.made:
-        value = moves.made[id(value)][1]
-    if isinstance(value, Exception) and not lazily:
-        raise value
+    if id(value) in moves.holders:
+        current(moves.holders[id(value)], lazily=True)
+    value = successors.latest(value, lazily)
+    if isinstance(value, Row):
+        current(value.owner.holder, lazily=True)
+        owner = successors.latest(value.owner, lazily)
+        if owner is not value.owner and isinstance(owner, NestedList):
+            successors.retire(value, value := Row(owner, value.number))
+        return owner if isinstance(owner, Exception) else value
     layout = moves.wanted.get(id(value))
     if layout is None or layout == getattr(value, "layout", None) or not ownership.in_region():
         return value
@@ -46,27 +54,62 @@ def current(value: Any, lazily: bool = False) -> Any:
 
 def is_run_time(key: Any) -> bool:
     """Whether only the program can look up `key`."""
+    if isinstance(key, slice):
+        key = key.start, key.stop, key.step
     if isinstance(key, tuple):
         return any(map(is_run_time, key))
     return isinstance(key, Scalar) and trace.current().origin(key.value) == "data"
 
 
-def must_move(value: Any, key: Any = None) -> bool:
-    """Whether Python itself cannot change `value`, which the trace has made, at `key`."""
-    home, region = _home_of(value), trace.current().region
+def must_move(value: Any, is_blind: bool = False) -> bool:
+    """Whether Python itself cannot change `value`, which the trace has made."""
+    home, region = home_of(value), trace.current().region
     is_outer = home is not region and not attempts.is_short()
-    return home is not None and (is_outer or is_run_time(key))
+    return home is not None and (is_outer or is_blind)
 
 
-def list_for(value: Any, *items: Any, at: Any = None) -> Any:
-    """The list in which to make a change that puts in `items`, perhaps `at` an index."""
+def list_for(value: Any, *added: Any, is_blind: bool = False) -> Any:
+    """The list in which to make a change that puts in `added`. Only the program can make one
+    that `is_blind`.
+    """
     value = current(value)
-    if isinstance(value, TracedList):
-        return _widened(value, layout_of([*value.layout.examples(), *items]), items)
-    if must_move(value, at) and (layout := layout_of([*value, *items])):
-        return _widened(value, layout, items)
+    if isinstance(value, Row):
+        rows = items.layout_for(value, *added) or (None if added else value.layout)
+        holder = value.owner.holder
+        _widened(holder, rows and rows.is_flat and holder.layout.with_rows(rows), added)
+        note_written(current(value).owner.pools)
+        return current(value)
+    is_traced = isinstance(value, TracedList)
+    layout = (is_traced or must_move(value, is_blind)) and items.layout_for(value, *added)
+    if is_traced or layout:
+        return note_written(_widened(value, layout, added))
     ownership.require_own(value)
     return value
+
+
+def sort(value: Any, keys: Any, reverse: bool) -> None:
+    """`value.sort`, given the key of each item."""
+    is_blind = any(isinstance(x, TracedList) for x in (value, keys)) or is_run_time(tuple(keys))
+    target = list_for(value, is_blind=is_blind)
+    if isinstance(target, TracedList):
+        keys = current(keys)
+        layout = items.layout_for(keys)
+        if not layout or not layout.is_flat:
+            raise TraceError("a list that a loop changes can be sorted only by numbers or tuples")
+        target.sort_by(
+            keys if isinstance(keys, TracedList) else TracedList(layout).fill(keys), reverse
+        )
+    else:
+        order = sorted(range(len(target)), key=keys.__getitem__, reverse=reverse)
+        target[:] = [target[at] for at in order]
+
+
+def list_to_read(value: list[Any], at: Any) -> Any:
+    """`value`, or what stands for it if the program picks a slice of it, or one of its lists."""
+    is_wanted = is_run_time(at) and home_of(value) and not attempts.is_short()
+    is_wanted = is_wanted and (isinstance(at, slice) or all(map(items.is_list, value)))
+    layout = is_wanted and items.layout_of(value)
+    return _widened(value, layout, ()) if layout else value
 
 
 def table_for(value: Any, *entries: tuple[Any, Any]) -> Any:
@@ -74,74 +117,69 @@ def table_for(value: Any, *entries: tuple[Any, Any]) -> Any:
     value = current(value)
     if not entries and not isinstance(value, TracedTable) and not value:
         return value
-    return _widened(value, table_layout(value, *entries), [x for entry in entries for x in entry])
+    table = _widened(value, table_layout(value, *entries), [x for entry in entries for x in entry])
+    return note_written(table) if entries else table
 
 
-def _widened(value: Any, layout: Any, items: Any) -> Any:
-    if layout is None:
-        listed = " and ".join(describe(item) for item in items if item is not None) or "these"
+def note_written(value: Any) -> Any:
+    trace.current().note(_Moves).written[id(value)] = value
+    return value
+
+
+def outcome(argument: Any) -> Any:
+    """What to write back to a container that has moved, which gets its own items again."""
+    written, versions = trace.current().note(_Moves).written, successors.line_of(argument)
+    if not versions:
+        return None
+    now = current(argument)
+    successors.restore(argument)
+    if isinstance(now, Row):
+        owners = [versions[0].owner, *successors.line_of(versions[0].owner)]
+        return now if any(id(owner.pools) in written for owner in owners) else None
+    if not any(id(version) in written for version in versions):
+        return None
+    if isinstance(getattr(now, "values_", now), NestedList) and argument:
+        raise TraceError("a loop cannot change which lists are in a container that is an argument")
+    return now
+
+
+def _widened(value: Any, layout: Any, added: Any) -> Any:
+    if not layout:
+        listed = " and ".join(describe(item) for item in added if item is not None) or "these"
         raise TraceError(f"a container that the data fills cannot also hold {listed}")
     if layout == getattr(value, "layout", None):
         return value
     state, moves = trace.current(), trace.current().note(_Moves)
-    home = _home_of(value)
-    inside = state.region.inside(home) if hasattr(value, "layout") else []
+    home = home_of(value)
+    inner = value.values() if isinstance(value, dict) else value if type(value) is list else ()
+    rows = list(filter(items.is_list, inner))
+    has_moved = any(hasattr(successors.latest(x), "layout") for x in (value, *rows))
+    inside = state.region.inside(home) if has_moved else []
     # What a region has done to the narrower one is lost, unless that region is traced again.
     if inside and not any(home.serial < x < inside[0].serial for x in attempts.current().starts):
         message = "a container's items widen after a jump that the data decides"
         raise TraceError(message, fix="Convert the first items to the widest type.")
-    keys = [id(key) for key, now in moves.made.values() if now is value]
-    moves.wanted |= dict.fromkeys([id(value), *keys], layout)
-    moves.changes.append((next(trace.clock), home.serial, value))
+    moved = _moved(value, layout)
+    moves.wanted |= dict.fromkeys(map(id, [value, *successors.predecessors(value)]), layout)
+    moves.holders |= dict.fromkeys(map(id, rows), value)
+    moves.changes.append((next(trace.clock), home.serial))
     state.has_guessed = True
-    return _moved(value, layout)
+    return moved
 
 
-def _home_of(value: Any) -> Any:
+def home_of(value: Any) -> Any:
     return value.home if isinstance(value, TracedList | TracedTable) else ownership.home_of(value)
 
 
+def new_container(layout: Any) -> Any:
+    return TracedTable(layout) if isinstance(layout, TableLayout) else new_list(layout)
+
+
 def _moved(value: Any, layout: Any) -> Any:
-    home = _home_of(value)
+    home = home_of(value)
     outermost = next(iter(trace.current().region.inside(home)), None)
     with trace.revisited(home, outermost.op if outermost else None):
-        new = layout.holding(value)
-    retire(value, new, outermost)
+        new = new_container(layout)
+        new.take_over(value, outermost)
+    successors.retire(value, new, outermost)
     return new
-
-
-def retire(value: Any, successor: Any, region: trace.Region | None = None) -> None:
-    """Makes the hooks give `successor` for `value`, or raise it."""
-    made = trace.current().note(_Moves).made
-    made[id(value)] = value, successor
-    trace.on_discard(functools.partial(made.pop, id(value), None), region)
-    if isinstance(value, list | dict | set):
-        trace.on_discard(functools.partial(_refill, value, value.copy()), region)
-        item = _left_behind()
-        _refill(
-            value,
-            {"moved": item}
-            if isinstance(value, dict)
-            else [item if isinstance(value, list) else _Holder(item)],
-        )
-
-
-class _Holder:
-    """Makes an item hashable."""
-
-    def __init__(self, item: Scalar) -> None:
-        self.item = item
-
-
-def _refill(container: Any, items: Any) -> None:
-    container.clear()
-    (container.extend if isinstance(container, list) else container.update)(items)
-
-
-def _left_behind() -> Scalar:
-    """An item that any use raises for, in case the container is reached without a hook."""
-    item = Scalar(symbolic.Symbol().poly)
-    item._region = trace.Region(
-        "list", trace.current().root, name="a loop that fills a container", open=False
-    )
-    return item

@@ -17,6 +17,7 @@ from ...ir.symbolic import Index
 from ..arrays import creation
 from ..core import dispatch, ownership
 from ..core.values import Array, Value, as_index, from_index
+from .choices import gathered
 from .generators import Generator
 from .lists import TracedList
 
@@ -164,6 +165,8 @@ def is_counted(value: Any) -> bool:
         return max(abs(value.start), abs(value.stop), abs(value.step)) < 2**62
     if isinstance(value, np.ndarray):
         return value.ndim > 0 and value.dtype.kind in "biufc"
+    if type(value) in (str, bytes):
+        return len(value) > MANY
     if isinstance(value, Cursor):
         return trace.current().unroll_limit < math.inf  # which is how a second use comes to work
     return isinstance(value, Range | TracedList) or (isinstance(value, Array) and value.ndim > 0)
@@ -189,6 +192,11 @@ def counted(value: Any) -> Counted:
         return of_range("range", value.start, value.stop, value.step)
     if isinstance(value, Range):
         return value.counted
+    if isinstance(value, str | bytes):
+        return Counted(
+            ((0, len(value)),),
+            lambda k: value[k] if isinstance(k, int) else gathered(value, from_index(k)),
+        )
     if isinstance(value, TracedList):
         return Counted(((0, value.length),), value.visit)
     return value.take() if isinstance(value, Cursor) else _of_array(value)

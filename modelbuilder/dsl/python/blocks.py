@@ -14,13 +14,15 @@ from ...ir import trace
 from ..core.values import Array, Scalar
 from ..flow import attempts, branches, joins, loops, parallel, raising, sequences
 from ..flow.choices import UNBOUND, Lost, Maybe
+from ..flow.items import is_list
 from ..flow.joins import Block, Join, Variable
 from ..flow.loops import Loop, Names
 from ..flow.tables import TracedTable
 from . import control
+from .calls import callee
 from .rewriter.scopes import CONSUMER
 from .rewriter.sites import Site
-from .stand_ins import python_builtins
+from .stand_ins import python_builtins, python_lists
 
 Body = Callable[[Any, Any], bool | None]
 
@@ -32,7 +34,7 @@ class Frame:
         pairs = zip(cells.__code__.co_freevars, cells.__closure__ or (), strict=True)
         self._variables = {name: Variable(f"'{name}'", cell) for name, cell in pairs}
         consumer = self._variables.pop(CONSUMER, None)
-        self._consumer: Loop | None = consumer and consumer.get()
+        self._consumer: Loop | None = consumer.get() if consumer else None
         self._fed = self._consumer.names if self._consumer else Names()
         self._shared, self._captured = self._named(shared), self._named(captured)
         self._result = joins.variable("the result", None)
@@ -89,6 +91,8 @@ class Frame:
     def loop(self, site: Site, items: Any, body: Body, otherwise: Block | None) -> bool:
         if isinstance(items, TracedTable) and items.layout.values:
             items = items.entries(items.keys_.__getitem__)
+        if site.resizes and is_list(items):
+            items = callee(python_lists.as_it_grows)(items)
         if isinstance(items, sequences.NumbaRange):
             try:  # Numba runs it serially unless it is told otherwise, so that must work too
                 self._parallel(site, items.counted, body)

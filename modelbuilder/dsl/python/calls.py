@@ -24,6 +24,7 @@ from .stand_ins import (
     numpy_stand_ins,
     python_builtins,
     python_iterators,
+    python_lists,
     python_loops,
     python_math,
     python_tables,
@@ -31,10 +32,10 @@ from .stand_ins import (
 
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS | python_loops.STAND_INS
-_STAND_INS |= python_tables.STAND_INS
+_STAND_INS |= python_lists.STAND_INS | python_tables.STAND_INS
 _NUMBA_CONTAINERS: dict[str, type] = {"List.empty_list": list, "Dict": dict, "Dict.empty": dict}
 # These are ours, but are rewritten too.
-_WRITTEN_OUT = (python_loops.__name__, python_tables.__name__, python_iterators.__name__)
+_WRITTEN_OUT = {x.__name__ for x in (python_loops, python_lists, python_tables, python_iterators)}
 
 
 def is_the_users(function: Any) -> TypeGuard[FunctionType]:
@@ -69,7 +70,7 @@ def _iterating(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_needed, ours = python_iterators.WRITTEN_OUT[function]
     is_ours = trace.current().unroll_limit < math.inf and is_needed(*args, **kwargs)
     trace.current().has_guessed |= is_ours
-    return (_converted(ours) if is_ours else _for_library(function))(*args, **kwargs)
+    return (callee(ours) if is_ours else _for_library(function))(*args, **kwargs)
 
 
 def _for_library(function: Any) -> Any:

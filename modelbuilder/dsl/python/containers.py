@@ -1,57 +1,84 @@
 """Sends an operation on a list, a dict or a set to Python, or to the program's own version."""
 
 import functools
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from ...ir import trace
-from ..core import ownership
+from ..core import operands
 from ..core.ownership import made
 from ..flow import moves, sequences
 from ..flow.generators import Clause
-from ..flow.lists import TracedList
+from ..flow.lists import TracedDeque
 from ..flow.tables import TracedTable, table_layout
 from .calls import callee
-from .stand_ins import python_loops, python_tables
+from .stand_ins import python_lists, python_tables
+from .stand_ins.python_builtins import model
 
-_LIST_CHANGES = {"append", "extend", "insert", "pop", "clear", "reverse", "sort"}
+_LIST_CHANGES = {"append", "appendleft", "insert", "pop", "popleft", "clear", "reverse"}
 
 
 def is_table(owner: Any, key: Any, *value: Any) -> bool:
     """Whether only the program can look up `key` in `owner`, or store `value` there."""
-    if type(owner) not in (dict, set) or not trace.is_tracing():
+    if type(owner) not in moves.PYTHON_TABLES or not trace.is_tracing():
         return type(owner) is TracedTable
-    is_needed = moves.must_move(owner, key) if value else moves.is_run_time(key)
-    if not is_needed or ownership.home_of(owner) is None:
-        return False
-    return bool(table_layout(owner, (key, *value)) if value else not owner or table_layout(owner))
+    is_blind = moves.is_run_time(key)
+    if value:
+        return moves.must_move(owner, is_blind) and bool(table_layout(owner, (key, *value)))
+    return is_blind and moves.must_move(owner, is_blind) and bool(not owner or table_layout(owner))
 
 
 def method(owner: Any, name: str) -> Callable[..., Any] | None:
     """The method `name` of `owner`, if that is a container and the call may have to move it."""
-    if type(owner) in (list, TracedList) and name in _LIST_CHANGES:
-        return functools.partial(_list_method, owner, name)
-    has_it = type(owner) is TracedTable or (type(owner) in (dict, set) and hasattr(owner, name))
-    if has_it and name in python_tables.METHODS:
-        return functools.partial(_table_method, owner, name)
-    return None
+    if type(owner) not in moves.MOVABLE or not hasattr(model(owner), name):
+        return None
+    if type(owner) not in moves.LISTS:
+        is_ours = name in python_tables.METHODS | python_tables.WHOLE
+        return functools.partial(_table_method, owner, name) if is_ours else None
+    if name in python_lists.METHODS:
+        return functools.partial(_written_method, owner, name)
+    return functools.partial(_list_method, owner, name) if name in _LIST_CHANGES else None
 
 
-def _table_method(owner: Any, name: str, /, *args: Any) -> Any:
+def _table_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs:
+        return callee(getattr(moves.current(owner), name))(*args, **kwargs)
+    owner = moves.current(owner)  # working out the arguments may have moved it
+    if name in python_tables.WHOLE and (is_table(owner, None) or _is_filling(owner, name, args)):
+        return callee(python_tables.WHOLE[name])(owner, *args)
     stored = {"add": [None], "setdefault": args[1:]}.get(name, [])
     has_table = any(type(x) is TracedTable for x in (owner, *args))
+    if name in python_tables.WHOLE:
+        return callee(getattr(owner, name))(*args)
     if has_table or (name in python_tables.KEYED and args and is_table(owner, args[0], *stored)):
         return callee(python_tables.METHODS[name])(owner, *args)
     return callee(getattr(owner, name))(*args)
 
 
-def _list_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    if name == "extend":
-        return callee(python_loops.extend)(owner, *args)
-    items = args[-1:] if name in ("append", "insert") else ()
-    is_blind = name == "sort" and type(owner) is list and not kwargs.get("key")
-    at = tuple(owner) if is_blind and len(owner) > 1 else None  # the data would decide the order
-    return getattr(moves.list_for(owner, *items, at=at), name)(*args, **kwargs)
+def _is_filling(owner: Any, name: str, args: Any) -> bool:
+    """Whether a method changes a table in a way that may have to be left to the program."""
+    is_blind = any(type(x) is TracedTable or sequences.needs_a_loop(x) for x in args)
+    return name != "copy" and moves.must_move(owner, is_blind)
+
+
+def _written_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    owner = moves.current(owner)
+    is_static = type(owner) in (list, deque) and not operands.has_traced([list(owner), args])
+    if is_static and name in ("index", "count"):
+        return getattr(owner, name)(*args, **kwargs)
+    return callee(python_lists.METHODS[name])(owner, *args, **kwargs)
+
+
+def _list_method(owner: Any, name: str, /, *args: Any) -> Any:
+    added = args[-1:] if name in ("append", "appendleft", "insert") else ()
+    target = moves.list_for(
+        owner, *added, is_blind=moves.is_run_time(args[: len(args) - len(added)])
+    )
+    result = getattr(target, name)(*args)
+    if added and isinstance(target, TracedDeque) and target.maxlen is not None:
+        callee(python_lists.trim)(target, name)
+    return result
 
 
 def collected(kind: str, clause: Clause) -> Any:
@@ -59,5 +86,13 @@ def collected(kind: str, clause: Clause) -> Any:
     is_loop = clause.keep or clause.nests or sequences.is_long(clause.source)
     items = clause if is_loop and trace.is_tracing() else made(list(clause))
     if kind == "ListComp":
-        return callee(python_loops.listed)(items) if items is clause else items
-    return callee(python_tables.set_of if kind == "SetComp" else python_tables.dict_of)(items)
+        return callee(python_lists.listed)(items) if items is clause else items
+    return table("set" if kind == "SetComp" else "dict", items)
+
+
+def table(kind: str, items: Any) -> Any:
+    """The set of these keys, or the dict of these pairs."""
+    keys = items if kind == "set" or isinstance(items, Clause) else [key for key, _ in items]
+    if isinstance(keys, Clause) or (trace.is_tracing() and moves.is_run_time(tuple(keys))):
+        return callee(python_tables.set_of if kind == "set" else python_tables.dict_of)(items)
+    return made(set(items) if kind == "set" else dict(items))

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from ...errors import TraceError
+from ...ir import trace
 from ..core import dispatch, operands, ownership, text
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
-from ..flow import branches, sequences
+from ..flow import branches, moves, sequences
 from ..flow.branches import choose, negation
 from ..flow.choices import Maybe, OneOf
+from ..flow.items import is_list
 from ..flow.lists import TracedList
 from ..flow.tables import TracedTable
 from . import calls, containers
 from .calls import callee
 from .names import PLAIN, load
-from .stand_ins import python_builtins, python_loops, python_tables
+from .stand_ins import python_builtins, python_lists, python_loops, python_tables
 
 
 def truth(value: Any) -> Any:
@@ -43,13 +45,19 @@ def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], An
     elif name in ("in", "not in"):
         result = _contains(right, left)
         result = negation(result) if name == "not in" else result
-    elif type(left) is type(right) is tuple and operands.has_traced([left, right]):
-        result = callee(python_loops.compare_tuples)(getattr(operator, name), left, right)
+    elif _are_traced_sequences(left, right):
+        result = callee(python_loops.compare_sequences)(getattr(operator, name), left, right)
     else:
         result = getattr(operator, name)(left, right)
     return (
         both(result, lambda: compare(names[1:], right, later[0](), *later[1:])) if later else result
     )
+
+
+def _are_traced_sequences(left: Any, right: Any) -> bool:
+    if not (type(left) is type(right) is tuple or (is_list(left) and is_list(right))):
+        return False
+    return any(isinstance(x, TracedList) or operands.has_traced(x) for x in (left, right))
 
 
 def _is(left: Any, right: Any) -> Any:
@@ -81,9 +89,9 @@ def _contains(container: Any, value: Any) -> Any:
     is_array = isinstance(container, Array)
     if is_array or (isinstance(container, np.ndarray) and isinstance(value, Value)):
         return truth(np.any(container == value))
-    if isinstance(container, TracedList) or (
-        isinstance(value, OneOf) and type(container) is not str
-    ):
+    if isinstance(value, OneOf) and type(container) is str:
+        return value.mapped(container.__contains__)
+    if isinstance(container, TracedList) or isinstance(value, OneOf):
         return callee(python_loops.contains)(container, value)
     is_listed = isinstance(container, tuple | list | set | frozenset | range | sequences.Range)
     if is_listed and (
@@ -108,10 +116,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
     else:
         is_overridden = type(right) is not type(left) and isinstance(right, type(left))
         method, order = None if is_overridden else special(left, f"__{name}__"), (left, right)
-    if name == "add" and {type(left), type(right)} in ({TracedList}, {TracedList, list}):
-        return callee(python_loops.concatenated)(left, right)
-    if name in python_tables.OPERATORS and TracedTable in (type(left), type(right)):
-        return callee(python_tables.OPERATORS[name])(left, right)
+    if written_out := _of_containers(name, left, right):
+        return callee(written_out)(left, right)
     if method and (found := method(*order)) is not NotImplemented:
         return found
     result = (_BINARY.get(name) or getattr(operator, name))(left, right)
@@ -120,12 +126,32 @@ def binary(name: str, left: Any, right: Any) -> Any:
     return made(result) if isinstance(result, list | np.ndarray | set | dict) else result
 
 
+def _of_containers(name: str, *pair: Any) -> Callable[[Any, Any], Any] | None:
+    """The operator, if it is one on containers that Python cannot do."""
+    if moves.MOVABLE.isdisjoint(map(type, pair)):
+        return None
+    classes = {*map(python_builtins.model, pair)}
+    has_moved = any(isinstance(x, TracedList | TracedTable) for x in pair)
+    if name == "mul" and list in classes and any(issubclass(x, int | np.integer) for x in classes):
+        return python_lists.repeated if has_moved or any(map(moves.is_run_time, pair)) else None
+    if has_moved and classes == {list} and name == "add":
+        return python_lists.concatenated
+    return python_tables.OPERATORS.get(name) if has_moved and classes <= {set, frozenset} else None
+
+
 def in_place(name: str, left: Any, right: Any) -> Any:
     if method := special(left, f"__i{name}__"):
         return method(left, right)
-    if name == "add" and type(left) in (list, TracedList):
-        callee(python_loops.extend)(left, right)
+    if name == "add" and type(left) in moves.LISTS:
+        callee(python_lists.extend)(left, right)
         return load(left)
+    if change := trace.is_tracing() and containers.method(
+        left, python_tables.IN_PLACE.get(name, "")
+    ):
+        change(right)
+        return load(left)
+    if isinstance(left, TracedList | TracedTable):
+        raise TraceError(f"a container that a loop changes has no operator __i{name}__")
     if not hasattr(type(left), f"__i{name}__"):
         return binary(name, left, right)
     if not isinstance(left, Value):

@@ -1,12 +1,15 @@
 """The hooks for attributes and subscripts, on both sides of an assignment."""
 
+import functools
 import sys
+from collections import defaultdict
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ...ir import trace
+from ...errors import ShapeError
+from ...ir import routines, trace
 from ..arrays import creation
 from ..core import dispatch, operands, ownership
 from ..core.ownership import made
@@ -18,7 +21,7 @@ from . import calls, containers
 from .calls import callee
 from .names import captured, load
 from .operators import in_place, special
-from .stand_ins import python_builtins, python_tables
+from .stand_ins import elements, python_lists, python_math, python_tables
 
 _PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
 
@@ -26,6 +29,8 @@ _PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr
 def attribute(owner: Any, name: str) -> Any:
     if trace.is_tracing() and (method := containers.method(owner, name)):
         return method
+    if isinstance(owner, Scalar) and name in python_math.METHODS:
+        return functools.partial(python_math.METHODS[name], owner)
     if not isinstance(owner, Value | np.ndarray):
         found = getattr(type(owner), name, None)
         if isinstance(found, property) and calls.is_the_users(found.fget):
@@ -43,8 +48,14 @@ def _is_traced(key: Any) -> bool:
 
 
 def item(owner: Any, key: Any) -> Any:
+    if type(owner) in moves.MOVABLE:
+        owner = load(owner)  # it may have moved while the key was worked out
     if isinstance(owner, Array | Scalar | Vector | TracedList):
         return owner[key]
+    if type(owner) is list and isinstance(key, slice) and moves.is_run_time(key):
+        return moves.list_to_read(owner, key)[key]
+    if type(owner) in (defaultdict, TracedTable) and owner.default_factory and trace.is_tracing():
+        return callee(python_tables.item_or_default)(owner, key)
     if containers.is_table(owner, key):
         return callee(python_tables.item)(owner, key)
     if method := special(owner, "__getitem__"):
@@ -52,12 +63,25 @@ def item(owner: Any, key: Any) -> Any:
     if not isinstance(key, int | str) and _is_traced(key):
         if isinstance(owner, np.ndarray):
             return creation.captured(owner)[key]
-        if isinstance(owner, tuple | list | bytes | bytearray) and isinstance(key, Scalar):
-            return python_builtins.element(owner, key)
+        if type(owner) is list and (moved := moves.list_to_read(owner, key)) is not owner:
+            return moved[key]
+        if isinstance(key, Scalar) and isinstance(owner, elements.SEQUENCES):
+            return load(elements.element(owner, key))
         if stand_in := dispatch.stand_in_for(getattr(owner, "__getitem__", None)):
             return stand_in(key)
     result = owner[key]
     return made(result) if isinstance(key, slice) and type(owner) is list else load(result)
+
+
+def unpacked(value: Any, count: int) -> Any:
+    """`value`, for an assignment to `count` targets."""
+    if not isinstance(value, TracedList | Array) or (isinstance(value, Array) and not value.ndim):
+        return value
+    length = value.length if isinstance(value, TracedList) else value._shape[0]
+    if isinstance(length, int):
+        return value
+    routines.require_equal(count, length, ShapeError, "expected {} values to unpack, but got {}")
+    return [value[at] for at in range(count)]
 
 
 def _is_carried(owner: Any, holder: Any, key: Any) -> bool:
@@ -82,12 +106,10 @@ class _Stores:
     def __setitem__(self, key: Any, value: Any) -> None:
         if method := special(self.owner, "__setitem__"):
             return method(self.owner, key, value)
-        if (
-            type(self.owner) in (list, TracedList)
-            and trace.is_tracing()
-            and not isinstance(key, slice)
-        ):
-            moves.list_for(self.owner, value, at=key)[key] = value
+        if type(self.owner) in moves.LISTS and trace.is_tracing():
+            if isinstance(key, slice):
+                return callee(python_lists.put_slice)(self.owner, key, value)
+            moves.list_for(self.owner, value, is_blind=moves.is_run_time(key))[key] = value
             return None
         if containers.is_table(self.owner, key, value):
             return callee(python_tables.put)(self.owner, key, value)
@@ -96,8 +118,8 @@ class _Stores:
         self.owner[key] = value
 
     def __delitem__(self, key: Any) -> None:
-        if type(self.owner) in (list, TracedList) and trace.is_tracing():
-            del moves.list_for(self.owner)[key]
+        if type(self.owner) in moves.LISTS and trace.is_tracing():
+            del moves.list_for(self.owner, is_blind=moves.is_run_time(key))[key]
             return
         if containers.is_table(self.owner, key):
             return callee(python_tables.remove)(self.owner, key)
@@ -135,7 +157,8 @@ class Place:
         self._old = attribute(owner, key) if is_attribute else item(owner, key)
 
     def update(self, name: str, value: Any) -> None:
-        new, owner = in_place(name, self._old, value), target(self._owner)
+        new = in_place(name, self._old, value)
+        owner = target(load(self._owner))  # reading it may have moved it
         if new is self._old and isinstance(owner, _Stores) and ownership.in_region():
             return  # the container already holds what was changed in place
         if self._is_attribute:

@@ -8,20 +8,12 @@ import numpy as np
 import pytest
 
 import modelbuilder as mb
-from tests.helpers import agree, random
+from tests.helpers import Cases, agree, random
 
 X = random(40, dtype="d")
 A = random(20, 20, dtype="d")
 N = np.array([27, 1, 6, 97] * 5)
-CASES = {}
-
-
-def case(*args):
-    def register(function):
-        CASES[function.__name__] = function, args
-        return function
-
-    return register
+case = Cases()
 
 
 @case(X)
@@ -650,7 +642,18 @@ def may_return_none(x, limit):
     return None
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_agrees_with_python(name):
-    function, args = CASES[name]
+@case(A[:3, :3] @ A[:3, :3].T)
+def leaves_an_endless_loop_with_a_new_name(a):
+    v = np.ones(3)
+    while True:
+        u = a @ v
+        u /= np.linalg.norm(u)
+        if np.allclose(u, v):
+            break
+        v = u
+    return u
+
+
+@pytest.mark.parametrize(("function", "args"), case)
+def test_agrees_with_python(function, args):
     agree(function, *args)

@@ -163,6 +163,9 @@ class Expressions(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if not self._can_wait(node.comparators[1:]):
             return self.generic_visit(node)
+        match node.ops, node.comparators:
+            case [ast.In() | ast.NotIn()], [ast.Set(items)]:  # a few comparisons need no table
+                node.comparators = [located(ast.Tuple(items, ast.Load()), node)]
         visit = self.unchecked if isinstance(node.ops[0], ast.Is | ast.IsNot) else self.visit
         first, second = map(visit, (node.left, node.comparators[0]))
         names = tuple(_COMPARISONS[type(op)] for op in node.ops)
@@ -233,7 +236,19 @@ class Expressions(ast.NodeTransformer):
         is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
         return node if is_target else hook("made", node, node)
 
-    visit_List = visit_Dict = visit_Set = _display
+    visit_List = _display
+
+    def visit_Set(self, node: ast.Set) -> ast.AST:
+        return hook(
+            "table", node, "set", self.visit(located(ast.List(node.elts, ast.Load()), node))
+        )
+
+    def visit_Dict(self, node: ast.Dict) -> ast.AST:
+        if None in node.keys:
+            return self._display(node)
+        entries: Any = zip(node.keys, node.values, strict=True)
+        pairs: list[ast.expr] = [located(ast.Tuple([*x], ast.Load()), node) for x in entries]
+        return hook("table", node, "dict", self.visit(located(ast.List(pairs, ast.Load()), node)))
 
     def _comprehension(self, node: Any) -> ast.AST:
         first, outside = node.generators[0], self.local

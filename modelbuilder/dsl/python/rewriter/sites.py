@@ -13,6 +13,7 @@ _OPERATORS = {
     ast.Add: "add", ast.Sub: "add", ast.Mult: "mul", ast.Div: "mul",
     ast.BitOr: "or_", ast.BitAnd: "and_", ast.BitXor: "xor",
 }  # fmt: skip
+_RESIZERS = ("append", "extend", "insert", "pop", "remove")
 _EXTREMES = ("min", "max", "minimum", "maximum", "fmin", "fmax")
 
 
@@ -29,6 +30,7 @@ class Site:
     counter: str = ""
     reads: Names = frozenset()  # all the local names that a loop reads before it assigns them
     traits: Traits = field(default_factory=Traits)
+    resizes: bool = False  # it is a loop that changes the length of its own list
 
 
 def of(node: ast.stmt, scope: Scope) -> Site:
@@ -39,7 +41,7 @@ def of(node: ast.stmt, scope: Scope) -> Site:
     if not isinstance(node, scopes.LOOPS):
         return Site(*facts, traits=Traits(has_try=has_try))
     nests = any(isinstance(x, scopes.LOOPS) for x in inside[1:])
-    traits = Traits(scopes.has_exit(node.body), nests, has_try, scopes.is_endless(node))
+    traits = Traits(scopes.has_exit(node.body), nests, has_try, is_endless=scopes.is_endless(node))
     reads = (
         scopes.reads([node])
         & scope.own
@@ -50,7 +52,12 @@ def of(node: ast.stmt, scope: Scope) -> Site:
         return Site(*facts, again, reads=reads, traits=traits)
     first = again & scope.read_first(node)
     reductions = {name: how for name in first if (how := _reduction(name, node))}
-    return Site(*facts, again, first, reductions, getattr(node.target, "id", ""), reads, traits)
+    counter, source = getattr(node.target, "id", ""), getattr(node.iter, "id", "")
+    resizes = any(
+        isinstance(x, ast.Attribute) and x.attr in _RESIZERS and _is(source, x.value)
+        for x in inside
+    )
+    return Site(*facts, again, first, reductions, counter, reads, traits, resizes)
 
 
 def _reduction(name: str, loop: ast.For) -> str | None:

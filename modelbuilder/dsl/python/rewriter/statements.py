@@ -147,6 +147,9 @@ class Statements(Expressions):
         is_plain = all(isinstance(part, ast.Name) for part in parts)
         is_plain &= isinstance(node.value, ast.Tuple) or isinstance(node.targets[0], ast.Name)
         node.value = self.unchecked(node.value) if is_plain else self.visit(node.value)
+        match node.targets:
+            case [ast.Tuple(names)] if not is_plain and ast.Starred not in map(type, names):
+                node.value = hook("unpacked", node, node.value, len(names))
         node.targets = [self.visit(target) for target in node.targets]
         return node
 

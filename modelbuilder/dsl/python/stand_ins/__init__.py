@@ -2,8 +2,10 @@
 
 numpy_stand_ins  NumPy's functions that have nothing to dispatch on
 python_builtins  `int`, `len`, `isinstance` and the like
+elements         indexing a tuple, a string or a range
 python_math      `math` and `cmath`
 python_loops     the built-ins that loop, written out
+python_lists     the methods of lists, `heapq` and `bisect`, written out
 python_iterators `map`, `filter` and `itertools`, written out
 python_tables    the methods of dicts and sets, written out
 """

@@ -10,12 +10,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from ....errors import UnsupportedError
-from ....ir import trace
+from ....errors import ShapeError, UnsupportedError
+from ....ir import routines, trace
 from ...arrays import creation
 from ...core import dispatch, operands
 from ...core.values import Scalar
-from ...flow import lists, sequences
+from ...flow import lists, nested, sequences
 
 _CONSTRUCTORS = [
     np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
@@ -34,6 +34,8 @@ def traced_version(function: Any, always: bool = False) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if function in _OF_STACKS and args and lists.is_traced(args[0]):
+            return _joined(function, *args, **kwargs)
         args = tuple(map(lists.as_array, args))
         has_traced = operands.has_traced([*args, *kwargs.values()])
         if has_traced and args and function not in (*_CONSTRUCTORS, *_CONVERTERS, *_JOINERS):
@@ -47,6 +49,32 @@ def traced_version(function: Any, always: bool = False) -> Callable[..., Any]:
         return function(*args, **kwargs)
 
     return stand_in
+
+
+def _merged(stack: Any, axis: int = 0) -> Any:
+    """`np.concatenate` of the arrays along the first axis."""
+    axis = np.lib.array_utils.normalize_axis_index(axis, stack.ndim - 1)
+    count, *shape = stack.shape
+    shape[axis] *= count
+    return np.moveaxis(stack, 0, axis).reshape(shape)
+
+
+_OF_STACKS: dict[Any, Callable[..., Any]] = {
+    np.concatenate: _merged,
+    np.stack: lambda x, axis=0: np.moveaxis(x, 0, axis),
+    np.vstack: lambda x: _merged(x) if x.ndim > 2 else x if x.ndim == 2 else x[:, None],
+    np.hstack: lambda x: _merged(x, 1) if x.ndim > 2 else x.ravel(),
+    np.column_stack: lambda x: _merged(x, 1) if x.ndim > 2 else np.atleast_2d(x.T),
+}
+
+
+def _joined(function: Any, arrays: lists.TracedList, *args: Any, **kwargs: Any) -> Any:
+    """Joins a list whose length only the program knows."""
+    routines.require([arrays.length - 1], ShapeError, "need at least one array to join")
+    is_along = function in (np.concatenate, np.hstack) and [*args, *kwargs.values()] in ([], [0])
+    if is_along and isinstance(arrays, nested.RaggedList):
+        return arrays.end_to_end()
+    return _OF_STACKS[function](arrays.as_array(), *args, **kwargs).copy()
 
 
 @functools.cache

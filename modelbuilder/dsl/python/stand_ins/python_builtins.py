@@ -1,19 +1,17 @@
 """Stand-ins for the Python built-ins that would misjudge, or refuse, a traced value."""
 
 import builtins
-import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ....errors import BoundsError, DomainError, RangeError, TraceError
+from ....errors import DomainError, RangeError, TraceError
 from ....ir import routines, symbolic, trace
 from ....ir.dtypes import F64, I64, U64
 from ....ir.registers import Reg
-from ...arrays import creation
 from ...core import dispatch, operands, ownership, text
 from ...core.identities import Arguments
 from ...core.values import Array, Scalar, as_index, describe, from_index
@@ -34,13 +32,13 @@ def model(value: Any) -> type:
     if isinstance(value, Scalar):
         return operands.python_type(value) if value._weak else value.dtype.type
     if isinstance(value, TracedTable):
-        return dict if value.layout.values else set
+        return value.layout.class_
     if isinstance(value, text.Text):
         return str
     if isinstance(value, OneOf):
         return type(value.options[0])
     if isinstance(value, sequences.Range | TracedList):
-        return list if isinstance(value, TracedList) else range
+        return value.layout.class_ if isinstance(value, TracedList) else range
     if isinstance(value, dispatch.Overriding):
         return type(value._example)
     is_captured = isinstance(value, np.ndarray) and type(value).__name__ == "Captured"
@@ -204,27 +202,8 @@ def extreme(plain: Callable[..., Any], best: Any, other: Any) -> Any:
     return Scalar(wins.select(*(operands.to_reg(x, dtype) for x in (other, best))), weak)
 
 
-def element(items: Sequence[Any], index: Any) -> Any:
-    """`items[index]`, of a tuple or a list."""
-    if not is_run_time(index) or not items:
-        return items[index]
-    if all(map(numbers.is_number, items)) and len({*map(model, items)}) == 1:
-        found = creation.asarray(list(items))[to_int(index) if index.dtype == bool else index]
-        return found.item() if operands.is_weak(items[0]) else found
-    if attempts.can_fall_back() or trace.current().origin(index.value) != "data":
-        return items[index]
-    position = to_int(index)
-    inside = [as_index(position) + len(items), len(items) - 1 - as_index(position)]
-    routines.require(inside, BoundsError, f"{type(items).__name__} index out of range")
-
-    def among(first: int, last: int) -> Any:
-        if last - first == 1:
-            return items[first]
-        middle = (first + last) // 2
-        halves = (functools.partial(among, *half) for half in ((first, middle), (middle, last)))
-        return branches.choose(position % len(items) < middle, *halves)
-
-    return among(0, len(items))
+def _ord(character: Any, /) -> Any:
+    return character.mapped(ord) if isinstance(character, OneOf) else ord(character)
 
 
 def _print(*values: Any, **options: Any) -> None:
@@ -241,7 +220,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     int: _int, float: _float, complex: _complex, bool: _bool, round: _round, print: _print,
     range: sequences.range_, enumerate: sequences.enumerate_, zip: sequences.zip_,
     reversed: sequences.reversed_, itertools.product: sequences.product,
-    operator.not_: branches.negation, operator.truth: _bool,
-    operator.index: _index, operator.is_: is_same, operator.is_not: lambda a, b: not is_same(a, b),
+    operator.not_: branches.negation, operator.truth: _bool, operator.index: _index, ord: _ord,
+    operator.is_: is_same, operator.is_not: lambda a, b: not is_same(a, b),
     id: lambda value: trace.current().note(Arguments).id_of(value),
 }  # fmt: skip

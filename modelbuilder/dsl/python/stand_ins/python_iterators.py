@@ -1,6 +1,7 @@
 """`map`, `filter` and `itertools`, written out as generators. They are rewritten as users' are."""
 
 import builtins
+import collections
 import functools
 import itertools
 import operator
@@ -11,7 +12,8 @@ import numpy as np
 
 from ...flow import sequences
 from ...flow.generators import Generator
-from .python_loops import listed
+from .python_lists import listed, new_deque
+from .python_tables import counter_of, dict_of
 
 _NOTHING: Any = object()
 
@@ -144,6 +146,10 @@ def _any_is_long(*arguments: Any, **options: Any) -> bool:
     return any(map(sequences.is_long, arguments))
 
 
+def _is_long_alone(*arguments: Any, **options: Any) -> bool:
+    return len(arguments) == 1 and not options and sequences.is_long(*arguments)
+
+
 def _is_generator(iterable: Any = None, *others: Any, **options: Any) -> bool:
     return isinstance(iterable, Generator)
 
@@ -166,6 +172,9 @@ WRITTEN_OUT: dict[Any, tuple[Callable[..., bool], Callable[..., Any]]] = {
     builtins.enumerate: (_is_generator, _enumerate),
     builtins.zip: (_has_one_generator, _zip),
     builtins.next: (_is_filtered, _next),
+    builtins.dict: (_is_long_alone, dict_of),
+    collections.Counter: (_is_long_alone, counter_of),
+    collections.deque: (lambda iterable=(), maxlen=None: sequences.is_long(iterable), new_deque),
     functools.reduce: (_any_is_long, _reduce),
     itertools.accumulate: (_any_is_long, _accumulate),
     itertools.chain: (_any_is_long, _chain),

@@ -1,18 +1,19 @@
 """Python's own functions that loop, written out. They are rewritten as the user's functions are."""
 
 import builtins
-import heapq
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from ...core.ownership import made
+import numpy as np
+
+from ...core.operands import has_traced
 from ...flow.sequences import needs_a_loop
 from .python_builtins import extreme, unhooked
-from .python_tables import members
 
 _NOTHING: Any = object()
+_MOST_PARTS = 2100  # of an exact sum: one for each bit that a float can have
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
@@ -84,6 +85,39 @@ def _prod(items: Any, /, *, start: Any = 1) -> Any:
     return start
 
 
+def _fsum(items: Any, /) -> Any:
+    """Shewchuk's method: the exact sum is kept as floats that do not overlap, smallest first."""
+    if not needs_a_loop(items) and not has_traced(items):
+        return unhooked(math.fsum, items)
+    parts, count, special = np.empty(_MOST_PARTS), 0, 0.0
+    for item in items:
+        total, kept = float(item), 0
+        if not math.isfinite(total):
+            if total == -special:
+                raise ValueError("-inf + inf in fsum")
+            special += total
+            continue
+        for at in range(count):
+            total, parts[kept] = _with_error(total, float(parts[at]))
+            kept += int(parts[kept] != 0)
+        if not math.isfinite(total):
+            raise OverflowError("intermediate overflow in fsum")
+        parts[kept], count = total, kept + 1
+    total = error = 0.0
+    while count > 0 and error == 0:
+        count -= 1
+        total, error = _with_error(total, float(parts[count]))
+    is_past_a_tie = count > 0 and (error < 0) == (parts[count - 1] < 0)
+    if is_past_a_tie and (total + 2 * error) - total == 2 * error:
+        total += 2 * error
+    return total if special == 0 else special
+
+
+def _with_error(a: Any, b: Any) -> Any:
+    total = a + b
+    return total, b - (total - a) if abs(a) >= abs(b) else a - (total - b)
+
+
 def _comb(n: Any, k: Any, /) -> Any:
     if not needs_a_loop((n, k)):
         return unhooked(math.comb, n, k)
@@ -103,75 +137,6 @@ def _factorial(n: Any, /) -> Any:
     return _prod(range(2, n + 1))
 
 
-def _rise(heap: Any, at: Any, item: Any, top: Any = 0) -> None:
-    """Puts `item` at the hole `at`, or as far above it as it belongs."""
-    while at > top and item < heap[(at - 1) // 2]:
-        heap[at] = heap[(at - 1) // 2]
-        at = (at - 1) // 2
-    heap[at] = item
-
-
-def _sink(heap: Any, top: Any, item: Any) -> None:
-    """Fills the hole `top`. As in `heapq`, it goes down to a leaf, and `item` rises from there."""
-    at = top
-    while (child := 2 * at + 1) < len(heap):
-        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
-            child += 1
-        heap[at], at = heap[child], child
-    _rise(heap, at, item, top)
-
-
-def _heappush(heap: Any, item: Any, /) -> None:
-    heap.append(item)
-    _rise(heap, len(heap) - 1, item)
-
-
-def _heapreplace(heap: Any, item: Any, /) -> Any:
-    least = heap[0]
-    _sink(heap, 0, item)
-    return least
-
-
-def _heappop(heap: Any, /) -> Any:
-    last = heap.pop()
-    return _heapreplace(heap, last) if heap else last
-
-
-def _heappushpop(heap: Any, item: Any, /) -> Any:
-    return _heapreplace(heap, item) if heap and heap[0] < item else item
-
-
-def _heapify(heap: Any, /) -> None:
-    for top in reversed(range(len(heap) // 2)):
-        _sink(heap, top, heap[top])
-
-
-def extend(target: Any, items: Any) -> None:
-    for item in items[:] if items is target else items:
-        target.append(item)
-
-
-def listed(items: Any = ()) -> Any:
-    if not needs_a_loop(items) or isinstance(items, tuple):
-        return made(unhooked(list, items))
-    result = []
-    for item in items:
-        result.append(item)
-    return result
-
-
-def concatenated(left: Any, right: Any) -> Any:
-    result = left[:]
-    extend(result, right)
-    return result
-
-
-def _sorted(items: Any, /, **options: Any) -> Any:
-    result = listed(members(items))
-    result.sort(**options)
-    return result
-
-
 def contains(container: Any, value: Any) -> Any:
     for item in container:  # noqa: SIM110
         if item is value or item == value:
@@ -179,7 +144,7 @@ def contains(container: Any, value: Any) -> Any:
     return False
 
 
-def compare_tuples(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+def compare_sequences(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     for a, b in zip(left, right, strict=False):
         if a is not b and a != b:
             return compare(0, 1) if compare(0, 1) == compare(1, 0) else bool(compare(a, b))
@@ -189,8 +154,5 @@ def compare_tuples(compare: Callable[[Any, Any], Any], left: Any, right: Any) ->
 STAND_INS: dict[Any, Callable[..., Any]] = {
     builtins.sum: _sum, builtins.any: _any, builtins.all: _all,
     builtins.min: _min, builtins.max: _max, builtins.pow: _pow,
-    builtins.list: listed, builtins.sorted: _sorted,
-    math.prod: _prod, math.comb: _comb, math.factorial: _factorial,
-    heapq.heappush: _heappush, heapq.heappop: _heappop, heapq.heapreplace: _heapreplace,
-    heapq.heappushpop: _heappushpop, heapq.heapify: _heapify,
+    math.prod: _prod, math.fsum: _fsum, math.comb: _comb, math.factorial: _factorial,
 }  # fmt: skip

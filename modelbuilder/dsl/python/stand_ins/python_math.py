@@ -14,9 +14,10 @@ from ...arrays import elementwise
 from ...core import operands
 from ...core.values import Scalar
 from ...flow import branches
-from .python_builtins import is_run_time, real, to_int
+from .python_builtins import is_run_time, model, real, to_int
 
 STAND_INS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[[Any], Any]] = {}  # of numbers
 
 
 def _stands_in_for(plain: Any) -> Callable[[Callable[..., Any]], None]:
@@ -169,6 +170,26 @@ def _isqrt(n: Any) -> Any:
     _require(n >= 0)
     root = np.minimum(np.sqrt(_wide(n)).astype(int), math.isqrt(2**63 - 1))
     return to_int(root - (root * root > n))
+
+
+def _bit_length(n: Any) -> Any:
+    bits = abs(_integer(n))
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits |= bits >> shift
+    return to_int(np.bitwise_count(bits.astype(np.uint64)))
+
+
+def _method(name: str, traced: Callable[[Any], Any]) -> None:
+    def call(number: Any) -> Any:
+        getattr(model(number), name)  # raises as Python would
+        return traced(number) if is_run_time(number) else getattr(number, name)()
+
+    METHODS[name] = call
+
+
+_method("bit_count", lambda n: to_int(np.bitwise_count(Scalar(n._reg))))
+_method("bit_length", _bit_length)
+_method("is_integer", lambda x: _weak(np.isfinite(_wide(x)) & (np.floor(_wide(x)) == x)))
 
 
 def _close(convert: Callable[[Any], Any]) -> Callable[..., Any]:

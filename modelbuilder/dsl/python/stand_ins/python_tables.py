@@ -3,12 +3,13 @@
 Each takes a `TracedTable`, or a plain one that has not had to move into the program yet.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...flow.moves import table_for
+from ...flow.moves import note_written, table_for
 from ...flow.sequences import needs_a_loop
 from ...flow.tables import EMPTY, TracedTable, first_slot, is_table
 
@@ -42,6 +43,7 @@ def _grow(table: TracedTable) -> None:
 
 def put(table: Any, key: Any, value: Any = None) -> None:
     table = table_for(table, (key, value))
+    value = table.adopted(value)
     if 2 * len(table.alive) >= len(table.slots):
         _grow(table)
     at = _slot(table, key)
@@ -69,7 +71,13 @@ def get(table: Any, key: Any, default: Any = None) -> Any:
 
 
 def item(table: Any, key: Any) -> Any:
-    return get(table, key, _NOTHING)
+    return get(table, key, 0 if isinstance(table, Counter) else _NOTHING)
+
+
+def item_or_default(table: Any, key: Any) -> Any:
+    if key not in table:
+        table[key] = table.default_factory()
+    return item(table, key) if is_table(table) else table.get(key)
 
 
 def _setdefault(table: Any, key: Any, default: Any) -> Any:
@@ -124,10 +132,45 @@ def dict_of(pairs: Any) -> Any:
     return result
 
 
+def counter_of(items: Any) -> Any:
+    result: Any = Counter()
+    for key in items:
+        result[key] += 1
+    return result
+
+
+def _update(table: Any, *others: Any) -> None:
+    for other in others:
+        if isinstance(table, set):
+            for key in members(other):
+                table.add(key)
+        elif isinstance(table, Counter):
+            for key, count in (
+                other.items() if isinstance(other, dict) else counter_of(other).items()
+            ):
+                table[key] += count
+        else:
+            for key, value in other.items() if isinstance(other, dict) else other:
+                table[key] = value
+
+
+def _difference_update(table: Any, other: Any) -> None:
+    for key in members(other):
+        table.discard(key)
+
+
+def _clear(table: Any) -> None:
+    if table:
+        note_written(table_for(table)).clear_all()
+
+
+def _copy(table: Any) -> Any:
+    return table.duplicate()
+
+
 def _union(table: Any, other: Any) -> Any:
     result = set_of(table)
-    for key in members(other):
-        result.add(key)
+    _update(result, other)
     return result
 
 
@@ -150,9 +193,13 @@ KEYED: dict[str, Callable[..., Any]] = {
     "add": put, "get": get, "setdefault": _setdefault, "discard": _discard, "remove": remove,
     "pop": _pop,
 }  # fmt: skip
-METHODS = KEYED | {
+METHODS: dict[str, Callable[..., Any]] = KEYED | {
     "keys": members, "values": _values, "items": _items, "union": _union,
     "intersection": _intersection, "difference": _difference,
 }  # fmt: skip
-OPERATORS = {"or": _union, "and": _intersection, "sub": _difference}
+WHOLE: dict[str, Callable[..., Any]] = {
+    "update": _update, "difference_update": _difference_update, "clear": _clear, "copy": _copy,
+}  # fmt: skip
+IN_PLACE = {"or": "update", "sub": "difference_update"}
+OPERATORS: dict[str, Callable[..., Any]] = {"or": _union, "and": _intersection, "sub": _difference}
 STAND_INS: dict[Any, Callable[..., Any]] = {set: _set}

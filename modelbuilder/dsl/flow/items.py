@@ -1,0 +1,110 @@
+"""How a list in the program's memory lays out its items.
+
+They must be alike: numbers, arrays of one shape, tuples of those, or lists of numbers or of their
+tuples. Each number or array in an item has a column. Vectors whose lengths may differ are kept as
+lists of numbers are.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ir.dtypes import BOOL, I64, DType
+from ..core import operands
+from ..core.values import Array
+from . import numbers, successors
+
+
+class Column(NamedTuple):
+    dtype: DType
+    weak: bool
+    shape: tuple[int | None, ...]  # of one item
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: tuple[Column, ...]
+    tuple_class: Any = None
+    rows: "Layout | None" = None  # if the items are lists; then the one column numbers them
+    class_: type = list
+    maxlen: int | None = None  # of a deque
+    is_known: bool = True  # not for rows that are all empty so far
+
+    def examples(self) -> list[Any]:
+        """One item that has this layout."""
+        if self.rows and self.rows.class_ is np.ndarray:
+            return [np.zeros(0, self.rows.columns[0].dtype)]
+        if self.rows:
+            return [self.rows.examples()]
+        parts = [
+            np.broadcast_to(np.zeros((), dtype), [size or 0 for size in shape]) if shape
+            else np.zeros((), dtype).item() if weak else dtype.type(0)
+            for dtype, weak, shape in self.columns
+        ]  # fmt: skip
+        return [self.item(parts)] if self.is_known else []
+
+    def item(self, parts: Sequence[Any]) -> Any:
+        return tuple.__new__(self.tuple_class, parts) if self.tuple_class else parts[0]
+
+    def parts(self, item: Any) -> Sequence[Any]:
+        return item if self.tuple_class else [item]
+
+    def with_rows(self, rows: "Layout") -> "Layout":
+        return replace(self, rows=rows)
+
+    @property
+    def is_flat(self) -> bool:
+        return not self.rows and not any(column.shape for column in self.columns)
+
+
+INTS = Layout((Column(I64, True, ()),))
+_UNKNOWN = Layout((Column(BOOL, True, ()),), is_known=False)
+
+
+def layout_for(container: Any, *more: Any) -> Layout | None:
+    """What can hold the items of a list or a deque, and `more`, if anything can."""
+    layout, old = layout_of([*examples(container), *more]), getattr(container, "layout", None)
+    if not layout or (old.class_ if old else type(container)) is not deque:
+        return layout
+    return replace(layout, class_=deque, maxlen=container.maxlen) if layout.is_flat else None
+
+
+def examples(container: Any) -> Sequence[Any]:
+    return container.layout.examples() if hasattr(container, "layout") else container
+
+
+def layout_of(items: Sequence[Any]) -> Layout | None:
+    if not items:
+        return None
+    if all(map(is_list, items)):
+        inner = [item for row in items for item in examples(successors.latest(row))]
+        rows = layout_of(inner) if inner else _UNKNOWN
+        return INTS.with_rows(rows) if rows and rows.is_flat else None
+    class_ = type(items[0]) if isinstance(items[0], tuple) else None
+    if class_ and (hasattr(items[0], "__dict__") or any(type(x) is not class_ for x in items)):
+        return None
+    records = items if class_ else [(item,) for item in items]
+    if len({*map(len, records)}) > 1:
+        return None
+    columns = [_column(values) for values in zip(*records, strict=True)]
+    if not class_ and (column := columns[0]) and column.shape == (None,):
+        return INTS.with_rows(Layout((column._replace(shape=()),), class_=np.ndarray))
+    return Layout(tuple(filter(None, columns)), class_) if columns and all(columns) else None
+
+
+def is_list(value: Any) -> bool:
+    layout = getattr(value, "layout", None)
+    return type(value) is list or (isinstance(layout, Layout) and layout.class_ is list)
+
+
+def _column(values: Sequence[Any]) -> Column | None:
+    if all(map(numbers.is_number, values)):
+        return Column(*numbers.common_type(values), ())
+    if not all(isinstance(x, Array | np.ndarray) and x.ndim == values[0].ndim > 0 for x in values):
+        return None
+    axes = zip(*(getattr(x, "_shape", None) or x.shape for x in values), strict=True)
+    shape = (x[0] if len({*x}) == 1 and isinstance(x[0], int) and x[0] else None for x in axes)
+    return Column(operands.result_type(*values), False, tuple(shape))

@@ -1,0 +1,81 @@
+"""What stands for a container that has moved into the program's memory.
+
+Python's object stays behind as a key, by which the hooks find its successor.
+"""
+
+import functools
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...ir import symbolic, trace
+from ..core.values import Scalar
+
+
+@dataclass
+class _Successors:
+    made: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # the key, and what it is now
+    contents: dict[int, Any] = field(default_factory=dict)  # what each key held
+
+
+def line_of(value: Any) -> list[Any]:
+    """The successor of `value`, then its own, and so on."""
+    made, line = trace.current().note(_Successors).made, []
+    while id(value) in made:
+        line.append(value := made[id(value)][1])
+    return line
+
+
+def latest(value: Any, lazily: bool = False) -> Any:
+    """What stands for `value` now. An error that does is raised, or `lazily` returned."""
+    *_, value = value, *line_of(value)
+    if isinstance(value, Exception) and not lazily:
+        raise value
+    return value
+
+
+def predecessors(value: Any) -> list[Any]:
+    made = trace.current().note(_Successors).made.values()
+    return [key for key, now in made if now is value]
+
+
+def retire(value: Any, successor: Any, region: trace.Region | None = None) -> None:
+    """Makes the hooks give `successor` for `value`, or raise it."""
+    known = trace.current().note(_Successors)
+    known.made[id(value)] = value, successor
+    trace.on_discard(functools.partial(known.made.pop, id(value), None), region)
+    if isinstance(value, list | deque | dict | set):
+        known.contents[id(value)] = value.copy()
+        trace.on_discard(functools.partial(refill, value, value.copy()), region)
+        item = _left_behind()
+        key = _Holder(item) if isinstance(value, set) else item
+        refill(value, {"moved": item} if isinstance(value, dict) else [key])
+
+
+def restore(value: Any) -> None:
+    """Gives a key back what it held when it moved."""
+    refill(value, trace.current().note(_Successors).contents[id(value)])
+
+
+class _Holder:
+    """Makes an item hashable."""
+
+    def __init__(self, item: Scalar) -> None:
+        self.item = item
+
+
+def refill(container: Any, items: Any) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        dict.update(container, items)  # a Counter's own would add them
+    else:
+        (container.update if isinstance(container, set) else container.extend)(items)
+
+
+def _left_behind() -> Scalar:
+    """An item that any use raises for, in case the container is reached without a hook."""
+    item = Scalar(symbolic.Symbol().poly)
+    item._region = trace.Region(
+        "list", trace.current().root, name="a loop that fills a container", open=False
+    )
+    return item

@@ -1,0 +1,258 @@
+"""Lists of lists, deques, counters and Python's sequences, as loops use them."""
+
+import bisect
+import heapq
+import math
+from collections import Counter, defaultdict, deque
+
+import numpy as np
+import pytest
+
+import modelbuilder as mb
+from tests.helpers import Cases, agree, random, refuses
+
+X = random(24, dtype="d")
+N = np.random.default_rng(0).integers(0, 20, 24)
+EDGES = np.random.default_rng(1).integers(0, 20, (30, 2))
+case = Cases()
+
+
+@case(EDGES, 20)
+def breadth_first(edges, n):
+    neighbours = [[] for _ in range(n)]
+    for a, b in edges:
+        neighbours[a].append(b)
+        neighbours[b].append(a)
+    distance, queue = [-1] * n, deque([0])
+    distance[0] = 0
+    while queue:
+        node = queue.popleft()
+        for other in neighbours[node]:
+            if distance[other] < 0:
+                distance[other] = distance[node] + 1
+                queue.append(other)
+    return np.array(distance)
+
+
+@case(EDGES, np.abs(X))
+def shortest_paths(edges, weights):
+    graph = defaultdict(list)
+    for (a, b), weight in zip(edges, weights, strict=False):
+        graph[int(a)].append((int(b), float(weight)))
+    best, heap = {}, [(0.0, int(edges[0, 0]))]
+    while heap:
+        cost, node = heapq.heappop(heap)
+        if node not in best:
+            best[node] = cost
+            for other, weight in graph[node]:
+                heapq.heappush(heap, (cost + weight, other))
+    return best
+
+
+@case(N, N[::-1][:17])
+def table_of_lists(a, b):
+    table = [[0] * (len(b) + 1) for _ in range(len(a) + 1)]
+    for i in range(len(a)):
+        for j in range(len(b)):
+            longest = max(table[i][j + 1], table[i + 1][j])
+            table[i + 1][j + 1] = table[i][j] + 1 if a[i] == b[j] else longest
+    return table
+
+
+@case(N)
+def rows_keep_their_identity(n):
+    rows = [[0], [1], [2]]
+    first = rows[0]
+    for v in n:
+        rows[0], rows[v % 3] = rows[v % 3], rows[0]
+        rows[0].append(int(v))
+    return rows, len(first), sum(first)
+
+
+@case(20)
+def pascal(n):
+    rows = [[1]]
+    for _ in range(n):
+        last = rows[-1]
+        rows.append([1] + [last[k] + last[k + 1] for k in range(len(last) - 1)] + [1])
+    return rows
+
+
+@case(X, 5)
+def sliding_maximum(x, width):
+    window, found = deque(), []
+    for i, v in enumerate(x):
+        while window and x[window[-1]] <= v:
+            window.pop()
+        window.append(i)
+        if window[0] <= i - width:
+            window.popleft()
+        found.append(x[window[0]])
+    return np.array(found)
+
+
+@case(X)
+def bounded_deque(x):
+    last, total = deque(maxlen=3), 0.0
+    for v in x:
+        last.append(v) if v > 0 else last.appendleft(v)
+        total += sum(last) / len(last)
+    return total, list(last)
+
+
+@case(N)
+def counters(n):
+    counts, sums = defaultdict(int), defaultdict(float)
+    for i, v in enumerate(n):
+        counts[v] += 1
+        sums[v % 3, i % 2] += v / 2
+    seen = Counter(v % 5 for v in n)
+    return max(counts.values()), len(counts), sums[0, 1], seen[2], seen[9]
+
+
+@case(N)
+def searches_a_list(n):
+    order, ranks = list(range(20)), []
+    for v in n:
+        ranks.append(order.index(v))
+        order.remove(v)
+        order.insert(0, int(v))
+    return ranks, ranks.count(0), order
+
+
+@case(X)
+def sorts_by_a_key(x):
+    pairs = [(round(float(v)), i) for i, v in enumerate(x) if v > -1]
+    pairs.sort(key=lambda pair: pair[0], reverse=True)
+    return pairs, sorted(range(len(x)), key=lambda i: abs(x[i]))
+
+
+@case(X)
+def longest_rise(x):
+    tails, everything = [], []
+    for v in x:
+        at = bisect.bisect_left(tails, v)
+        if at == len(tails):
+            tails.append(v)
+        else:
+            tails[at] = v
+        bisect.insort(everything, v)
+    return tails, everything
+
+
+@case(N)
+def list_grows_under_its_loop(n):
+    work = [int(n[0]) + 30]
+    for v in work:
+        if v > 1:
+            work.append(v // 2)
+    return work
+
+
+@case(N)
+def indexes_pythons_sequences(n):
+    steps, total = ((0, 1), (1, 0), (-1, 0)), 0
+    for v in n:
+        dx, dy = steps[v % 3]
+        total += dx * range(3, 90, 4)[v] + dy * b"abc"[v % 3] + ord("ACGT"[v % 4])
+    return total
+
+
+@case(N, [[1, 2], [3]])
+def fills_an_arguments_rows(n, rows):
+    for v in n:
+        rows[v % 2].append(int(v))
+    return len(rows[0])
+
+
+@case(N)
+def assigns_slices(n):
+    items = [int(v) for v in n if v % 3]
+    for v in n[:20]:
+        items[1:v] = items[1:v][::-1]
+        items[v % 5 : 4] = [int(v)]
+        del items[:1]
+        items[::2] = items[::2][::-1]
+        items[len(items) :] = (7, 8, 9)
+    return items
+
+
+@case(random(20, 2, dtype="d"))
+def joins_a_list_of_arrays(a):
+    rows = [row * 2 for row in a if row[0] > 0]
+    return np.vstack(rows), np.concatenate(rows), np.stack(rows, axis=1), np.hstack(rows)
+
+
+@case(X, N)
+def vectors_of_any_length(x, n):
+    parts, by_key = [x[:2] * 2], {}
+    for v in n:
+        if v % 2:
+            parts.append(x[:v] + parts[-1].sum())
+            by_key[v] = x[v:]
+    parts[1], parts[2] = parts[2], parts[1]
+    return parts[1:], np.concatenate(parts), by_key, max(len(part) for part in parts)
+
+
+@case(N)
+def unpacks_a_list(n):
+    found = [v for v in n if v == n.max()][:1] + [v for v in n if v == n.min()][:1]
+    high, low = found
+    return high - low
+
+
+@case(N, X * 1e16)
+def methods_of_numbers(n, x):
+    bits = sum(int(v - 5).bit_length() * 3 + int(v - 5).bit_count() for v in n)
+    whole = sum(float(v / 4).is_integer() for v in n)
+    return bits, whole, math.fsum([*x[:3], 1.0, *-x[:3]]), math.fsum(x) == math.fsum(x[::-1])
+
+
+@case(N)
+def changes_tables(n):
+    seen, other, weights = set(), set(), {}
+    for i, v in enumerate(n):
+        seen |= {int(v), i}
+        other.update((int(v) + 1, 2 * i))
+        weights.update({int(v): i})
+        if i == 20:
+            seen.clear()
+            kept = weights.copy()
+    seen -= other
+    return seen, other.copy(), weights, kept
+
+
+@case(N[:20] % 4)
+def rebinds_a_dict(coins):
+    ways = {0: 1}
+    for coin in map(int, coins):
+        following = ways.copy()
+        for total, count in ways.items():
+            following[total + coin] = following.get(total + coin, 0) + count
+        ways = following
+    return ways
+
+
+@pytest.mark.parametrize(("function", "args"), case)
+def test_agrees_with_python(function, args):
+    agree(function, *args)
+
+
+def test_a_row_that_is_in_a_list_twice_is_refused():
+    def shares(n):
+        rows = [[0] * 3] * 3
+        for v in n:
+            rows[v % 3][1] += 1
+        return rows
+
+    refuses(mb.TraceError, "shares a row", shares, N)
+
+
+def test_an_empty_deque_cannot_be_popped():
+    def pops(n):
+        queue = deque()
+        for v in n:
+            queue.append(v) if v > 15 else queue.popleft()
+        return len(queue)
+
+    refuses(IndexError, "empty deque", pops, N)
