@@ -16,7 +16,7 @@ from typing import Any, TypeGuard
 from ...ir import trace
 from ..core import operands, ownership
 from ..core.values import Value
-from ..flow import recursion, sequences
+from ..flow import numbers, recursion, sequences
 from . import captures, purity
 from .rewriter import rewriting
 from .sourceless import copies
@@ -75,6 +75,8 @@ def _iterating(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _for_library(function: Any) -> Any:
     found = _stand_in(function)
+    if function is min or function is max:
+        return functools.partial(_extreme, function, found)
     if is_the_users(found):
         return _converted(found)
     if found is None and isinstance(function, type) and not purity.is_library(function.__module__):
@@ -82,6 +84,13 @@ def _for_library(function: Any) -> Any:
     if purity.takes_functions(function):
         return functools.partial(_with_callees, found or purity.checked(function))
     return found or purity.checked(function)
+
+
+def _extreme(plain: Any, written_out: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """Of a few numbers it needs no loop, which would take time to rewrite."""
+    if len(args) > 1 and not kwargs and all(map(numbers.is_number, args)):
+        return functools.reduce(functools.partial(python_builtins.extreme, plain), args)
+    return _converted(written_out)(*args, **kwargs)
 
 
 def _stand_in(function: Any) -> Any:

@@ -86,7 +86,7 @@ def combines(x):
 @case(X)
 def counts_without_end(x):
     for i in itertools.count(3, 2):
-        if x[i % len(x)] > 1:
+        if x[i % len(x)] > 0 and i > 20:
             return i, list(itertools.islice(chain_from(i), 4))
     return None
 

@@ -30,7 +30,7 @@ def located(node: Node, like: Any) -> Node:
         if not hasattr(part, "lineno"):
             part.lineno = part.end_lineno = like.lineno
             part.col_offset, part.end_col_offset = like.col_offset, end
-            pending += ast.iter_child_nodes(part)
+            pending += scopes.children(part)
     return node
 
 
@@ -92,7 +92,7 @@ def _of_item(target: ast.expr, body: ast.expr) -> ast.Lambda:
 
 def _read_later(comprehension: ast.expr) -> scopes.Names:
     """What its lambdas and generators read, if they may outlive one iteration."""
-    nodes = list(scopes.walk([comprehension]))[1:]
+    nodes = scopes.walk([comprehension])[1:]
     used = {x.value for x in nodes if isinstance(x, ast.keyword) and x.arg == "key"}
     for node in nodes:
         if isinstance(node, ast.Call | ast.comprehension):

@@ -3,9 +3,9 @@
 import ast
 import copy
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .source import Definition
 
@@ -14,17 +14,32 @@ Names = frozenset[str]
 CONSUMER = "_mb_loop_over"  # stands for the variables of the loop that a generator feeds
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_LEAVES = {ast.Name, ast.Constant}
+_NAMED = (
+    ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.pattern,
+)  # fmt: skip
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.While)
 
 
-def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def children(node: ast.AST) -> list[Any]:
+    """`ast.iter_child_nodes` without operators and contexts, which is three times as fast."""
+    found = []
+    for name in () if type(node) in _LEAVES else node._fields:
+        if type(value := getattr(node, name, None)) is list:
+            found += [x for x in value if isinstance(x, ast.AST) and x._fields]
+        elif isinstance(value, ast.AST) and value._fields:
+            found.append(value)
+    return found
+
+
+def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
     """`ast.walk`, but not into the functions and classes that are defined inside."""
-    pending = list(nodes)
-    for node in pending:
-        yield node
+    found = list(nodes)
+    for node in found:
         if not isinstance(node, _FUNCTIONS):
-            pending += ast.iter_child_nodes(node)
+            found += children(node)
+    return found
 
 
 def bindings(nodes: Iterable[ast.AST]) -> list[str]:
@@ -37,8 +52,8 @@ def bindings(nodes: Iterable[ast.AST]) -> list[str]:
             found += [] if node in inner else [node.id]
         elif isinstance(node, ast.alias):
             found.append(node.asname or node.name.partition(".")[0])
-        elif isinstance(name := getattr(node, "name", getattr(node, "rest", None)), str):
-            found.append(name)  # a def, a class, a handler or a pattern
+        elif isinstance(node, _NAMED):
+            found += filter(None, [getattr(node, "name", getattr(node, "rest", None))])
     return found
 
 
@@ -51,20 +66,21 @@ def parameters(function: Definition) -> list[str]:
 def reads(nodes: Iterable[ast.AST | None]) -> Names:
     """The names that these nodes read, also from inside the functions that they define."""
     found: set[str] = set()
-    for node in filter(None, nodes):
-        inner = set(reads(ast.iter_child_nodes(node)))
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            found.add(node.id)
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            found.add(node.target.id)
+    pending = list(filter(None, nodes))
+    for node in pending:
+        if isinstance(node, ast.Name):
+            found.update(() if isinstance(node.ctx, ast.Store) else [node.id])
         elif isinstance(node, ast.Nonlocal):
             found.update(node.names)
         elif isinstance(node, Definition):
-            inner = inner - own_names(node) | reads([node.args])
+            found |= reads(children(node)) - own_names(node) | reads([node.args])
         elif isinstance(node, COMPREHENSIONS):
             targets = bindings(generator.target for generator in node.generators)
-            inner = inner - {*targets} | reads([node.generators[0].iter])
-        found |= inner
+            found |= reads(children(node)) - {*targets} | reads([node.generators[0].iter])
+        else:
+            if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                found.add(node.target.id)
+            pending += children(node)
     return frozenset(found)
 
 
@@ -77,7 +93,7 @@ def _declared(nodes: Iterable[ast.AST], kind: type[ast.Global] | type[ast.Nonloc
 
 
 def own_names(function: Definition) -> Names:
-    nodes = list(walk(_body(function)))
+    nodes = walk(_body(function))
     others = _declared(nodes, ast.Global) | _declared(nodes, ast.Nonlocal)
     return frozenset([*parameters(function), *bindings(_body(function))]) - others
 
@@ -100,7 +116,7 @@ class Scope:
     def __post_init__(self) -> None:
         self._reads = functools.cache(lambda node: reads([node]))
         body = _body(self.function)
-        nodes = list(walk(body))
+        nodes = walk(body)
         self.own = own_names(self.function)
         self.globals, self.nonlocals = _declared(nodes, ast.Global), _declared(nodes, ast.Nonlocal)
         self.is_generator = any(isinstance(x, ast.Yield | ast.YieldFrom) for x in nodes)
@@ -237,8 +253,7 @@ def has_exit(block: Iterable[ast.AST], break_counts: bool = True) -> bool:
     return False
 
 
-def updated_in_place(nodes: Sequence[ast.AST]) -> Names:
-    """The names that only `+=` and its kin assign."""
-    updates = [node.target for node in walk(nodes) if isinstance(node, ast.AugAssign)]
-    names, everything = bindings(updates), bindings(nodes)
+def updated_in_place(nodes: Sequence[ast.AST], everything: list[str]) -> Names:
+    """The names that only `+=` and its kin assign, given all nodes and all their bindings."""
+    names = bindings(node.target for node in nodes if isinstance(node, ast.AugAssign))
     return frozenset(name for name in names if names.count(name) == everything.count(name))

@@ -34,10 +34,10 @@ class Site:
 
 
 def of(node: ast.stmt, scope: Scope) -> Site:
-    assigned = Names(scopes.bindings([node])) & scope.own - scope.shared
-    inside = list(scopes.walk([node]))
+    bound, inside = scopes.bindings([node]), scopes.walk([node])
+    assigned = Names(bound) & scope.own - scope.shared
     has_try = any(isinstance(x, ast.Try) and x.handlers for x in inside)
-    facts = assigned, assigned & scope.after[node], scopes.updated_in_place([node])
+    facts = assigned, assigned & scope.after[node], scopes.updated_in_place(inside, bound)
     if not isinstance(node, scopes.LOOPS):
         return Site(*facts, traits=Traits(has_try=has_try))
     nests = any(isinstance(x, scopes.LOOPS) for x in inside[1:])

@@ -64,6 +64,8 @@ class Statements(Expressions):
 
     def _store_checks(self, statement: ast.stmt) -> list[ast.stmt]:
         """A store to a global, or to another function's variable, may change Python's state."""
+        if not (outside := self._scope.globals | self._scope.nonlocals):
+            return []
         parts = [part for part in ast.iter_child_nodes(statement) if not isinstance(part, ast.stmt)]
         stored = dict.fromkeys(
             scopes.bindings(parts if hasattr(statement, "body") else [statement])
@@ -71,14 +73,14 @@ class Statements(Expressions):
         return [
             ast.Expr(hook("storing", statement, x, thunk(located(name(x), statement))))
             for x in stored
-            if x in self._scope.globals | self._scope.nonlocals
+            if x in outside
         ]
 
     def _function(self, body: list[ast.stmt], *parameters: str) -> ast.FunctionDef:
         """A block as a function of its own, which shares the variables."""
-        scope, assigned = self._scope, {*scopes.bindings(body)}
+        scope = self._scope
         head: list[ast.stmt] = [ast.Global(sorted(scope.globals))] if scope.globals else []
-        if shared := assigned & (scope.own | scope.nonlocals):
+        if shared := scope.own | scope.nonlocals:
             head.append(ast.Nonlocal(sorted(shared)))
         return define(f"_mb_{next(self._serials)}", parameters, [*head, *body] or [ast.Pass()])
 
