@@ -51,7 +51,7 @@ class OneOf:
         return self.options[operator.index(self.index)]
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") or not hasattr(self.options[0], name):
             raise AttributeError(name)
         if type(self.options[0]) is str and hasattr(str, name):
             return lambda *args: self.mapped(operator.methodcaller(name, *args))

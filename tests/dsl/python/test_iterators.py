@@ -94,7 +94,7 @@ def counts_without_end(x):
 @case(X)
 def maps_and_filters(x):
     positive = list(map(np.sqrt, filter(lambda v: v > 0, x)))
-    return positive, functools.reduce(operator.add, x), next((v for v in x if v > 1), -1.0)
+    return positive, functools.reduce(operator.add, x), next((v for v in x if v > 0), -1.0)
 
 
 @pytest.mark.parametrize(("function", "args"), case)
