@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import NamedTuple
 
@@ -55,15 +55,21 @@ def user_line() -> Where:
     return Where(frame.f_code.co_filename, frame.f_lineno or 0)
 
 
-@contextmanager
-def located_at(function: object) -> Iterator[None]:
+def located_at(function: object) -> AbstractContextManager[None]:
     """Puts the definition of a user's `function` in place of the line that calls it.
 
     So its module is the same wherever it is called from, and is found in the disk cache.
     """
-    previous, code = _definition.lines, getattr(function, "__code__", None)
-    if code and not is_library_file(code.co_filename):
-        _definition.lines = _user_frame(), Where(code.co_filename, code.co_firstlineno)
+    code = getattr(function, "__code__", None)
+    return located(code and Where(code.co_filename, code.co_firstlineno))
+
+
+@contextmanager
+def located(where: Where | None) -> Iterator[None]:
+    """Puts `where`, if it is in the user's code, in place of the user's present line."""
+    previous = _definition.lines
+    if where and not is_library_file(where.file):
+        _definition.lines = _user_frame(), where
     try:
         yield
     finally:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import UnsupportedError, located
 from ...ir import dtypes, mlir, nests, routines, structured, trace
 from ...ir.dtypes import DType
 from ...ir.mlir import ir
@@ -95,16 +95,20 @@ class Sweep:
 
     def run(self, ops: Sequence[mlir.Operation]) -> None:
         for op in reversed(ops):
-            results = list(op.results)
-            if mark := next((self.marks[x] for x in results if x in self.marks), None):
-                self._apply(mark)
-            elif any(x in self._sums for x in activity.targets(op)):
-                if (name := routines.rule_name(op)) not in RULES:
+            mark = next((self.marks[x] for x in op.results if x in self.marks), None)
+            targets = [x.value for x in mark.outputs] if mark else activity.targets(op)
+            if not any(x in self._sums for x in targets):
+                continue
+            with located(mlir.where(op)):  # so that the backward pass's errors name this line
+                if mark:
+                    self._apply(mark)
+                elif rule := RULES.get(routines.rule_name(op)):
+                    rule(self, op, *map(self.take, op.results))
+                else:
                     raise refusal(op)
-                RULES[name](self, op, *map(self.take, results))
 
     def _apply(self, mark: Mark) -> None:
-        if mark.backward is None or not any(x.value in self._sums for x in mark.outputs):
+        if mark.backward is None:
             return
         gradients = [operands.scalar_if_no_axes(self.total(x.value)) for x in mark.outputs]
         for held in mark.outputs:

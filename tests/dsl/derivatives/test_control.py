@@ -182,6 +182,9 @@ def test_a_loop_that_the_data_end_may_make_no_trip():
 
     slope = mb.grad(halved)
     assert [slope(x) for x in (0.5, 2.5, 5.0)] == [1, 0.5, 0.5]
+    pytest.importorskip("jax")
+    with pytest.raises(mb.UnsupportedError, match=r"(?s)static shapes.*x = x \* x / 10"):
+        slope.compile(5.0, backend="xla")(5.0)
 
 
 HALVED = """
