@@ -171,10 +171,8 @@ def _abstract_linear(*operands: Any, linear: Linear) -> Sequence[Any]:
 
 
 def _transpose_linear(cotangents: Sequence[Any], *operands: Any, linear: Linear) -> list[Any]:
-    (known, given), other = (
-        linear.parted(operands),
-        replace(linear, is_transposed=not linear.is_transposed),
-    )
+    known, given = linear.parted(operands)
+    other = replace(linear, is_transposed=not linear.is_transposed)
     with jax.enable_x64(True):
         # Unless there is a sum to do better, the backward kernel needs nothing around it.
         apply = functools.partial(linear_p.bind, linear=other) if linear.shares else other

@@ -58,10 +58,8 @@ class Traced:
 
     def result_shapes(self, sizes: Sequence[int]) -> tuple[Any, ...]:
         """The shape of each result, given the values of the dynamic sizes."""
-        results, named = (
-            self.signature.results,
-            dict(zip(self.signature.size_names, sizes, strict=True)),
-        )
+        results = self.signature.results
+        named = dict(zip(self.signature.size_names, sizes, strict=True))
         if all(isinstance(size, int) for result in results for size in result.shape):
             return tuple(result.shape for result in results)
         found = iter(ffi.result_shapes(self._native.code, self.signature, list(sizes)))

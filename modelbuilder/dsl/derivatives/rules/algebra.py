@@ -180,9 +180,8 @@ def _eig(use: Use) -> Any:
     if any(use.gradients.get(side) is not None for side in ("vl", "vr")):
         raise refusal(use.op, "an eigenvector of a matrix that is not Hermitian")
     vectors = use["vr"] if use.options["jobvr"] else lapack.geev(use.a, jobvl=False)[2]
-    return lapack.call("gesv", adjoint(vectors), use.gradient("w")[..., None] * adjoint(vectors))[
-        :1
-    ]
+    rows = adjoint(vectors)
+    return lapack.call("gesv", rows, use.gradient("w")[..., None] * rows)[:1]
 
 
 @_routine("gesdd")

@@ -157,10 +157,8 @@ def _scatter(sweep: Sweep, op: mlir.Operation, *gradients: Any) -> None:
         raise refusal(op, f"np.{combine}.at{where}")
     else:  # an extreme shares its gradient among all that equal it
         result = sweep.primal(op.result)
-        stays, wins = (
-            sweep.primal(target) == result,
-            sweep.primal(updates) == _gather(result, at, 0),
-        )
+        stays = sweep.primal(target) == result
+        wins = sweep.primal(updates) == _gather(result, at, 0)
         share = total / _scattered(stays.astype(total.dtype), at, wins, "add")
         sweep.add(updates, np.where(wins, _gather(share, at, 0), 0))
         total = np.where(stays, share, 0)

@@ -81,9 +81,8 @@ def _fourier(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
         found = np.fft.fft(gradient, length)
     if kind == "irfft":  # which takes each term twice, save the first and the middle one
         at = creation.arange(length // 2 + 1)
-        found = found[..., : at.size] * np.where((at == 0) | (2 * at == length), 1, 2).astype(
-            np.int8
-        )
+        half = found[..., : at.size]
+        found = np.where((at == 0) | (2 * at == length), half, 2 * half)
     size = from_index(sweep.shape(source)[axis])
     total = np.zeros_like(found, shape=(*found.shape[:-1], size))
     total[..., : found.shape[-1]] = found[..., :size]  # the operand was cut, or padded, to fit
