@@ -218,8 +218,45 @@ def k_means(points, first, rounds):
     return centres
 
 
+def longest_collatz(stop):
+    longest, start = 0, 0
+    for i in range(1, stop):
+        n, steps = i, 0
+        while n != 1:
+            n = n // 2 if n % 2 == 0 else 3 * n + 1
+            steps += 1
+        if steps > longest:
+            longest, start = steps, i
+    return longest, start
+
+
+def lennard_jones(places, box):
+    forces = np.zeros_like(places)
+    for i in range(len(places)):
+        for j in range(i + 1, len(places)):
+            dx = places[i, 0] - places[j, 0]
+            dy = places[i, 1] - places[j, 1]
+            dz = places[i, 2] - places[j, 2]
+            dx -= box * round(dx / box)
+            dy -= box * round(dy / box)
+            dz -= box * round(dz / box)
+            square = dx * dx + dy * dy + dz * dz
+            if square < 6.25:
+                sixth = (1.0 / square) ** 3
+                scale = 24.0 * (2.0 * sixth * sixth - sixth) / square
+                for axis, gap in enumerate((dx, dy, dz)):
+                    forces[i, axis] += scale * gap
+                    forces[j, axis] -= scale * gap
+    return forces
+
+
 def race(
-    program: Any, *args: Any, target: float = 0.9, parallel: bool = True, **details: Any
+    program: Any,
+    *args: Any,
+    target: float = 0.9,
+    parallel: bool = True,
+    options: Any = None,
+    **details: Any,
 ) -> Race:
     """Against the better of serial and parallel Numba, with all of fastmath and no checks."""
 
@@ -230,7 +267,9 @@ def race(
         return partial(jit(twin), *map(_own, args))
 
     peers = {"Numba": by_numba(False)} | ({"parallel Numba": by_numba(True)} if parallel else {})
-    return Race(partial(mb.kernel(program), *args), peers, target, group=GROUP, **details)
+    return Race(
+        partial(mb.kernel(program, options=options), *args), peers, target, group=GROUP, **details
+    )
 
 
 def _own(argument: Any) -> Any:
@@ -287,6 +326,18 @@ BENCHMARKS = {
     "program: insertion sort 2000x32": lambda: race(insertion_sort, _normal(2000, 32)),
     "program: sorting network 20000x8": lambda: race(sorting_network, _normal(20_000, 8)),
     "program: RK4 of 512 oscillators": lambda: race(oscillators, _normal(512), 500, 0.01),
+    "program: RK4 of 1 oscillator": lambda: race(oscillators, _normal(1), 20_000, 0.01),
+    "program: RK4 of 1, multiply-adds fused": lambda: race(
+        oscillators,
+        _normal(1),
+        20_000,
+        0.01,
+        options=mb.CompilationOptions(fuse_multiply_adds=True),
+    ),
+    "program: longest Collatz chain 30000": lambda: race(longest_collatz, 30_000, parallel=False),
+    "program: Lennard-Jones 500": lambda: race(
+        lennard_jones, _normal(500, 3) * 9, 10.0, parallel=False
+    ),
     "program: forward substitution 500": lambda: race(
         forward_substitution, np.linalg.cholesky(_definite(500)), _normal(500)
     ),
