@@ -61,6 +61,18 @@ def test_iterations_in_lanes(size):
     assert has_lanes(escape_times, np.zeros(64, complex), np.zeros(64), 60)
 
 
+def test_a_prange_that_updates_its_own_row_gets_lanes():
+    def all_pulls(places, out):
+        for i in mb.prange(len(places)):
+            for j in range(len(places)):
+                gap = places[j] - places[i]
+                out[i] += gap / np.sqrt(np.sum(gap * gap) + 1)
+
+    args = random(45, 3, dtype=float), np.zeros((45, 3))
+    assert re.search("sqrt.*vector<", mb.kernel(all_pulls).lower(*args))
+    agree(all_pulls, *args, backends=CPU)
+
+
 def test_lanes_that_join_an_inner_loop_late_keep_their_own_variables():
     def later_pairs(places, out):
         for i in range(len(places)):

@@ -18,7 +18,7 @@ from ...llvm.pointers import Pointer, intrinsic, number, stack, variable
 from ..loops import partials, tasks
 from ..loops.lowering import Lowering, rule
 from .costs import cycles
-from .divergence import LaneChoice, plan_lanes
+from .divergence import LaneChoice, has_ragged_nest, plan_lanes
 from .independence import Gathered, gathered_by, is_independent
 from .lockstep import Lockstep
 from .survey import Loop, Survey, is_plain, is_wrap
@@ -68,6 +68,8 @@ def _emit(survey: Survey, start: Index, stop: Index) -> None:
     steps = symbolic.ceildiv(count, width)
     sharing = _shared(survey, gathered, count, steps)
     with _setting(lowering, decided=survey.decided), sharing as share:
+        if has_ragged_nest(loop):  # which LLVM unrolls one level in each pass
+            tasks.optimise_twice()
         first, last = start, stop
         if share != (0, steps):
             first, last = start + share[0] * width, symbolic.minimum(start + share[1] * width, stop)

@@ -196,6 +196,13 @@ def plan_lanes(survey: Survey, gathered: Gathered) -> LaneChoice | None:
     return None if width is None else LaneChoice(width, itemsize, divergence)
 
 
+def has_ragged_nest(loop: Loop) -> bool:
+    """Whether `loop` holds a short loop in a short loop, and the inner one's length varies."""
+    short = [x for x in loop.loops if _trips(x) <= _SHORT]
+    inner = (x for outer in short for x in outer.loops if x in short)
+    return any(mlir.constant_integer(end) is None for x in inner for end in x.op.operands[:2])
+
+
 def _is_simple(loop: Loop) -> bool:
     return loop.counter is not None or (loop.op.name == "scf.while" and not len(loop.op.operands))
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ....fusion.variables import is_variable
@@ -19,8 +18,8 @@ Span = tuple[Index, Index] | None  # the first and last position along an axis
 class Gathered(NamedTuple):
     """All that a loop's iterations have in common."""
 
-    totals: Sequence[mlir.Value] = ()  # buffers that they only add to
-    records: Sequence[Record] = ()
+    totals: tuple[mlir.Value, ...] = ()  # buffers that they only add to
+    records: tuple[Record, ...] = ()
 
     @property
     def buffers(self) -> list[mlir.Value]:
@@ -59,7 +58,7 @@ def gathered_by(survey: Survey, loop: Loop) -> Gathered | None:
     if not all(map(is_variable, others)):
         return None
     records = records_of(survey, loop.op) if others else []
-    found = Gathered(totals, [x for x in records if others.issuperset(x.variables)])
+    found = Gathered(tuple(totals), tuple(x for x in records if others.issuperset(x.variables)))
     return found if len(found.buffers) == len(groups) else None
 
 

@@ -31,6 +31,13 @@ _ALREADY_RECORDED = -1
 APART = ("noinline",)
 
 
+def optimise_twice() -> None:
+    """Lets LLVM inline the current function after all."""
+    function = unit.frame().op
+    kept = [x for x in mlir.attribute(function, "passthrough") if x not in APART]
+    unit.set_attribute(function, "passthrough", kept)
+
+
 def _fail(site: int, values: Sequence[Any] = ()) -> None:
     frame, padding = unit.frame(), [0] * (MAX_CHECK_VALUES - len(values))
     call(FAIL, [frame.error, frame.allocations, site, *values, *padding])
