@@ -74,7 +74,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 def _round(a: Any, decimals: int = 0, *, out_dtype: Any = None) -> Any:
     decimals = operator.index(decimals)
     if dtypes.is_integer(a.dtype) and decimals >= 0:
-        return np.positive(a)
+        is_copied = np.round(model := np.arange(1)) is not model  # as it is from NumPy 2.4 on
+        return np.positive(a) if is_copied else a
     if a.dtype.kind == "c":
         parts = [_round(a.real, decimals), _round(a.imag, decimals)]
         return pointwise(Reg.complex, parts, [parts[0].dtype] * 2, a.dtype)
