@@ -203,6 +203,20 @@ def test_floats_of_every_size_become_int64(dtype):
     agree(lambda x: (x.astype(int), (-x).astype(int)), x, backends=["cpu"])
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "f8"])
+def test_the_search_for_a_position_ends_at_the_first(dtype):
+    def firsts(a):
+        wrapping = np.where(a[0] > 0, np.arange(a.shape[1]).astype("i1"), 127).min()
+        falling = np.where(a[0] > 0, np.arange(a.shape[1])[::-1], 2**63 - 1).min()
+        return a.argmax(), a.argmax(1), a[:, :-3].argmin(), wrapping, falling
+
+    kernel, size = mb.kernel(firsts), 70_003
+    for places in [], [0, 200], [127, 128, 900], [size - 1], [size - 40, size + 5], slice(size + 9):
+        a = np.zeros((2, size), dtype)
+        a.reshape(-1)[places] = 1
+        np.testing.assert_equal(kernel(a), firsts(a))
+
+
 def test_reductions_of_a_block_in_fortran_order():
     a = np.asfortranarray(random(37, 21, 19, dtype=float))
     agree(lambda a: (a.var(2), a.argmax(1), a - a.max(2, keepdims=True)), a, backends=["cpu"])

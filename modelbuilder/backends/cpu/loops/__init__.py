@@ -7,6 +7,7 @@ groups     the loops that stages share
 sharing    one function for like groups
 pointwise  stages that store
 reduction  stages that reduce
+searches   those that can end early
 factors    a product's factors and epilogue, a block at a time
 thin       products of a few rows
 tiling     other products; `blocks` cuts them up, and `packing` lays out their factors

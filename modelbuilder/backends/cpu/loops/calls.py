@@ -6,11 +6,10 @@ from ....fusion.formulas import Lazy
 from ....fusion.rules.control import Slots
 from ....fusion.rules.elements import node_of
 from ....ir import dtypes, effects, mlir, symbolic
-from ....ir.dtypes import I64
 from ....ir.mlir import ir
 from ... import symbols
 from ...llvm import unit
-from ...llvm.pointers import Pointer, call, stack
+from ...llvm.pointers import Pointer, call, words
 from . import recursion, tasks
 from .lowering import Lowering, rule
 
@@ -64,19 +63,9 @@ def _call_c(
             continue
         rank, pointer = value.type.rank, lowering.pointer(operand, write=True)
         lanes = symbolic.product(operand.shape[rank:])
-        words = [
-            pointer,
-            pointer,
-            0,
-            *operand.shape[:rank],
-            *(x // lanes for x in operand.strides[:rank]),
-        ]
-        if symbols.has_c_interface(callee):
-            descriptor = stack(I64, len(words))
-            for slot, word in enumerate(words):
-                descriptor[slot] = word
-            words = [descriptor]
-        arguments += words
+        strides = (x // lanes for x in operand.strides[:rank])
+        fields = [pointer, pointer, 0, *operand.shape[:rank], *strides]
+        arguments += [words(fields)] if symbols.has_c_interface(callee) else fields
     if not len(op.results):
         call(import_name(imports.index(name)), arguments)
         return []
@@ -87,21 +76,18 @@ def _call_c(
 @rule("mb.print")
 def _print(lowering: Lowering, op: mlir.Operation, *operands: Any) -> list[Any]:
     """Calls back with a site, and words that hold each value's address, rank and sizes."""
-    words: list[Any] = []
+    fields: list[Any] = []
     for operand, value in zip(operands, op.operands, strict=True):
         array = (
             operand
             if isinstance(operand, Lazy)
             else Lazy((), node_of(operand, dtypes.dtype_of(value.type)))
         )
-        words += [lowering.pointer(lowering.contiguous(array)), len(array.shape), *array.shape]
-    record: Pointer = stack(I64, len(words) + 1)
-    for slot, word in enumerate(words):
-        record[slot] = word
+        fields += [lowering.pointer(lowering.contiguous(array)), len(array.shape), *array.shape]
     sites = unit.current().sites
     sites.append({name: mlir.attribute(op, name) for name in ("format", "dtypes")})
     if PRINT not in unit.current().names:
         unit.declare(PRINT, None, [])  # only its address is used
-    arguments = [Pointer.to(PRINT), len(sites) - 1, record.address]
+    arguments = [Pointer.to(PRINT), len(sites) - 1, words(fields).address]
     tasks.pass_on(call(CALL_PYTHON, arguments, dtypes.I32))
     return []

@@ -11,8 +11,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ....fusion.formulas import (
     Apply,
     Constant,
@@ -28,11 +26,10 @@ from ....fusion.formulas import (
 from ....fusion.operations import Operation, identity
 from ....fusion.stages import Stage, most_of
 from ....ir import scf, symbolic
-from ....ir.dtypes import BOOL
 from ....ir.registers import Reg
 from ....ir.symbolic import Index, ceildiv, minimum
 from ...llvm import unit
-from ...llvm.lanes import Lanes, strips, widest, width_for
+from ...llvm.lanes import Lanes, strips, width_for
 from ...llvm.pointers import (
     SHUFFLED_STRIDES,
     Number,
@@ -47,19 +44,15 @@ from ...llvm.pointers import (
     number,
     parts,
     shuffle,
-    stack,
-    variable,
 )
 from ...llvm.scalars import compute, multiply_add
-from . import pointwise, tasks
+from . import pointwise, searches, tasks
 
 _BLOCK_STEPS = 128  # additions to one accumulator before it is emptied into the next
 _MOST_PARTS = 32
 _FEW_RESULTS, _SMALL_RESULT = 8, 256
 _LONG_ROW, _VAST = 1024, 2**21  # elements
 _SWEEP_ROWS, _SWEEP_COLUMNS = 4, 8192
-# For `any` and `all`, the term after which no other matters.
-_DECISIVE = {Operation("arith.ori", BOOL, BOOL): True, Operation("arith.andi", BOOL, BOOL): False}
 
 
 def runs_across(stage: Stage) -> bool:
@@ -206,7 +199,7 @@ def _emit_in_sweeps(stage: Stage, outer: Lanes, width: int) -> None:
 
 
 def _across_lanes(combine: Operation, vector: Number, width: int) -> Number:
-    if (decisive := _DECISIVE.get(combine)) is not None:
+    if (decisive := searches.DECISIVE.get(combine)) is not None:
         return any_lane(parts(vector)[0].eq(decisive)).eq(decisive)
     if width == 1:
         return joined([lane(part, 0) for part in parts(vector)])
@@ -257,28 +250,6 @@ def _loop(
     return joined(state)
 
 
-def _search(
-    stage: Stage, place: Lanes, stop: Index, step: int, width: int, terms: Callable[[Index], Any]
-) -> Number:
-    """Folds truths only until the result is settled: in each lane, if those are results."""
-    decisive = _DECISIVE[stage.combine]  # type: ignore[index]
-    # LLVM would pack and spread a vector of truths at each step.
-    dtype = np.dtype(f"i{widest(stage.roots)}")
-    found, done = stack(dtype, width), variable(0)
-    found.store(Reg.of(0, dtype, (width,)))
-
-    def goes_on() -> Reg:
-        hits = found.load(width)
-        is_open = any_lane(hits.eq(0)) if place.axis else ~any_lane(hits.ne(0))
-        return is_open & (done[0] < unit.to_i64(stop))
-
-    with scf.while_loop(goes_on):
-        hits = terms(symbolic.from_reg(done[0].minimum(unit.to_i64(stop - step)))).eq(decisive)
-        found.store(found.load(width) | hits.convert("arith.extsi", dtype))
-        done[0] += step
-    return found.load(width).ne(0).eq(decisive)
-
-
 def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
     """Reduces over `loop` and those inside it, into `width` lanes."""
     combine, axis = stage.combine, stage.axes[loop]
@@ -312,14 +283,17 @@ def _fold(stage: Stage, place: Lanes, loop: int, width: int) -> Number:
 
     place.hoist(stage.value)
     rounds = combine.name in ("arith.addf", "complex.add")
-    if combine in _DECISIVE and not symbolic.is_nonnegative(step - length):
+    if combine in searches.DECISIVE and not symbolic.is_nonnegative(step - length):
         if symbolic.is_nonnegative(length - step):  # a term may be taken twice
             whole, rest = length, 0
-        total = _search(stage, place, whole, step, width, lambda index: absorb(index, empty))
+        total: Number = searches.fold_truths(
+            stage, place, whole, step, width, lambda index: absorb(index, empty)
+        )
     elif rounds and not symbolic.is_nonnegative(2 * block - length):
         total = _loop(0, whole, block, empty, absorb_block)
     else:
-        total = _loop(0, whole, step, empty, absorb)
+        span = searches.narrowed(stage, place, whole, step) if in_lanes else (0, whole)
+        total = _loop(*span, step, empty, absorb)
     if isinstance(rest, int):
         return joined(with_rest()) if rest else total
     return joined(scf.choose(unit.to_i64(rest) > 0, with_rest, lambda: parts(total), parts(total)))
