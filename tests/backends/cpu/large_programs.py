@@ -57,9 +57,12 @@ _LAYERS = [
     *["X = np.tanh(X @ layer['w'])"] * 3, "X = mb.nn.rms_norm(X, layer['gain'])", "X = X - X / 2",
     "X = X[::-1]", "X = X * layer['gain']", "X = np.tanh(X @ first['w'].T)", "X = softmax(X)",
     "X = mb.nn.attention(X, C, C, 2, causal=True, offset={offset})", "X = X + C.mean(0)",
-    "C[: len(x)] = X", "C[-1] = X[0]", "C *= 0.5", "C[1:] = C[:-1]", "X = C[: len(x)] * 1",
-    "X = C[-len(x) :]", "layer['gain'] += X[0] / 8", "X[0] = 0.5", "X *= 0.75", "X = X + fixed",
-    "total = total + X.mean()", "X = X * layer['rate']", "y = X", "x, y = y, x", "kept.append(X)",
+    "C[: len(x)] = X", "C[-1] = X[0]", "C[1:] = C[:-1]", "X = C[: len(x)] * 1", "X = C[-len(x) :]",
+    "X[0] = 0.5", "X *= 0.75", "X = X + fixed", "X = X * layer['rate']", "y = X", "x, y = y, x",
+]  # fmt: skip
+# These may keep the layers from being rolled.
+_OBSTACLES = [
+    "C *= 0.5", "layer['gain'] += X[0] / 8", "total = total + X.mean()", "kept.append(X)",
     "X = X + first['cache'][0]", "X = X + before['cache'][0]", "fixed[0] += X[1] / 8",
 ]  # fmt: skip
 
@@ -125,17 +128,18 @@ class Program:
         layers = [
             {"w": normal(size, size) / size**0.5, "gain": np.tanh(normal(size))}
             | {"cache": normal(rows + 9, size), "rate": normal(1) / 2}
-            for _ in range(pick([8, 11]))
+            for _ in range(pick([10, 13]))
         ]
         self.args = {"x": normal(rows, size), "layers": layers, "at": np.array(pick([0, 4]))}
-        order = pick([*["layers"] * 4, "layers[::-1]", "layers * 2", "layers[:4] * 3"])
+        order = pick([*["layers"] * 7, "layers[::-1]", "layers * 2", "layers[:4] * 3"])
         self.lines = [
             "y, fixed, total, kept, first = x * 2, np.cos(x), 0, [x], layers[0]",
             f"for before, layer in zip(layers[::-1], {order}, strict=False):",
         ]
         self.names = {"X": ["x", "y"], "C": ["layer['cache']"]}
         self._grow(_LAYERS, self.chance.randint(3, 7), "    ")
-        self._grow(["x = np.tanh(mb.nn.layer_norm(X, eps=1) @ layer['w']) + X / 2"], 1, "    ")
+        self._grow(_OBSTACLES, pick([0, 0, 1]), "    ")
+        self._grow(["x = np.tanh(softmax(X) @ layer['w']) + x / 2 + (X + y) / 8"], 1, "    ")
         self._grow(_LAYERS, self.chance.randint(0, 2), "    ")
         self.lines.append(f"return x, total, {pick(['y', 'fixed', 'kept[-1]', 'sum(kept)', '0'])}")
         self.tolerance = 2e-3
