@@ -53,7 +53,7 @@ def _loop(count: Index) -> AbstractContextManager[Index]:
     return scf.loop(0, count, around=functools.partial(trace.nested, "mb.range"))
 
 
-for _name in ("det", "hessenberg", "inv", "lu", "schur", "solve_triangular"):
+for _name in ("hessenberg", "inv", "lu", "schur", "solve_triangular"):
     _scipy(_name)(getattr(linalg, _name))
 _scipy("svd")(
     lambda a, full_matrices=True, compute_uv=True: linalg.svd(a, full_matrices, compute_uv)
@@ -63,6 +63,12 @@ _scipy("svdvals")(lambda a: linalg.svd(a, compute_uv=False))
 _scipy("cholesky")(lambda a, lower=False: linalg.cholesky(a, upper=not lower))
 _scipy("eigh")(lambda a, *, lower=True: tuple(linalg.eigh(a, "L" if lower else "U")))
 _scipy("eigvalsh")(lambda a, *, lower=True: np.linalg.eigvalsh(a, "L" if lower else "U"))
+
+
+@_scipy("det")
+def _det(a: Any) -> Any:
+    a = matrices(a, square=True)
+    return linalg.det(a.astype(np.promote_types(a.dtype, F64), copy=False))  # as in SciPy
 
 
 @_scipy("qr")

@@ -24,6 +24,7 @@ def solutions(a, s, b):
     )  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "dtype"), [(0, float), (3, complex), (20, np.float32)])
 def test_factors_and_solutions(size, dtype):
     a, b = random(size, size, dtype=dtype), random(size, 2, dtype=dtype)
@@ -46,6 +47,10 @@ def test_exponentials(dtype):
 
 def test_an_option_by_position_is_not_taken_for_numpys():
     refuses(mb.UnsupportedError, "svd", lambda a: linalg.svd(a, False, False, True), np.eye(2))
+
+
+def test_a_determinant_is_in_double_precision():
+    agree(lambda a: linalg.det(a), np.eye(3, dtype=np.float32) * 3)
 
 
 def test_nan():
