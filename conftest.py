@@ -1,5 +1,6 @@
 """What every test run shares: a sealed environment, seeded properties and the doctests' names."""
 
+import gc
 import os
 import tempfile
 
@@ -14,6 +15,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--hardware", action="store_true", help="let JAX use this machine's GPUs and TPUs"
     )
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
 
 def pytest_configure(config):
@@ -24,6 +26,13 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="modelbuilder-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["MODELBUILDER_CACHE_DIR"] = folder.name
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in () if config.getoption("--slow") or config.getoption("--hardware") else items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip(reason="needs --slow"))
+    gc.freeze()  # or each full collection would go through all that the tests have imported
 
 
 @pytest.hookimpl(wrapper=True)

@@ -15,6 +15,7 @@ from examples import chat  # noqa: E402
 TEXT = "The capital of France is Paris. It lies on the river Seine, and is known for its museums."
 
 
+@pytest.mark.slow
 def test_logits_match_numpy_and_quantized_weights_agree_with_them():
     tokenizer = chat.Tokenizer.from_file(str(chat.model_file(chat.MODEL, "tokenizer.json")))
     tokens = list(tokenizer.compile().encode(chat.SYSTEM + chat.TURN.format(TEXT) + TEXT).ids)

@@ -54,6 +54,7 @@ def test_blocks_run(page, tmp_path):
     run(script, tmp_path, NEEDS.get(page.name, []))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/[!_]*.py")), ids=name_of)
 def test_examples_run(example, tmp_path):
     assert run(example, tmp_path, NEEDS.get(example.name, []))

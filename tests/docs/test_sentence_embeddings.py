@@ -12,6 +12,7 @@ from benchmarks.transformer import onnx_encoder  # noqa: E402
 from examples import sentence_embeddings as example  # noqa: E402
 
 
+@pytest.mark.slow
 def test_one_compilation_matches_onnx_runtime_at_every_size():
     folder = example.model_file(example.MODEL, "config.json").parent
     example.model_file(example.MODEL, "model.safetensors")

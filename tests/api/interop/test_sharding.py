@@ -57,6 +57,7 @@ def test_kernels_on_a_mesh():
     assert python("-c", MESH) == "equal\n"
 
 
+@pytest.mark.slow
 def test_two_processes_learn_as_one_does():
     pytest.importorskip("sklearn")
     script = ROOT / "examples" / "train_digits.py"

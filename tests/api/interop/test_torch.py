@@ -81,6 +81,7 @@ def recurrent(x, w, rate):
     return state.value, np.exp(x @ w).sum(), abs(x).argmax()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
 def test_gradcheck(dtype):
     args = (*variables((3, 2), (2, 2), dtype=dtype), 0.3)

@@ -4,6 +4,7 @@ from tests import structures
 from tests.helpers import BACKENDS
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("first", range(0, 40, 10))

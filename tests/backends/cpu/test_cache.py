@@ -174,6 +174,7 @@ def test_the_size_is_bounded_and_the_least_recently_used_go(folder, monkeypatch)
     assert (folder / "notes.txt").exists()
 
 
+@pytest.mark.slow
 def test_processes_share_a_cache_that_starts_empty(tmp_path):
     def files():
         return {path.name: path.stat().st_ino for path in tmp_path.iterdir()}
@@ -186,6 +187,7 @@ def test_processes_share_a_cache_that_starts_empty(tmp_path):
     assert files() == written  # a miss would have put a new file in place
 
 
+@pytest.mark.slow
 def test_a_failed_write_leaves_nothing_behind(tmp_path):
     script = """
     import resource, signal

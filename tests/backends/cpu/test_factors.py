@@ -74,6 +74,7 @@ def assert_close(result, expected):
     np.testing.assert_allclose(result, expected, 0, 1e-5 * abs(expected).max(initial=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WEIGHTS)
 def test_a_formula_is_computed_a_block_at_a_time_for_any_number_of_rows(name, allocations):
     weights, *arrays = WEIGHTS[name]

@@ -85,6 +85,7 @@ def dot(request, monkeypatch):
     return DOTS[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dot", ["vnnius", "vnnisu", "vnniss", "dpbf16ps"], indirect=True)
 def test_packing_and_offsets_with_a_stand_in_for_the_instruction(dot):
     def products(a, b, turned):

@@ -103,6 +103,7 @@ def test_each_kind_of_loop_stops_and_the_pool_works_afterwards():
     assert printed_by(PRELUDE + script) == ["stopped"] * 11 + [str(2.0**23)]
 
 
+@pytest.mark.slow
 def test_whole_array_work_stops_and_lapack_gets_its_threads_back():
     script = """
     import ctypes, scipy.linalg
@@ -132,6 +133,7 @@ def test_whole_array_work_stops_and_lapack_gets_its_threads_back():
     assert printed_by(PRELUDE + script, OPENBLAS_NUM_THREADS="2") == ["stopped"] * 2 + ["True"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_temporaries_are_freed():
     script = """

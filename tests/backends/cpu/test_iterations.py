@@ -22,6 +22,7 @@ def has_lanes(function, *args):
     return "vector<" in mb.kernel(function).lower(*args)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_random_loops_do_what_python_does(seed):
     loop_programs.check(seed)

@@ -12,11 +12,13 @@ def test_a_fused_chain_allocates_only_its_result():
     assert 0.95 < float(ratio) < 1.1
 
 
+@pytest.mark.slow
 def test_a_sum_of_products_keeps_one_term_at_a_time():
     (ratio,) = printed_by("from benchmarks import memory; print(memory.sum_over_result(12))")
     assert float(ratio) < 2.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("term", "size"),
     [

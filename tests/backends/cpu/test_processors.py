@@ -48,6 +48,7 @@ def compile_for(name, count):
         print(bool(mb.kernel(function).lower(*args, stage="asm")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TARGETS)
 def test_random_programs_compile(name):
     script = f"from tests.backends.cpu.test_processors import *; compile_for({name!r}, 12)"

@@ -40,6 +40,7 @@ schedules = st.builds(
 sizes = st.sampled_from([67, 1, 3, 7, 16, 33, 130, 257])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 @settings(max_examples=12)
 @given(schedules, sizes, sizes, sizes, st.sampled_from([np.float32, np.float64]))

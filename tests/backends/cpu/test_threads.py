@@ -94,6 +94,7 @@ def test_python_runs_during_a_call():
     assert state[0] > 0.9
 
 
+@pytest.mark.slow
 @on_linux
 def test_the_default_follows_affinity():
     script = """
@@ -123,6 +124,7 @@ def test_workers_start_only_for_large_work_and_then_sleep():
     assert printed_by(COUNTING + script, MODELBUILDER_NUM_THREADS="3") == ["0", "2", "S"]
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_forked_child_has_a_pool_of_its_own():
     script = """

@@ -18,6 +18,7 @@ def compare(backends, functions, *inputs, rtol, atol=0):
             np.testing.assert_allclose(result, function(*inputs), rtol, atol, err_msg=str(function))
 
 
+@pytest.mark.slow
 @on_each
 def test_functions_of_float64(backends):
     x = np.array([*SPECIAL, *random(40, dtype="f8"), *np.geomspace(1e-200, 700, 30), -700, 1e9])
@@ -59,6 +60,7 @@ def test_float64_is_rounded_once_to_float16(backends):
     compare(backends, [lambda x: x.astype("f2")], np.array([*x, *-x, *SPECIAL]), rtol=0)
 
 
+@pytest.mark.slow
 @on_each
 @pytest.mark.parametrize(("dtype", "rtol"), [("c8", 3e-5), ("c16", 1e-13)])
 def test_complex_functions(backends, dtype, rtol):

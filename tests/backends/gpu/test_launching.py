@@ -65,6 +65,7 @@ def test_a_loop_over_elements_is_one_launch(driver, options):
     assert len(driver.launches) == 1
 
 
+@pytest.mark.slow
 def test_everything_or_nothing(driver, options):
     args, c = (random(9, 30), random(30, 20), random(20)), random(20, dtype="c16")
     found = mb.kernel(lambda *xs: softmax(layer(*xs)), kernels="all", **options)(*args)

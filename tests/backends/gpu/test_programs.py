@@ -46,6 +46,7 @@ def test_what_becomes_a_kernel(function, shapes, kinds):
     assert kernels_of(function, *(mb.spec(shape, np.float32) for shape in shapes)) == kinds
 
 
+@pytest.mark.slow
 @on_each
 @pytest.mark.parametrize("shape", [(3, 5), (2, 3, 70), (2, 1100)])
 def test_rows(backends, shape):
@@ -84,6 +85,7 @@ def test_long_scans(backends):
     agree(lambda x: (np.cumsum(x, 1), np.cumsum(x[0, :512])), x, backends=backends)
 
 
+@pytest.mark.slow
 @on_each
 def test_long_scatters_keep_their_order(backends):
     def function(at, x):
@@ -232,6 +234,7 @@ def scaled_by_the_first(out):
             out[i, j] += first
 
 
+@pytest.mark.slow
 @on_each
 def test_nested_parallel_loops_share_one_grid(backends):
     out = np.ones((18, 70), "i4")

@@ -19,12 +19,14 @@ def programs(seeds, **limits):
     return (generate(random.Random(seed), sides=SMALL, **limits) for seed in seeds)
 
 
+@pytest.mark.slow
 @on_each
 def test_they_agree_with_numpy(backends):
     for each in programs(range(25)):
         each.check(backends)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernels", "limits"), [("all", {}), ("loops", {"features": ["loops", "writes", "casts"]})]
 )
@@ -34,6 +36,7 @@ def test_they_agree_inside_an_xla_program(kernels, limits):
         each.check({"rocm": {"simulate": True, "kernels": kernels}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.arch)
 def test_they_link_or_assemble(chip, tmp_path):
     if chip.maker is NVIDIA and not shutil.which("ptxas"):

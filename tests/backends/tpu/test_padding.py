@@ -21,6 +21,7 @@ PARTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PARTS)
 def test_what_lies_past_the_end_does_not_count(on_tpu, launched, name):
     for n in (0, 13, 49):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import HealthCheck, Phase, given, reject, settings
 from hypothesis import strategies as st
 
@@ -36,6 +37,7 @@ BLOCKED = sized(0, 40_000, sides=(1, 3, 9, 19, 130, 270))
 BUDGETS = st.sampled_from([1, 2**17])
 
 
+@pytest.mark.slow
 @QUICK
 @given(BLOCKED, BUDGETS)
 def test_programs_in_many_blocks(options, program, vmem_bytes):
@@ -49,12 +51,14 @@ def test_the_compiler_accepts_programs_in_many_blocks(topology, program, vmem_by
     check(program, {"topology": topology, "simulate": True, "vmem_bytes": vmem_bytes})
 
 
+@pytest.mark.slow
 @settings(QUICK, max_examples=12, suppress_health_check=list(HealthCheck))
 @given(sized(40_000, 100_000, sides=(203, 270)))
 def test_large_programs(options, program):
     check(program, options | {"topology": None, "vmem_bytes": 2**19})
 
 
+@pytest.mark.slow
 @settings(QUICK, max_examples=12, suppress_health_check=list(HealthCheck))
 @given(sized(10_000, 40_000, sides=(40, 270), features=["loops", "scatters", "arithmetic"]))
 def test_loops_and_scatters_on_arrays_that_do_not_fit(options, program):

@@ -118,6 +118,7 @@ def test_one_compilation_decodes_at_every_position(options):
         np.testing.assert_allclose(run(q, keys, new, position), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tokens", [1, 20])
 def test_a_small_decoder_matches_numpy(on_tpu, launched, tokens):
     def make(shape, dtype):

@@ -122,6 +122,7 @@ def run_example(prelude="", **environment):
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_example_as_a_script():
     require_device()
     assert "(250, 130) results" in run_example().stdout
@@ -132,6 +133,7 @@ def test_no_wgpu():
     assert "BackendError: the vulkan back end needs the package wgpu" in failed.stderr
 
 
+@pytest.mark.slow
 def test_no_driver(tmp_path):
     pytest.importorskip("wgpu")
     absent = str(tmp_path / "none.json")

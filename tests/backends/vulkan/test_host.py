@@ -25,6 +25,7 @@ def histogram(x):
     return counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "shapes"),
     [

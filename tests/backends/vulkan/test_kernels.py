@@ -62,6 +62,7 @@ def test_the_original_matmul(backend, body, size):
     np.testing.assert_allclose(c, a @ b, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "tile"), [("interpreter", 4), ("vulkan", 4), ("vulkan", 16)])
 def test_the_example(backend, tile):
     runner = runner_for(gpu_layer.build(tile), backend)

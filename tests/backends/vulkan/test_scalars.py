@@ -32,6 +32,7 @@ def exactly(functions, *inputs):
         np.testing.assert_array_equal(found.astype(wide), expected.astype(wide), str(function))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integers(dtype):
     functions = [
@@ -57,6 +58,7 @@ def test_bools():
     exactly([*functions, lambda a, b: np.where(a, b, ~b)], *pairs([False, True]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_floats(dtype):
     functions = [

@@ -14,6 +14,7 @@ def replayed(function, *args):
     return lambda *arrays: executable.jax_call(function.__name__.strip("<>"), *arrays)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [

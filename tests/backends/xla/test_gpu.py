@@ -201,6 +201,7 @@ def test_numerics(backend, format, dtype, index, nnz):
     agree(everything, a, *operands_for(a), backends=[backend])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_fromdense_with_spare_room(backend, format):
     def round_trip(m, x):
@@ -215,6 +216,7 @@ def test_gtsv(backend, n):
     agree(mb.sparse.gtsv, *tridiagonal(n, (3,), np.float64), twin=dense_solve, backends=[backend])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "name", "value"), [("csr", "indices", 9), ("csr", "indptr", -7), ("coo", "row", -1)]
 )

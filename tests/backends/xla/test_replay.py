@@ -24,6 +24,7 @@ def refuses(*args):
     return helpers.refuses(*args, backends=["xla"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4"])
 def test_every_ufunc_at_awkward_values(dtype):
     values = [0, 1, -1, 2, 7, -7, 63, 100]
@@ -60,6 +61,7 @@ def test_narrow_floats_are_rounded_where_the_program_says():
     agree(lambda x: x.astype(np.float16).astype(np.float32) - x, random(9), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_nan_in_reductions(dtype):
     def extremes(x):
@@ -202,6 +204,7 @@ def test_refusals():
         mb.kernel(lambda x: x + 1).lower(mb.spec((None,), float), backend="xla")
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(programs())
 def test_random_programs(program):

@@ -85,6 +85,7 @@ def trsm(upper, lower, b):
     ]
 
 
+@pytest.mark.slow
 @everywhere(m=sides)
 def test_trsm(backend, dtype, batch, m, n):
     a, b = general(batch, m, m, dtype=dtype), general(batch, m, n, dtype=dtype)
@@ -146,6 +147,7 @@ def gesdd(a):
     return [lapack.gesdd(a, **option) for option in options]
 
 
+@pytest.mark.slow
 @everywhere(m=sides, condition=conditions)
 def test_gesdd(backend, dtype, batch, m, n, condition):
     a, k = general(batch, m, n, dtype=dtype, condition=condition), min(m, n)
@@ -170,6 +172,7 @@ def hermitian(batch, n, dtype, condition):
     return a + adjoint(a)
 
 
+@pytest.mark.slow
 @everywhere(condition=conditions)
 def test_syevd(backend, dtype, batch, n, condition):
     a = hermitian(batch, n, dtype, condition)
@@ -185,6 +188,7 @@ def geev(a):
     return lapack.geev(a), lapack.geev(a, jobvl=False), lapack.geev(a, jobvr=False)
 
 
+@pytest.mark.slow
 @everywhere(condition=conditions)
 def test_geev(backend, dtype, batch, n, condition):
     a = general(batch, n, n, dtype=dtype, condition=condition)
@@ -226,6 +230,7 @@ def sytrd(upper, lower):
     return lapack.sytrd(upper), lapack.hetrd(lower, lower=True)
 
 
+@pytest.mark.slow
 @everywhere(condition=conditions)
 def test_sytrd(backend, dtype, batch, n, condition):
     a = hermitian(batch, n, dtype, condition)
@@ -248,6 +253,7 @@ def direct(a):
     return lapack.getrf(a), geqrf_orgqr(a), lapack.potrf(a), lapack.gehrd(a), lapack.sytrd(a)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])
 def test_a_matrix_that_is_not_finite_spoils_only_its_own_results(backend, dtype, capfd):

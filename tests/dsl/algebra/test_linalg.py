@@ -36,6 +36,7 @@ def test_cholesky(shape, dtype):
     )
 
 
+@pytest.mark.slow
 @cases(SQUARES)
 def test_solve_inv_and_determinants(shape, dtype):
     def function(a, b, vector):
@@ -89,6 +90,7 @@ def test_qr(shape, dtype):
     close(lambda a: [la.qr(a, mode) for mode in modes], general(*shape, dtype=dtype))
 
 
+@pytest.mark.slow
 @cases([*SQUARES[1:4], *RECTANGLES])
 def test_svd(shape, dtype):
     def function(a):
@@ -185,6 +187,7 @@ def test_factorizations_mix_with_loops_and_writes():
     close(lambda a, b: function(a, b, mb.prange), a, b, twin=lambda a, b: function(a, b, range))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_dynamic_sizes(backend):
     def function(a, b):

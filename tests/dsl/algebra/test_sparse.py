@@ -30,6 +30,7 @@ def refuses(*args):
     return helpers.refuses(*args, backends=BACKENDS)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     format=st.sampled_from(FORMATS),

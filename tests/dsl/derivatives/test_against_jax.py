@@ -53,6 +53,7 @@ def run(m, program, *values):
     return values[-1] + values[0]
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(PROGRAMS, st.integers(2, 3), st.integers(0, 999))
 def test_random_programs_against_finite_differences(program, size, seed):
