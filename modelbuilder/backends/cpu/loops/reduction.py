@@ -52,7 +52,7 @@ _BLOCK_STEPS = 128  # additions to one accumulator before it is emptied into the
 _MOST_PARTS = 32
 _FEW_RESULTS, _SMALL_RESULT = 8, 256
 _LONG_ROW, _VAST = 1024, 2**21  # elements
-_SWEEP_ROWS, _SWEEP_COLUMNS = 4, 8192
+_SWEEP_ROWS, _SWEEP_COLUMNS = 8, 8192
 
 
 def runs_across(stage: Stage) -> bool:
