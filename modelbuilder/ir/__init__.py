@@ -9,6 +9,7 @@ Writing
     scalar_ops    each ufunc, on one element
     symbolic      sizes and indices as polynomials with bounds
     scf           loops and conditions
+    lifting       makes functions of the module out of nested ones
     blobs         large constants, which modules share
     structured    linalg ops, slices and reshapes
     routines      calls that back ends implement; `lapack_table` and `sparse_routines` list most

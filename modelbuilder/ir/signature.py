@@ -23,6 +23,7 @@ from .dtypes import DType
 from .mlir import DYNAMIC, ir
 
 LARGEST_WEAK_INT = 2**61  # so that sums of a few of them need no overflow check
+INNER = "mb.inner"  # marks a function that is no entry point
 
 
 def attributes_of(function: mlir.Operation, of: str) -> list[dict[str, Any]]:
@@ -142,6 +143,7 @@ def full_shape(type_: mlir.Type) -> tuple[int, ...]:
 
 
 def defined_functions(module: mlir.Module) -> dict[str, mlir.Operation]:
-    """The functions that have a body, by name."""
-    functions = (op for op in mlir.operations(module.body) if op.name == "func.func")
+    """The functions that have a body, by name, but for those that only the tracer calls."""
+    ops = mlir.operations(module.body)
+    functions = (op for op in ops if op.name == "func.func" and INNER not in op.attributes)
     return {mlir.attribute(op, "sym_name"): op for op in functions if len(op.regions[0].blocks)}

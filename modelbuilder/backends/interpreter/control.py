@@ -54,7 +54,7 @@ def _while(machine: Machine, op: mlir.Operation, *state: Any) -> list[Any]:
 def _call(machine: Machine, op: mlir.Operation, *operands: Any) -> list[Any]:
     callee = machine.once(op, effects.callee_of)
     if effects.has_body(callee):
-        return machine.call(callee, operands)
+        return machine.call(callee, operands, op.operands)
     function = machine.once(
         callee, lambda f: symbols.prototype(f)(symbols.address_of(f, machine.symbols))
     )

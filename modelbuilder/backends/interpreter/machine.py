@@ -83,10 +83,16 @@ class Machine:
         self._perform(steps)
         return [self.values[value] for value in yielded]
 
-    def call(self, function: mlir.Operation, arguments: Sequence[Any]) -> list[Any]:
+    def call(
+        self, function: mlir.Operation, arguments: Sequence[Any], operands: Sequence[Any] = ()
+    ) -> list[Any]:
+        """Memory that the function has replaced by more is replaced in the caller's `operands`."""
         caller, self.values = self.values, {}
         try:
-            return self.run(mlir.body(function), arguments)
+            results = self.run(mlir.body(function), arguments)
+            for operand, parameter in zip(operands, mlir.body(function).arguments, strict=False):
+                caller[operand] = self.values[parameter]
+            return results
         finally:
             self.values = caller
 

@@ -17,5 +17,6 @@ headers    what a loop carries from one iteration to the next
 real_loops the ops of a loop
 loops      `for` and `while`, real or unrolled
 parallel   `mb.prange`, and its reductions
-recursion  a function that calls itself from inside a region
+parameters how a function that calls itself is given its arguments
+recursion  such a function, where inlining would not end
 """

@@ -1,8 +1,10 @@
 """Tracing that can be taken back, so that a loop or a branch can be traced another way."""
 
+import functools
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -114,6 +116,35 @@ def reporting() -> Iterator[None]:
         raise
 
 
+class _AgainError(BaseException):
+    """The trace has learnt something that it needed earlier."""
+
+
+_known: ContextVar[set[Hashable] | None] = ContextVar("known", default=None)
+
+
+def knows(fact: Hashable) -> bool:
+    return fact in (_known.get() or ())
+
+
+def start_again_knowing(fact: Hashable) -> None:
+    """Traces the whole function again, unless the builder is in use or `fact` is not news."""
+    if (known := _known.get()) is not None and fact not in known:
+        known.add(fact)
+        raise _AgainError
+
+
+def _until_known(traced: Callable[[], Result], reset: Callable[[], object]) -> Result:
+    token = _known.set(set())
+    try:
+        while True:
+            with suppress(_AgainError):
+                return traced()
+            reset()
+    finally:
+        _known.reset(token)
+
+
 def with_more_unrolling(
     traced: Callable[[float], Result], reset: Callable[[], object], least: float
 ) -> Result:
@@ -121,7 +152,7 @@ def with_more_unrolling(
     errors: list[Any] = []
     for limit in (least, *(limit for limit in UNROLL_LIMITS if limit > least)):
         try:
-            return traced(limit)
+            return _until_known(functools.partial(traced, limit), reset)
         except Exception as error:
             errors.append(error.__cause__ if isinstance(error, _GuessError) else error)
             if errors[-1] is error or isinstance(errors[-1], trace.TooLongError):

@@ -11,7 +11,7 @@ from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
 from ..core import dispatch, operands
 from ..core.values import Array, Scalar, Value, Vector, describe, from_index
-from . import attempts, joins, moves, raising
+from . import attempts, joins, moves, raising, successors
 from .choices import Lost
 from .joins import Block, Join, Variable
 from .lists import TracedList
@@ -78,8 +78,11 @@ def branch(
         try:
             with attempts.attempt(is_knowable):
                 join, before = Join([*live, *shared], strict=is_knowable), joins.edge_counts()
-                _arms(condition, (then, otherwise), restore, join, name)
-                return join.go_on(before)
+                renamed = _arms(condition, (then, otherwise), restore, join, name)
+                ended = join.go_on(before)
+                for container, why in renamed:
+                    successors.forbid(container, why)
+                return ended
         except Exception as error:
             restore()
             if isinstance(error, _StartAgainError):
@@ -95,8 +98,10 @@ class _StartAgainError(Exception):
 
 def _arms(
     condition: Scalar, blocks: Sequence[Block], restore: Block, join: Join, name: str
-) -> None:
+) -> list[tuple[Any, Exception]]:
+    """Returns the containers that either has renamed, which the other could still use."""
     require_statements("a branch")
+    renamed, count = [], successors.count()
     entries, began = len(joins.entries()), next(trace.clock)
     outside, op = trace.current().region, trace.create("scf.if", [condition.value], [], 2)
 
@@ -112,6 +117,8 @@ def _arms(
                 trace.create("scf.yield")
             if len(joins.entries(outside)) != entries or moves.has_moved_since(began):
                 raise _StartAgainError
+            renamed += successors.pardon(count)
+    return renamed
 
 
 def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:

@@ -207,6 +207,7 @@ class Listed(Leaf):
     """A list, a dict or a set, which takes the place of those on the paths."""
 
     layout: Any
+    is_reused: bool = field(default=False, compare=False)  # while what was loaded is still in use
 
     def allocate(self) -> None:
         self._list = moves.new_container(self.layout)
@@ -232,10 +233,10 @@ class Listed(Leaf):
             error = TraceError(
                 "a container is used after a loop or a branch has renamed it", fix=fix
             )
-            if not isinstance(
-                source := successors.latest(self._sources.pop(), lazily=True), Exception
-            ):
-                successors.retire(source, error)
+            successors.forbid(self._sources.pop(), error)
+        successors.revive(self._list)
+        if self.is_reused:
+            return moves.new_container(self.layout).assign(self._list.arrays())
         return self._list
 
 

@@ -126,6 +126,14 @@ def note_written(value: Any) -> Any:
     return value
 
 
+def has_changed(value: Any) -> bool:
+    """Of a list that began in the program's memory, or empty."""
+    written = trace.current().note(_Moves).written
+    versions = [value, *successors.line_of(value)]
+    is_written = any(id(getattr(x, "pools", x)) in written or id(x) in written for x in versions)
+    return is_written or (type(value) is list and bool(value))
+
+
 def outcome(argument: Any) -> Any:
     """What to write back to a container that has moved, which gets its own items again."""
     written, versions = trace.current().note(_Moves).written, successors.line_of(argument)

@@ -1,7 +1,8 @@
-"""A function that calls itself from inside a region becomes a function of the module.
+"""A function that calls itself becomes a function of the module, where inlining would not end.
 
-There is one for each kind of arguments. Its result's type is found as a loop's are: a first trace
-follows only the paths that end without another call, and more traces follow until nothing widens.
+It is traced where it is called, as a loop's body is, so it can use and change what is around it.
+Its result's type is found as a loop's are too: a first trace follows only the paths that end
+without another call, and more traces follow until nothing widens.
 """
 
 import inspect
@@ -12,100 +13,162 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from ...errors import UnsupportedError
-from ...ir import dtypes, mlir, routines, structured, symbolic, trace
-from ...ir.dtypes import DType
-from ...ir.mlir import DYNAMIC, ir
+from ...ir import lifting, trace
+from ...ir.dtypes import I64
 from ...ir.registers import Reg
-from ...ir.symbolic import Symbol
-from ..core import operands
-from ..core.cells import Cell
-from ..core.values import Array, Scalar, Tensor
-from ..core.views import View
-from . import attempts, branches, carriers, joins, raising
-from .carriers import Carrier, Held, Planner
+from ..core.values import Array, Scalar, Value
+from . import attempts, branches, joins, moves, raising
+from .carriers import Carrier, Copy, Held, Listed, MismatchError, Planner
 from .joins import Variable
-from .numbers import is_number
+from .parameters import Passed, Received
 
 MAX_DEPTH = 3000
 _MOST_INLINED = 64  # levels, where only inlining can work
-_SMALL = 4  # a first axis up to this size stays static
+_MANY_CALLS, _MANY_OPS = (
+    32,
+    3000,
+)  # past both, even a recursion that Python could end is not inlined
+_MOST_KINDS = 6  # of arguments, in one chain of calls
+_MOST_TRACES = 30
+_NAME = "a function that calls itself"
 
 
-@dataclass(frozen=True)
-class _Number:
-    dtype: DType
-    weak: bool
+class _UnsettledError(Exception):
+    """The function must be traced again."""
 
 
-@dataclass(frozen=True)
-class _Array:
-    """It is passed as its cell's buffer, its start in that, and its dynamic sizes."""
+class _Slots:
+    """Where one call leaves values for the next to take at once: results, and shared variables."""
 
-    dtype: DType
-    shape: tuple[int | None, ...]
+    def __init__(self, is_result: bool) -> None:
+        self._planner = Planner(next(trace.clock), copies_arrays=is_result, in_loop=True)
+        self._seen: dict[Variable, list[Held]] = {}
+        self._plan: dict[Variable, Carrier] = {}
+        self._is_result = is_result
+
+    def note(self, variables: Sequence[Variable]) -> joins.Edge:
+        edge = joins.edge_here(variables, self._planner.since)
+        for variable, held in zip(variables, edge.values, strict=True):
+            self._seen.setdefault(variable, []).append(held)
+        return edge
+
+    def _planned(self, variable: Variable) -> Carrier:
+        try:
+            return self._planner.plan(self._seen[variable], self._is_result)
+        except MismatchError as mismatch:
+            raise joins.refusal(variable, mismatch) from None
+
+    def is_settled(self) -> bool:
+        return all(self._planned(x) == self._plan.get(x) for x in self._seen)
+
+    def _leaves(self) -> list[Any]:
+        return [leaf for carrier in self._plan.values() for leaf in carrier.leaves()]
+
+    def allocate(self) -> None:
+        self._plan = {variable: self._planned(variable) for variable in self._seen}
+        for leaf in self._leaves():
+            leaf.allocate()
+
+    def put(self, variables: Sequence[Variable]) -> None:
+        edge = self.note(variables)
+        if self.is_settled():
+            edge.store([self._plan[variable] for variable in variables])
+
+    def take(self, may_share_with: Sequence[Array] = ()) -> bool:
+        """Binds the variables to copies. Returns whether there are any."""
+        if not self.is_settled():
+            return False
+        copies = [leaf for leaf in self._leaves() if isinstance(leaf, Copy)]
+        for leaf in self._leaves():
+            if isinstance(leaf, Listed):
+                leaf.is_reused = True
+        for copy in copies:
+            copy.sources = list(may_share_with)
+            copy.loaded = copy.load()
+            if not self._is_result:
+                copy.loaded._cell.read_only = f"an array that {_NAME} rebinds"
+        for variable, carrier in self._plan.items():
+            variable.set(carrier.load())
+        for copy in copies:
+            copy.loaded = None
+        return bool(self._plan)
+
+    def arrays(self) -> list[Array]:
+        """Those that have been put since the last `take`."""
+        sources = (x for leaf in self._leaves() if isinstance(leaf, Copy) for x in leaf.sources)
+        return [source for source in sources if isinstance(source, Array)]
 
 
-@dataclass(frozen=True)
-class _Tuple:
-    class_: Any
-    items: tuple[Hashable, ...]
-
-
-@dataclass(frozen=True)
-class _Constant:
-    identity: Hashable
-    value: Any = field(compare=False)
-
-
-@dataclass
+@dataclass(eq=False)
 class _Routine:
-    results: list[Held] = field(default_factory=list)  # one for each trace that has returned
+    """The function for one kind of arguments."""
+
+    key: Hashable
+    kind: Any
+    serial: int = field(default_factory=trace.clock.__next__)
+    shared: _Slots = field(default_factory=lambda: _Slots(is_result=False))
+    results: _Slots = field(default_factory=lambda: _Slots(is_result=True))
+    result: Variable = field(default_factory=lambda: joins.variable("the result"))
     written: frozenset[int] = frozenset()  # among its arrays
-    op: mlir.Operation | None = None
+    may_return_old: bool = False  # an array that it has not made itself
+    # These are of the latest trace.
+    function: Any = None
+    depth: Any = None
+    variables: Sequence[Variable] = ()
+    region: Any = None
 
 
 @dataclass
 class _Calls:
-    """Shared by a trace and those of its routines."""
-
-    active: list[tuple[Hashable, trace.Region]] = field(default_factory=list)
-    routines: dict[Hashable, _Routine] = field(default_factory=dict)
+    active: list[tuple[Hashable, trace.Region, int]] = field(default_factory=list)
+    counts: dict[Hashable, int] = field(default_factory=dict)  # since the outermost call
     inlined: dict[Hashable, Exception] = field(default_factory=dict)  # each with the reason
-    depth: mlir.Value | None = None  # while a routine is being traced
-    has_learnt: bool = False
+    open: list[_Routine] = field(default_factory=list)
+    nested: list[lifting.Nested] = field(default_factory=list)  # inside the outermost of those
 
 
 def call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a rewritten function."""
     state = trace.current()
     calls, key = state.note(_Calls), (function.__code__, *map(id, _cells(function)))
-    outer = [region for other, region in calls.active if other == key]
-    if outer and outer[-1] is not state.region:
-        if state.unroll_limit == math.inf:
-            calls.inlined.setdefault(key, trace.TooLongError("this recursion does not end"))
-        if key not in calls.inlined:
+    outer = [(region, ops) for other, region, ops in calls.active if other == key]
+    calls.counts[key] = calls.counts[key] + 1 if outer else 1
+    is_nested = bool(outer) and outer[-1][0] is not state.region
+    if is_nested and state.unroll_limit == math.inf:
+        calls.inlined.setdefault(key, trace.TooLongError("this recursion does not end"))
+    if key not in calls.inlined:
+        is_long = calls.counts[key] > _MANY_CALLS and state.op_count > outer[0][1] + _MANY_OPS
+        is_long = is_long and not state.unroll_limit and all(map(_is_plain, args))
+        is_open = any(routine.key == key for routine in calls.open)
+        if (is_nested or is_long) and not is_open:
+            attempts.start_again_knowing(function.__code__)  # so that one function does for all
+        if is_nested or is_open or attempts.knows(function.__code__):
             state.has_guessed = True
+            restore = joins.saved(joins.paths().shared)
             try:
-                with attempts.attempt(has_fallback=False):
-                    return _call_routine(key, function, args, kwargs)
+                return _call_routine(key, function, args, kwargs)
             except Exception as error:
-                if calls.depth is not None:
+                if calls.open:
                     raise
+                restore()
                 calls.inlined[key] = error
-        if len({*outer}) > _MOST_INLINED:
-            raise calls.inlined[key]
-    with _active(calls, key):
+    if is_nested and len({region for region, _ in outer}) > _MOST_INLINED:
+        raise calls.inlined[key]
+    with _active(key):
         return function(*args, **kwargs)
 
 
 @contextmanager
-def _active(calls: _Calls, key: Hashable) -> Iterator[None]:
-    calls.active.append((key, trace.current().region))
+def _active(key: Hashable) -> Iterator[None]:
+    state = trace.current()
+    state.note(_Calls).active.append((key, state.region, state.op_count))
     try:
         yield
     finally:
-        calls.active.pop()
+        state.note(_Calls).active.pop()
 
 
 def _cells(function: FunctionType) -> list[Any]:
@@ -113,201 +176,116 @@ def _cells(function: FunctionType) -> list[Any]:
     return [cell for name, cell in pairs if not name.startswith("_mb_")]
 
 
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, Value | np.generic | int | float | complex | str | None)
+
+
 def _call_routine(key: Hashable, function: FunctionType, args: Any, kwargs: Any) -> Any:
+    calls, bound = trace.current().note(_Calls), inspect.signature(function).bind(*args, **kwargs)
+    chain = [routine for routine in calls.open if routine.key == key]
+    passed = Passed(chain[0].serial if chain else math.inf)
+    kind = {name: passed.add(value) for name, value in bound.arguments.items()}
+    if routine := next((routine for routine in chain if routine.kind == kind), None):
+        if trace.current().region.is_parallel_to(routine.region):
+            raise UnsupportedError("a function cannot call itself from inside mb.prange")
+        routine.shared.put(routine.variables)
+        with trace.nested("recursion", Reg.of(0, I64).value.owner.operation, _NAME):
+            _emit_call(routine, passed)
+        return _outcome(routine, passed)
+    if len(chain) >= _MOST_KINDS:
+        raise UnsupportedError(f"{_NAME} must pass on numbers, arrays, lists or the same objects")
+
+    def body(received: Received) -> Any:
+        bound.arguments.update({name: received.take(part) for name, part in kind.items()})
+        with _active(key):
+            return function(*bound.args, **bound.kwargs)
+
+    return _outcome(_defined(_Routine(key, kind), passed, body), passed)
+
+
+def _emit_call(routine: _Routine, passed: Passed) -> None:
     calls = trace.current().note(_Calls)
-    bound = inspect.signature(function).bind(*args, **kwargs)
-    captured = [Variable("", cell) for cell in _cells(function)]
-    captured = [variable for variable in captured if operands.has_traced(variable.get())]
-    numbers: list[mlir.Value] = []
-    arrays: list[Array] = []
-    given = (*bound.arguments.values(), *(variable.get() for variable in captured))
-    kind = _flattened(given, numbers, arrays)
-    routine = calls.routines.setdefault((key, *bound.arguments, kind), _Routine())
-    types = [ir.IndexType.get(), *(x.type for x in numbers), *(_flat_type(x.dtype) for x in arrays)]
+    depth = calls.open[-1].depth if calls.open else Reg.of(0, I64)
+    routine.function.call([depth.value, *passed.operands(routine.written)])
 
-    def body(values: Sequence[Any]) -> Any:
-        restore = joins.saved(captured)
-        try:
-            for variable, value in zip(captured, values[len(bound.arguments) :], strict=True):
-                variable.set(value)
-            bound.arguments.update(zip(bound.arguments, values, strict=False))
-            with _active(calls, key):
-                return function(*bound.args, **bound.kwargs)
-        finally:
-            restore()
 
-    while routine.op is None:
-        is_outermost, known = calls.depth is None, [x for x in calls.routines.values() if x.op]
-        calls.has_learnt &= not is_outermost
-        try:
-            _define(routine, kind, types, len(arrays), body)
-        except Exception:
-            calls.has_learnt = True
-            raise
-        finally:
-            if is_outermost and calls.has_learnt:
-                _forget([x for x in calls.routines.values() if all(x is not y for y in known)])
-    depth = Reg.of(0, dtypes.I64).as_index() if calls.depth is None else calls.depth
-    buffers = [_buffer(x, number in routine.written) for number, x in enumerate(arrays)]
-    plan, name = _plan(routine), mlir.attribute(routine.op, "sym_name")
-    declared = mlir.attribute(routine.op, "function_type").results
-    results = routines.call_symbol(name, [depth, *numbers, *buffers], declared)
-    if plan is None or len(_slots(plan)) != len(results) or calls.has_learnt:
+def _outcome(routine: _Routine, passed: Passed) -> Any:
+    routine.shared.take()
+    if not routine.results.take(passed.arrays if routine.may_return_old else ()):
         raise raising.Unreachable
-    for slot, value in zip(_slots(plan), results, strict=True):
-        slot.allocate()
-        slot.store(Held(Scalar(Reg(value, slot.dtype))))
-    return plan.load()
+    return branches.result_of(routine.result)
 
 
-def _forget(unsettled: Sequence[_Routine]) -> None:
-    trace.current().discard([routine.op for routine in unsettled if routine.op])
-    for routine in unsettled:
-        routine.op = None
-
-
-def _flattened(value: Any, numbers: list[mlir.Value], arrays: list[Array]) -> Hashable:
-    """The kind of `value`. What a call passes for it is appended to the lists."""
-    if isinstance(value, tuple):
-        return _Tuple(type(value), tuple(_flattened(item, numbers, arrays) for item in value))
-    if isinstance(value, Array):
-        array = (
-            value if value._view.is_contiguous else value.copy()._imitating(value, "a strided view")
-        )
-        shape = tuple(
-            size if isinstance(size, int) and (axis or size <= _SMALL) else None
-            for axis, size in enumerate(array._shape)
-        )
-        sizes = (size for size, kept in zip(array._shape, shape, strict=True) if kept is None)
-        numbers += map(symbolic.to_value, (array._view.origin, *sizes))
-        arrays.append(array)
-        return _Array(array.dtype, shape)
-    if is_number(value) and not isinstance(value, bool):
-        dtype = operands.result_type(value)
-        numbers.append(operands.to_reg(value, dtype).value)
-        return _Number(dtype, operands.is_weak(value))
-    return _Constant(carriers.identity(value), value)
-
-
-def _rebuilt(kind: Any, numbers: Iterator[mlir.Value], cells: Iterator[Cell]) -> Any:
-    if isinstance(kind, _Tuple):
-        items = [_rebuilt(item, numbers, cells) for item in kind.items]
-        return getattr(kind.class_, "_make", kind.class_)(items)
-    if isinstance(kind, _Array):
-        start = Symbol(next(numbers), 0, None, role="size").poly
-        shape = (
-            Symbol(next(numbers), 0, None, role="size").poly if size is None else size
-            for size in kind.shape
-        )
-        array = Tensor(next(cells), View.whole(tuple(shape), start))
-        array._may_be_another = True
-        return array
-    return (
-        Scalar(Reg(next(numbers), kind.dtype), kind.weak)
-        if isinstance(kind, _Number)
-        else kind.value
-    )
-
-
-def _flat_type(dtype: DType) -> mlir.Type:
-    return ir.MemRefType.get([DYNAMIC], dtypes.element_type(dtype))
-
-
-def _buffer(array: Array, write: bool) -> mlir.Value:
-    cell = array._target() if write else array._cell
-    memory, count = cell.reach(write), symbolic.product(cell.shape)
-    cell.alias_of(array._view).use(write)
-    if not cell.in_buffer:  # it was made in this very region
-        memory = cell.value = routines.to_buffer(memory)
-        del memory.owner.attributes["read_only"]
-        trace.on_discard(lambda: setattr(cell, "value", memory.owner.operands[0]))
-    box = structured.Box((0,), (symbolic.from_reg(symbolic.to_reg(count)),), (1,))
-    return box.emit("memref.reinterpret_cast", [memory], _flat_type(array.dtype))
-
-
-def _plan(routine: _Routine) -> Carrier | None:
-    return (
-        Planner(0, in_loop=True).plan(routine.results, is_moving=True) if routine.results else None
-    )
-
-
-def _slots(plan: Carrier | None) -> list[Any]:
-    return list(plan.leaves()) if plan else []
-
-
-def _define(
-    routine: _Routine,
-    kind: Hashable,
-    types: Sequence[mlir.Type],
-    count: int,
-    body: Callable[..., Any],
-) -> None:
-    """Traces the routine once, with the result type that is known so far."""
-    caller, plan = trace.current(), _plan(routine)
-    calls, slots = caller.note(_Calls), _slots(plan)
-    type_ = ir.FunctionType.get(list(types), [dtypes.element_type(slot.dtype) for slot in slots])
-    with ir.InsertionPoint(mlir.body(caller.function.parent)):
-        facts = {"sym_name": "recursive", "function_type": type_, "sym_visibility": "private"}
-        op = routine.op = trace.create("func.func", [], [], 1, **facts)
-    caller.symbols.insert(op)  # which makes its name unique
-    state = trace.Trace(op, caller.symbols, caller.bounds_check, caller.evaluate, caller.origin)
-    state.share(calls)
-    outer = calls.depth
-    with trace.activated(state), trace.new_block(op, types) as (depth, *values):
-        cells = [
-            _whole(buffer, dtype)
-            for buffer, dtype in zip(values[len(values) - count :], _dtypes(kind), strict=True)
-        ]
-        calls.depth = (Reg(depth, dtypes.I64) + 1).value
-        for slot in slots:
-            slot.zeroed = True
-            slot.allocate()
-
-        def run() -> None:
-            branches.branch(Scalar(Reg(depth, dtypes.I64) >= MAX_DEPTH), _too_deep, lambda: False)
-            result.set(body(_rebuilt(kind, iter(values), iter(cells))))
-
-        def keep() -> None:
-            edge = joins.edge_here([result], 0)
-            _require_numbers(edge.values[0])
-            routine.results.append(edge.values[0])
-            if _plan(routine) != _plan_before:
-                calls.has_learnt = True
-            elif plan:
-                edge.store([plan])
-
-        result = joins.variable("the result")
-        _plan_before = _plan(routine)
+def _defined(routine: _Routine, passed: Passed, body: Callable[[Received], Any]) -> _Routine:
+    """Traces the function until it settles, with the first call of it."""
+    state, restore = trace.current(), joins.saved(joins.paths().shared)
+    calls, marks = state.note(_Calls), len(state.marks)
+    for _ in range(_MOST_TRACES):
         try:
-            with trace.nested("recursion", op, "a function that calls itself"):
-                joins.run_region(run, keep)
-        finally:
-            calls.depth = outer
-        trace.create("func.return", [operands.to_reg(x.load(), x.dtype).value for x in slots])
-    written = frozenset(number for number, cell in enumerate(cells) if cell.writes)
-    calls.has_learnt |= not written <= routine.written
-    routine.written |= written
+            with attempts.attempt(has_fallback=False):
+                _trace(routine, passed, body)
+                if not calls.open:
+                    lifting.lift(calls.nested)
+                    calls.nested = []
+            del state.marks[marks:]
+            return routine
+        except _UnsettledError:
+            restore()
+    raise MismatchError(f"the types of {_NAME} do not settle")
 
 
-def _dtypes(kind: Any) -> Iterator[DType]:
-    if isinstance(kind, _Array):
-        yield kind.dtype
-    for item in getattr(kind, "items", ()):
-        yield from _dtypes(item)
+def _trace(routine: _Routine, passed: Passed, body: Callable[[Received], Any]) -> None:
+    calls, known = trace.current().note(_Calls), (routine.written, routine.may_return_old)
+    routine.variables = [*joins.paths().shared, *joins.entries()]
+    routine.shared.note(routine.variables)
+    routine.shared.allocate()
+    routine.results.allocate()
+    routine.shared.put(routine.variables)
+    began, facts = next(trace.clock), {"sym_name": "recursive", "sym_visibility": "private"}
+    op = trace.create("func.func", [], [], 1, **facts)
+    routine.function = lifting.Nested(op)
+    calls.nested.append(routine.function)
+    trace.on_discard(calls.nested.pop)
+    with trace.nested("recursion", op, _NAME) as routine.region:
+        with trace.new_block(op, [Reg.of(0, I64).value.type, *passed.types()]) as parameters:
+            calls.open.append(routine)
+            try:
+                _trace_body(
+                    routine, Reg(parameters[0], I64), Received(passed, parameters[1:]), body
+                )
+            finally:
+                calls.open.pop()
+            trace.create("func.return")
+        _emit_call(routine, passed)
+    is_settled = routine.shared.is_settled() and routine.results.is_settled()
+    is_settled &= all(entry in routine.variables for entry in joins.entries())
+    has_learnt = known != (routine.written, routine.may_return_old)
+    if has_learnt or not is_settled or moves.has_moved_since(began):
+        raise _UnsettledError
 
 
-def _whole(buffer: mlir.Value, dtype: DType) -> Cell:
-    length = trace.emit("memref.dim", [buffer, symbolic.to_value(0)], ir.IndexType.get())
-    return Cell(buffer, (Symbol(length, 0, None, role="size").poly,), dtype)
+def _trace_body(
+    routine: _Routine, depth: Reg, received: Received, body: Callable[[Received], Any]
+) -> None:
+    began, routine.depth = next(trace.clock), depth + 1
+
+    def run() -> None:
+        branches.branch(Scalar(depth >= MAX_DEPTH), _too_deep, lambda: False)
+        routine.shared.take()
+        routine.result.set(body(received))
+
+    def keep() -> None:
+        if any(map(moves.has_changed, received.lists)):
+            raise UnsupportedError(f"{_NAME} changes a list that an earlier call has made")
+        routine.shared.put(routine.variables)
+        routine.results.put([routine.result])
+        aliases = (x._cell.alias_of(x._view).reach(()) for x in routine.results.arrays())
+        routine.may_return_old |= any(x.is_older(began) for reach in aliases for x in reach)
+
+    with trace.nested("recursion", routine.function.op, _NAME):
+        joins.run_region(run, keep)
+    routine.written |= {number for number, cell in enumerate(received.cells) if cell.writes}
 
 
 def _too_deep() -> None:
     raise raising.raised(RecursionError(f"a kernel cannot recurse more than {MAX_DEPTH} deep"))
-
-
-def _require_numbers(held: Held) -> None:
-    if isinstance(held.source, Array | list):
-        fix = "Write into an array that it is passed."
-        raise UnsupportedError("a function that calls itself can return only numbers", fix=fix)
-    for part in held.parts:
-        _require_numbers(part)

@@ -52,6 +52,33 @@ def retire(value: Any, successor: Any, region: trace.Region | None = None) -> No
         refill(value, {"moved": item} if isinstance(value, dict) else [key])
 
 
+def count() -> int:
+    return len(trace.current().note(_Successors).made)
+
+
+def pardon(since: int) -> list[tuple[Any, Exception]]:
+    """Takes back the errors among the successors past a `count`, for a path that has none."""
+    made = trace.current().note(_Successors).made
+    lost = [pair for pair in list(made.values())[since:] if isinstance(pair[1], Exception)]
+    for value, _ in lost:
+        del made[id(value)]
+        if isinstance(value, list | deque | dict | set):
+            restore(value)
+    return lost
+
+
+def revive(value: Any) -> None:
+    """Makes a container of the program's usable again, since it has been given new items."""
+    made = trace.current().note(_Successors).made
+    if isinstance(made.get(id(value), (None, None))[1], Exception):
+        del made[id(value)]
+
+
+def forbid(value: Any, error: Exception) -> None:
+    if not isinstance(now := latest(value, lazily=True), Exception):
+        retire(now, error)
+
+
 def restore(value: Any) -> None:
     """Gives a key back what it held when it moved."""
     refill(value, trace.current().note(_Successors).contents[id(value)])

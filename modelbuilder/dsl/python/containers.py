@@ -34,7 +34,7 @@ def method(owner: Any, name: str) -> Callable[..., Any] | None:
     if type(owner) not in moves.MOVABLE or not hasattr(model(owner), name):
         return None
     if type(owner) not in moves.LISTS:
-        is_ours = name in python_tables.METHODS | python_tables.WHOLE
+        is_ours = name in python_tables.METHODS or name in python_tables.WHOLE
         return functools.partial(_table_method, owner, name) if is_ours else None
     if name in python_lists.METHODS:
         return functools.partial(_written_method, owner, name)

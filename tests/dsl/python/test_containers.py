@@ -233,6 +233,18 @@ def rebinds_a_dict(coins):
     return ways
 
 
+@case(N)
+def keeps_the_longest_run(n):
+    best, run = [], []
+    for v in n:
+        if run and v < run[-1]:
+            run = []
+        run.append(v)
+        if len(run) > len(best):
+            best = run[:]
+    return best
+
+
 @pytest.mark.parametrize(("function", "args"), case)
 def test_agrees_with_python(function, args):
     agree(function, *args)

@@ -21,6 +21,10 @@ from ...llvm import unit
 from ...llvm.pointers import Pair, Pointer, call, joined, parts, stack, variable
 from . import tasks
 from .lowering import Lowering
+from .selections import Moving
+
+# For each array: the first that has its storage, and whether that can grow.
+Sharing = tuple[tuple[int, bool], ...]
 
 _RESULT_WORDS = 2  # enough for a complex number
 
@@ -48,7 +52,7 @@ def emit_call(lowering: Lowering, op: mlir.Operation, operands: Sequence[Any]) -
     lowering.prepare(*arrays, write=True)
     # The body is emitted for each way in which arrays share storage, so that it knows of overlaps.
     storages = [array.load.storage for array in arrays]
-    sharing = tuple(map(storages.index, storages))
+    sharing = tuple((storages.index(x), isinstance(x.pointer, Moving)) for x in storages)
     table = Pointer(mlir.body(state.frames[0].op).arguments[0])
     state.bases.add(table.value)
     results = stack(dtypes.I64, _RESULT_WORDS * max(len(op.results), 1))
@@ -73,6 +77,8 @@ def _words(lowering: Lowering, operand: Any) -> list[Any]:
         return [to_i64(operand)]
     storage = operand.load.storage
     indices = (symbolic.product(storage.shape), operand.offset, *operand.shape, *operand.strides)
+    if isinstance(storage.pointer, Moving):
+        return [*storage.pointer.parts, *map(to_i64, indices)]
     return [lowering.pointer(Lazy((), load(storage, 0))), *map(to_i64, indices)]
 
 
@@ -81,7 +87,7 @@ def _places(room: Pointer, values: Sequence[mlir.Value]) -> list[Pointer]:
 
 
 def _define(
-    caller: Lowering, function: mlir.Operation, sharing: tuple[int, ...], types: list[mlir.Type]
+    caller: Lowering, function: mlir.Operation, sharing: Sharing, types: list[mlir.Type]
 ) -> None:
     state, block = unit.current(), mlir.body(function)
     outer, state.frames = state.frames, []
@@ -107,7 +113,7 @@ def _define(
 
 
 def _unpacked(
-    parameters: Sequence[mlir.Value], words: Iterator[mlir.Value], sharing: tuple[int, ...]
+    parameters: Sequence[mlir.Value], words: Iterator[mlir.Value], sharing: Sharing
 ) -> Iterator[Any]:
     def index(known: int = DYNAMIC, low: int | None = None) -> Index:
         reg = Reg(next(words))
@@ -121,7 +127,10 @@ def _unpacked(
         elif not isinstance(type_, ir.ShapedType):
             yield joined([Reg(next(words)) for _ in range(2 if dtype.kind == "c" else 1)])
         else:
-            pointer, length, offset = Pointer(next(words), dtype), index(low=0), index()
+            first, is_moving = sharing[len(storages)]
+            places = [Pointer(next(words), dtypes.I64) for _ in range(3 if is_moving else 1)]
+            pointer = Moving(dtype, *places) if is_moving else places[0].of(dtype)
+            length, offset = index(low=0), index()
             shape = tuple(index(size, low=0) for size in full_shape(type_))
             strides = tuple(index() for _ in shape)
             if not isinstance(getattr(type_, "layout", None), ir.StridedLayoutAttr):
@@ -129,4 +138,4 @@ def _unpacked(
             # It is the caller's, so at no depth here may it be reused.
             storages.append(Storage(dtype, (length,), -1, pointer, is_temporary=False))
             place = offset + symbolic.dot(axis_indices(len(shape)), strides)
-            yield Lazy(shape, load(storages[sharing[len(storages) - 1]], place))
+            yield Lazy(shape, load(storages[first], place))

@@ -45,17 +45,19 @@ def _compress(
     return [result]
 
 
-class _Moving(Pointer):
+class Moving(Pointer):
     """The address of a heap block that may be replaced, so that every use loads it anew."""
 
-    def __init__(self, first: Pointer, dtype: DType) -> None:
-        frame = unit.frame()
-        vars(self).update(dtype=dtype, _slot=variable(first), _owner=frame.allocations)
-        vars(self).update(_capacity=variable(_FIRST_CAPACITY))
+    def __init__(self, dtype: DType, slot: Pointer, owner: Pointer, capacity: Pointer) -> None:
+        vars(self).update(dtype=dtype, _slot=slot, _owner=owner, _capacity=capacity)
 
     _slot: Pointer
     _owner: Pointer  # the list of blocks that it stays in
     _capacity: Pointer
+
+    @property
+    def parts(self) -> list[Pointer]:
+        return [self._slot, self._owner, self._capacity]
 
     @property
     def value(self) -> mlir.Value:
@@ -78,7 +80,8 @@ def _growable(lowering: Lowering, op: mlir.Operation) -> list[Any]:
     size = symbolic.from_reg(to_i64(_FIRST_CAPACITY), low=0)
     memory = lowering.new((size,), dtypes.dtype_of(op.result.type))
     first = tasks.on_heap(memory.dtype, (size,), unit.frame().allocations)
-    lowering.entrust(memory.load.storage, _Moving(first, memory.dtype))
+    parts = variable(first), unit.frame().allocations, variable(_FIRST_CAPACITY)
+    lowering.entrust(memory.load.storage, Moving(memory.dtype, *parts))
     return [memory]
 
 
