@@ -14,9 +14,10 @@ from ...ir.mlir import ir
 from ..core.layouts import Alias, SharingError
 from ..core.values import Array
 from . import joins, moves
-from .carriers import Carrier, Copy, Held, MismatchError, Planner, Same
+from .carriers import Carrier, Copy, Held, Same
 from .choices import UNBOUND, Lost, Maybe
 from .joins import Edge, Variable
+from .planning import MismatchError, Planner
 
 
 class _UnsettledError(Exception):

@@ -21,8 +21,9 @@ from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
 from ..core.values import Scalar
 from . import attempts, carriers, raising
-from .carriers import Carrier, Held, MismatchError, Number, Planner, Same
+from .carriers import Carrier, Held, Number, Same
 from .choices import UNBOUND, Lost, Maybe
+from .planning import MismatchError, Planner
 
 Block = Callable[[], bool | None]
 

@@ -16,10 +16,10 @@ from ..core import ownership
 from ..core.layouts import SharingError
 from ..core.values import Scalar, from_index
 from . import attempts, branches, joins, raising, sequences
-from .carriers import MismatchError
 from .generators import Clause, Generator
 from .headers import Header
 from .joins import Block, Join, Variable
+from .planning import MismatchError
 from .real_loops import RealLoop, Traits
 from .sequences import Counted
 

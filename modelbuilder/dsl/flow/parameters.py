@@ -13,7 +13,7 @@ from ..core import operands, ownership
 from ..core.cells import Cell
 from ..core.values import Array, Scalar, Tensor
 from ..core.views import View
-from . import carriers, items, moves, successors
+from . import items, moves, planning, successors
 from .lists import TracedList
 from .numbers import is_number
 
@@ -50,7 +50,7 @@ class _Same:
 
     def __eq__(self, other: Any) -> bool:
         mine, theirs = (successors.latest(getattr(x, "value", x), True) for x in (self, other))
-        return isinstance(other, _Same) and carriers.identity(mine) == carriers.identity(theirs)
+        return isinstance(other, _Same) and planning.identity(mine) == planning.identity(theirs)
 
 
 @dataclass

@@ -21,9 +21,10 @@ from ...ir.dtypes import I64
 from ...ir.registers import Reg
 from ..core.values import Array, Scalar, Value
 from . import attempts, branches, joins, moves, raising
-from .carriers import Carrier, Copy, Held, Listed, MismatchError, Planner
+from .carriers import Carrier, Copy, Held, Listed
 from .joins import Variable
 from .parameters import Passed, Received
+from .planning import MismatchError, Planner
 
 MAX_DEPTH = 3000
 _MOST_INLINED = 64  # levels, where only inlining can work

@@ -193,12 +193,12 @@ KEYED: dict[str, Callable[..., Any]] = {
     "add": put, "get": get, "setdefault": _setdefault, "discard": _discard, "remove": remove,
     "pop": _pop,
 }  # fmt: skip
-METHODS: dict[str, Callable[..., Any]] = KEYED | {
-    "keys": members, "values": _values, "items": _items, "union": _union,
+METHODS: dict[str, Callable[..., Any]] = {
+    **KEYED, "keys": members, "values": _values, "items": _items, "union": _union,
     "intersection": _intersection, "difference": _difference,
 }  # fmt: skip
 WHOLE: dict[str, Callable[..., Any]] = {
-    "update": _update, "difference_update": _difference_update, "clear": _clear, "copy": _copy,
+    "clear": _clear, "copy": _copy, "update": _update, "difference_update": _difference_update,
 }  # fmt: skip
 IN_PLACE = {"or": "update", "sub": "difference_update"}
 OPERATORS: dict[str, Callable[..., Any]] = {"or": _union, "and": _intersection, "sub": _difference}
