@@ -42,9 +42,10 @@ def refuses(error, match, function, *args, backends=BACKENDS):
 class Cases(list):
     """Parameters for a test. As a decorator, it adds a function with the arguments to try."""
 
-    def __call__(self, *args):
+    def __call__(self, *args, slow=False):
         def add(function):
-            self.append(pytest.param(function, args, id=function.__name__))
+            marks = [pytest.mark.slow] * slow
+            self.append(pytest.param(function, args, id=function.__name__, marks=marks))
             return function
 
         return add

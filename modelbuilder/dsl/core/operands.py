@@ -1,6 +1,7 @@
 """Turning what users pass into operands: constants, promotion, shapes and axes."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from .layouts import Layout, note_byte_order
 from .values import Array, Scalar, Tensor, Value, Vector, as_index, as_size, describe
 
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+
+_MANY = 100
 
 
 def is_python_number(x: Any) -> bool:
@@ -51,9 +54,19 @@ def as_operand(x: Any) -> Any:
     if isinstance(x, Value) or is_python_number(x):
         return x
     if has_traced(x):
-        return dispatch.call(np.stack, list(x))
+        are_many = len(x) > _MANY and all(isinstance(i, Scalar) or is_python_number(i) for i in x)
+        return _one_by_one(x) if are_many else dispatch.call(np.stack, list(x))
     array = to_numpy(x)
     return constant(array) if array.ndim else array[()]
+
+
+def _one_by_one(numbers: Sequence[Any]) -> Tensor:
+    """`np.stack` of numbers, in a tenth of the ops."""
+    dtype = dtypes.canonical(np.result_type(*{getattr(x, "dtype", type(x)) for x in numbers}))
+    array = Tensor._of(structured.empty((len(numbers),), dtype), (len(numbers),), dtype)
+    for at, number in enumerate(numbers):
+        array._cell.store(array._view.indexed(0, at), to_reg(number, dtype))
+    return array
 
 
 def refuse_exotic(x: Any) -> None:

@@ -78,6 +78,10 @@ def position(value: Any, options: Sequence[Any]) -> Any:
     return value.index if is_same else value.mapped(lambda option: position(option, options))
 
 
+class _Gathered(dict[tuple[Any, ...], tuple[Any, list[Any]]]):
+    """The arrays that have been made, with their items, whose ids are the keys."""
+
+
 def gathered(items: Sequence[Any], index: Any) -> Any:
     """`items[index]`, of numbers or of strings that all have one type."""
     if isinstance(items[0], str):
@@ -90,8 +94,12 @@ def gathered(items: Sequence[Any], index: Any) -> Any:
         trace.require_visible(region)
     home = max(regions, key=lambda region: region.serial, default=state.region)
     inside = state.region.inside(home)
-    with trace.revisited(home, inside[0].op if inside else None):
-        array = creation.asarray(list(items))
+    known, key = state.note(_Gathered), (home, *map(id, items))
+    if key not in known:
+        with trace.revisited(home, inside[0].op if inside else None):
+            known[key] = creation.asarray(list(items)), list(items)
+        trace.on_discard(lambda: known.pop(key), inside[0] if inside else None)
+    array = known[key][0]
     return array[index].item() if operands.is_weak(items[0]) else array[index]
 
 

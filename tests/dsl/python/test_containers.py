@@ -34,7 +34,7 @@ def breadth_first(edges, n):
     return np.array(distance)
 
 
-@case(EDGES, np.abs(X))
+@case(EDGES, np.abs(X), slow=True)
 def shortest_paths(edges, weights):
     graph = defaultdict(list)
     for (a, b), weight in zip(edges, weights, strict=False):
@@ -49,7 +49,7 @@ def shortest_paths(edges, weights):
     return best
 
 
-@case(N, N[::-1][:17])
+@case(N, N[::-1][:17], slow=True)
 def table_of_lists(a, b):
     table = [[0] * (len(b) + 1) for _ in range(len(a) + 1)]
     for i in range(len(a)):
@@ -100,7 +100,7 @@ def bounded_deque(x):
     return total, list(last)
 
 
-@case(N)
+@case(N, slow=True)
 def counters(n):
     counts, sums = defaultdict(int), defaultdict(float)
     for i, v in enumerate(n):
@@ -110,7 +110,7 @@ def counters(n):
     return max(counts.values()), len(counts), sums[0, 1], seen[2], seen[9]
 
 
-@case(N)
+@case(N, slow=True)
 def searches_a_list(n):
     order, ranks = list(range(20)), []
     for v in n:
@@ -127,7 +127,7 @@ def sorts_by_a_key(x):
     return pairs, sorted(range(len(x)), key=lambda i: abs(x[i]))
 
 
-@case(X)
+@case(X, slow=True)
 def longest_rise(x):
     tails, everything = [], []
     for v in x:
@@ -165,7 +165,7 @@ def fills_an_arguments_rows(n, rows):
     return len(rows[0])
 
 
-@case(N)
+@case(N, slow=True)
 def assigns_slices(n):
     items = [int(v) for v in n if v % 3]
     for v in n[:20]:
@@ -183,7 +183,7 @@ def joins_a_list_of_arrays(a):
     return np.vstack(rows), np.concatenate(rows), np.stack(rows, axis=1), np.hstack(rows)
 
 
-@case(X, N)
+@case(X, N, slow=True)
 def vectors_of_any_length(x, n):
     parts, by_key = [x[:2] * 2], {}
     for v in n:
@@ -208,7 +208,7 @@ def methods_of_numbers(n, x):
     return bits, whole, math.fsum([*x[:3], 1.0, *-x[:3]]), math.fsum(x) == math.fsum(x[::-1])
 
 
-@case(N)
+@case(N, slow=True)
 def changes_tables(n):
     seen, other, weights = set(), set(), {}
     for i, v in enumerate(n):
@@ -222,7 +222,7 @@ def changes_tables(n):
     return seen, other.copy(), weights, kept
 
 
-@case(N[:20] % 4)
+@case(N[:20] % 4, slow=True)
 def rebinds_a_dict(coins):
     ways = {0: 1}
     for coin in map(int, coins):
@@ -233,7 +233,7 @@ def rebinds_a_dict(coins):
     return ways
 
 
-@case(N)
+@case(N, slow=True)
 def keeps_the_longest_run(n):
     best, run = [], []
     for v in n:
@@ -243,6 +243,11 @@ def keeps_the_longest_run(n):
         if len(run) > len(best):
             best = run[:]
     return best
+
+
+@case(random(120, dtype="d").tolist())
+def reads_a_long_list(x):
+    return sum(x[i] > x[i - 1] for i in range(len(x))), np.array([*x, 1, True])
 
 
 @pytest.mark.parametrize(("function", "args"), case)

@@ -64,7 +64,7 @@ def jumps_out_of_a_generator(x, limit):
     return total, -1
 
 
-@case(X)
+@case(X, slow=True)
 def nested_comprehensions(x):
     gaps = [b - a for i, a in enumerate(x) if a > 0 for b in x[:i] if b > a]
     return gaps, {int(v * 2) for v in x}, {i: v for i, v in enumerate(x) if v > 1}

@@ -378,7 +378,7 @@ def status(x, tolerance):
     return state, state in ("failed", "lost"), isinstance(state, str)
 
 
-@case(np.arange(90) ** 2 % 37)
+@case(np.arange(90) ** 2 % 37, slow=True)
 def counts_in_a_dict(n):
     counts, first = {}, {-1: 0.5}
     for i, v in enumerate(n):
@@ -393,7 +393,7 @@ def counts_in_a_dict(n):
     return counts, len(counts), total, first[-1], list(first.values())
 
 
-@case(np.arange(30) ** 2 % 37, N)
+@case(np.arange(30) ** 2 % 37, N, slow=True)
 def sets(a, b):
     common, seen = set(a).intersection(set(b)), set()
     for v in a:
@@ -452,7 +452,7 @@ def array_with_no_axes(x):
     return x
 
 
-@case(N.reshape(4, 5))
+@case(N.reshape(4, 5), slow=True)
 def set_in_each_iteration(rows):
     for i in range(20):
         shared = set(rows[i % 4]).intersection(rows[0, :2])
@@ -467,7 +467,7 @@ def assigns_in_a_condition(x):
     return i, v
 
 
-@case(X)
+@case(X, slow=True)
 def heaps(x):
     heap = [(x[i], i) for i in range(int(x[0] * 0) + 5)]
     heapq.heapify(heap)

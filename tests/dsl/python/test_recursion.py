@@ -101,13 +101,13 @@ def chain(n, memo):
     return memo[n]
 
 
-@case(np.array([7, 9, 6]))
+@case(np.array([7, 9, 6]), slow=True)
 def memoizes(starts):
     memo = {1: 0}
     return [chain(int(n), memo) for n in starts], len(memo)
 
 
-@case(np.array([3, 9, 8, 4, 5, 7]), 15)
+@case(np.array([3, 9, 8, 4, 5, 7]), 15, slow=True)
 def keeps_the_best(weights, limit):
     best, most = [], 0
 
