@@ -5,6 +5,7 @@ import os
 import platform
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 
 import modelbuilder as mb
@@ -13,13 +14,19 @@ from .harness import Effort, times
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 _STEPS = 500_000
+_SETS = {
+    "avx2": "AVX2", "avx512f": "AVX-512", "avx512vnni": "VNNI", "avx512bf16": "BF16",
+    "neon": "NEON",
+}  # fmt: skip
 
 
 def description() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return f"{models[0] if models else platform.machine()}, {CORES} cores"
+    features = llvm.get_host_cpu_features()
+    sets = ", ".join(label for name, label in _SETS.items() if features.get(name))
+    return f"{models[0] if models else platform.machine()} with {sets or 'no AVX2'}; {CORES} cores"
 
 
 @mb.kernel
