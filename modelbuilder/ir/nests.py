@@ -66,6 +66,13 @@ def vector_combiner(op: mlir.Operation) -> str:
     return f"arith.{kind}{suffix if kind in ('add', 'mul', 'and', 'or', 'xor') else ''}"
 
 
+def contraction_loops(op: mlir.Operation) -> list[list[int]]:
+    """The loop behind each axis of the two factors of a `vector.contract`, and of its result."""
+    if COMBINERS[vector_combiner(op)].ufunc is not np.add:
+        raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
+    return [[x.position for x in one.results] for one in mlir.attribute(op, "indexing_maps")]
+
+
 def loop_of(expression: Any) -> int | None:
     return expression.position if isinstance(expression, ir.AffineDimExpr) else None
 

@@ -10,13 +10,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..errors import ModelBuilderError, TraceError, error_class
+from ..errors import BackendError, ModelBuilderError, TraceError, error_class
 from . import mlir, symbolic, trace
 from .dtypes import BOOL, I64
 from .mlir import ir
 from .registers import Reg
 from .symbolic import Index
 
+CHECKS = ("mb.check", "cf.assert")
 MAX_CHECK_VALUES = 4
 OVERFLOW = "a traced Python int passed 64 bits"
 # Routines that do an upstream op's work, and share its rules. See `to_buffer`.
@@ -123,7 +124,9 @@ def literal(text: object) -> str:
 
 
 def check_failure(op: mlir.Operation, values: Sequence[int]) -> ModelBuilderError:
-    """The error that the "mb.check" call `op` raises for these values."""
+    """The error that one of the `CHECKS` raises for these values."""
+    if op.name == "cf.assert":
+        return BackendError(mlir.attribute(op, "msg"), where=mlir.where(op))
     error = error_class(mlir.attribute(op, "error"))
     return error(mlir.attribute(op, "message").format(*map(int, values)), where=mlir.where(op))
 

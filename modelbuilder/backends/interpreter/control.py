@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import BackendError
 from ...ir import effects, mlir, nests, routines
 from ...ir.mlir import ir
 from .. import symbols
@@ -73,17 +72,10 @@ def _call(machine: Machine, op: mlir.Operation, *operands: Any) -> list[Any]:
     return [result_dtype(op).type(result)] if len(op.results) else []
 
 
-@rule("mb.check")
+@rule(*routines.CHECKS)
 def _check(machine: Machine, op: mlir.Operation, ok: Any, *values: Any) -> list[Any]:
     if not ok:
         raise routines.check_failure(op, values)
-    return []
-
-
-@rule("cf.assert")
-def _assert(machine: Machine, op: mlir.Operation, ok: Any) -> list[Any]:
-    if not ok:
-        raise BackendError(mlir.attribute(op, "msg"), where=mlir.where(op))
     return []
 
 

@@ -71,14 +71,14 @@ def _leading_zeros(x: Any) -> Any:
     return (8 * x.itemsize - np.bitwise_count(smeared)).astype(x.dtype)
 
 
-def _bitwise_on_bool(function: np.ufunc) -> Callable[[Any, Any], Any]:
+def bitwise_on_bool(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda a, b: a ^ b if a.dtype == BOOL else function(a, b)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: combiner.ufunc for name, combiner in COMBINERS.items()},
-    "arith.addi": _bitwise_on_bool(np.add),
-    "arith.subi": _bitwise_on_bool(np.subtract),
+    "arith.addi": bitwise_on_bool(np.add),
+    "arith.subi": bitwise_on_bool(np.subtract),
     "arith.subf": np.subtract,
     "arith.divf": np.divide,
     "arith.remf": np.fmod,
@@ -115,25 +115,24 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "complex.div": np.divide,
     "complex.pow": np.power,
 }
-for _name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh"):
+ALSO_COMPLEX = ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh")
+for _name in ALSO_COMPLEX:
     FUNCTIONS[f"math.{_name}"] = FUNCTIONS[f"complex.{_name}"] = getattr(np, _name)
-for _name in ("cbrt", "exp2", "log2", "log10", "sinh", "cosh"):
-    FUNCTIONS[f"math.{_name}"] = getattr(np, _name)
-for _name in ("floor", "ceil", "trunc", "copysign"):
+for _name in "cbrt exp2 log2 log10 sinh cosh floor ceil trunc copysign".split():
     FUNCTIONS[f"math.{_name}"] = getattr(np, _name)
 for _name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"):
     FUNCTIONS[f"math.a{_name}"] = getattr(np, "arc" + _name)
 
 
-def _plain(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+def as_rule(function: Callable[..., Any]) -> Callable[..., list[Any]]:
     return lambda machine, op, *operands: [function(*operands)]
 
 
-RULES.update({name: _plain(function) for name, function in FUNCTIONS.items()})
+RULES.update({name: as_rule(function) for name, function in FUNCTIONS.items()})
 
 
-def result_dtype(op: mlir.Operation) -> dtypes.DType:
-    return dtypes.dtype_of(op.result.type)
+def result_dtype(op: mlir.Operation, number: int = 0) -> dtypes.DType:
+    return dtypes.dtype_of(op.results[number].type)
 
 
 @rule("arith.constant", "complex.constant")
@@ -179,15 +178,13 @@ def _compare_integers(machine: Machine, op: mlir.Operation, a: Any, b: Any) -> l
 @rule("arith.cmpf")
 def _compare_floats(machine: Machine, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
     name = machine.once(op, lambda op: FLOAT_PREDICATES[mlir.attribute(op, "predicate")])
+    if name in ("oeq", "ogt", "oge", "olt", "ole", "une"):
+        return [getattr(operator, name[1:])(a, b)]
     unordered = (a != a) | (b != b)
-    special = {
-        "false": unordered & False,
-        "true": unordered | True,
-        "ord": ~unordered,
-        "uno": unordered,
-    }
-    if name in special:
-        return [special[name]]
+    if name in ("true", "false"):
+        return [unordered | True if name == "true" else unordered & False]
+    if name in ("ord", "uno"):
+        return [unordered if name == "uno" else ~unordered]
     holds = getattr(operator, name[1:])(a, b)
     return [holds | unordered if name.startswith("u") else holds & ~unordered]
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import dtypes, mlir
+from ...ir import mlir
 from ...ir.sparse_routines import format_of, keys
 from .machine import Machine, require_inside, rule
+from .scalars import result_dtype
 
 
 def _entries(op: mlir.Operation, data: Any, first: Any, second: Any, *shape: Any) -> list[Any]:
@@ -35,7 +36,7 @@ def _fromdense(machine: Machine, op: mlir.Operation, dense: Any, nnz: Any) -> li
     )
     indptr = np.searchsorted(rows, np.arange(len(dense) + 1))
     indices = (column, indptr) if format_of(op) == "csr" else (row, column)
-    return [data, *(x.astype(dtypes.dtype_of(op.results[1].type)) for x in indices)]
+    return [data, *(x.astype(result_dtype(op, 1)) for x in indices)]
 
 
 @rule(*keys("matvec", "matmat"))

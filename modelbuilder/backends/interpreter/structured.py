@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ShapeError
-from ...ir import mlir, nests
+from ...ir import dtypes, mlir, nests
 from ...ir.combiners import COMBINERS
 from ...ir.dtypes import BOOL
 from ...ir.nests import Structured
@@ -22,16 +22,20 @@ def _index(machine: Machine, op: mlir.Operation) -> list[Any]:
     return [machine.indices[mlir.attribute(op, "dim")]]
 
 
+def extents_of(op: mlir.Operation, nest: Structured, operands: Sequence[Any]) -> list[int]:
+    """The size of each loop, on which the operands must agree."""
+    shapes = [np.shape(operand) for operand in operands]
+    candidates = nest.extents(shapes)
+    if any(len(set(sizes)) != 1 for sizes in candidates):
+        message = f"the operands of {op.name} have the shapes {', '.join(map(str, shapes))}"
+        raise ShapeError(message, where=mlir.where(op))
+    return [sizes[0] for sizes in candidates]
+
+
 @rule("linalg.*")
 def _structured(machine: Machine, op: mlir.Operation, *operands: Any) -> list[Any]:
     nest: Structured = machine.once(op, Structured)
-    candidates = nest.extents([np.shape(operand) for operand in operands])
-    if any(len(set(sizes)) != 1 for sizes in candidates):
-        shapes = ", ".join(str(np.shape(operand)) for operand in operands)
-        raise ShapeError(
-            f"the operands of {op.name} have the shapes {shapes}", where=mlir.where(op)
-        )
-    extents = [sizes[0] for sizes in candidates]
+    extents = extents_of(op, nest, operands)
     outputs = [np.array(x) if len(op.results) else x for x in operands[nest.input_count :]]
     arrays, outer = [*operands[: nest.input_count], *outputs], machine.indices
     if all(extents):
@@ -61,8 +65,8 @@ def _run_body(
     elements, keys = [], []
     for array, indices, dims in zip(arrays, nest.indices, nest.dims, strict=True):
         key: Any = None
-        if is_whole and (spread := _spread(np.asarray(array), dims, nest.rank)) is not None:
-            elements.append(spread)
+        if is_whole and is_spreadable(array := np.asarray(array), dims):
+            elements.append(spread(array, dims, extents))
         else:
             key = tuple(nests.evaluate(index, machine.indices) for index in indices)
             require_inside(op, np.shape(array), key)
@@ -83,17 +87,25 @@ def _run_body(
             )
 
 
-def _spread(array: Any, dims: Sequence[int | None], rank: int) -> Any:
-    """A view of `array` with one axis for each loop, if its dims are just loops and zeros."""
+def is_spreadable(array: Any, dims: Sequence[int | None]) -> bool:
+    """Whether the axes of `array` follow different loops, or have size 1."""
     loops = [loop for loop in dims if loop is not None]
-    if len(set(loops)) != len(loops) or any(
-        d is None and n != 1 for d, n in zip(dims, array.shape, strict=True)
-    ):
-        return None
-    ordered = array[(*(0 if loop is None else slice(None) for loop in dims), ...)].transpose(
-        np.argsort(loops)
-    )
-    return ordered[(*(slice(None) if loop in loops else None for loop in range(rank)), ...)]
+    fixed = [size for loop, size in zip(dims, array.shape, strict=True) if loop is None]
+    return len(set(loops)) == len(loops) and all(size == 1 for size in fixed)
+
+
+def spread(array: Any, dims: Sequence[int | None], extents: Sequence[int]) -> Any:
+    """A view of such an array, with one axis for each loop."""
+    order = sorted(range(len(dims)), key=lambda axis: dims[axis] or 0)
+    return array.transpose(order).reshape([n if i in dims else 1 for i, n in enumerate(extents)])
+
+
+def summed_product(nest: Structured, name: str, term: mlir.Value) -> mlir.Operation | None:
+    """The op that makes `term`, if it is a product which the combiner `name` only adds up."""
+    op = mlir.producer(term)
+    is_product = op is not None and op in nest.body and op.name in _PRODUCTS
+    is_sum = COMBINERS[name].ufunc is np.add and dtypes.dtype_of(term.type) != BOOL
+    return op if is_product and is_sum and len(list(term.uses)) == 1 else None
 
 
 def _reduce(
@@ -104,16 +116,12 @@ def _reduce(
     term: mlir.Value,
     start: Any,
 ) -> Any:
-    product = mlir.producer(term)
-    is_product = product is not None and product in nest.body and product.name in _PRODUCTS
-    is_sum = COMBINERS[name].ufunc is np.add and start.dtype != BOOL
-    is_contraction = is_product and is_sum and len(list(term.uses)) == 1
-    skipped = [mlir.producer(nest.yielded[0]), *([product] if is_contraction else [])]
+    product = summed_product(nest, name, term)
+    skipped = {mlir.producer(nest.yielded[0]), product}
     machine.execute([op for op in nest.body if op not in skipped])
-    if not is_contraction:
+    if product is None:
         terms = np.broadcast_to(machine.values[term], extents)
         return combine(name, start, terms, nest.reduced).reshape(start.shape)
-    assert product is not None
     a, b = (np.array(machine.values[x], ndmin=nest.rank, copy=None) for x in product.operands)
     return start + contract(a, b, extents, nest.reduced)
 
@@ -134,6 +142,11 @@ def combine(name: str, start: Any, terms: Any, axes: Sequence[int]) -> Any:
     return FUNCTIONS[name](start, np.reshape(total, np.shape(start)).astype(dtype))
 
 
+def contracted_shape(a: Any, b: Any, reduced: Sequence[int]) -> list[int]:
+    pairs = zip(a.shape, b.shape, strict=True)
+    return [1 if axis in reduced else max(pair) for axis, pair in enumerate(pairs)]
+
+
 def contract(a: Any, b: Any, extents: Sequence[int], reduced: Sequence[int]) -> Any:
     """The sum of `a * b` over the `reduced` axes, which stay as axes of size 1."""
     operands: list[Any] = []
@@ -144,10 +157,7 @@ def contract(a: Any, b: Any, extents: Sequence[int], reduced: Sequence[int]) -> 
         ]
         factor = np.broadcast_to(factor, shape).astype(_precise(a.dtype))
         operands += [factor.squeeze(), [axis for axis, size in enumerate(shape) if size != 1]]
-    shape = [
-        1 if i in reduced else max(pair)
-        for i, pair in enumerate(zip(a.shape, b.shape, strict=True))
-    ]
+    shape = contracted_shape(a, b, reduced)
     kept = [axis for axis, size in enumerate(shape) if size != 1]
     # With optimize, einsum uses BLAS, but also sums a factor first if it can, which loses NaNs.
     shared = all((a.shape[i] == 1) == (b.shape[i] == 1) for i in reduced)

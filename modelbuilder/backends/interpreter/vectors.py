@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import UnsupportedError
 from ...ir import mlir, nests
-from ...ir.combiners import COMBINERS
 from ...ir.mlir import ir
 from .machine import Machine, require_inside, rule
 from .scalars import FUNCTIONS
@@ -73,11 +71,7 @@ def _reduction(machine: Machine, op: mlir.Operation, vector: Any, *start: Any) -
 
 @rule("vector.contract")
 def _contract(machine: Machine, op: mlir.Operation, lhs: Any, rhs: Any, start: Any) -> list[Any]:
-    if COMBINERS[nests.vector_combiner(op)].ufunc is not np.add:
-        raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
-    left, right, kept = (
-        [x.position for x in one.results] for one in mlir.attribute(op, "indexing_maps")
-    )
+    left, right, kept = nests.contraction_loops(op)
     return [start + np.einsum(lhs.astype(start.dtype), left, rhs.astype(start.dtype), right, kept)]
 
 

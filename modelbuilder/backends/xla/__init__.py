@@ -1,4 +1,11 @@
-"""Replays a module as JAX primitives, which XLA compiles for JAX's default device."""
+"""Replays a module as JAX primitives, which XLA compiles for JAX's default device.
+
+replay      walks a block under a JAX trace, with the rules in `scalars`, `arrays`, `buffers`,
+            `structured`, `products`, `vectors`, `control`, `lapack`, `sparse` and `native`
+executable  makes each function a jitted one
+gpu         the same for ROCm and CUDA, with our own `kernels`, which `launchers` start,
+            and with `sparse_calls`
+"""
 
 from typing import Any
 

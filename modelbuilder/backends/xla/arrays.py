@@ -15,7 +15,8 @@ from jax import lax
 from ...errors import AllocationError
 from ...ir import dtypes, mlir, nests
 from ...ir.signature import full_shape
-from .replay import Replay, is_traced, result_dtype, rule, static
+from ..interpreter.scalars import result_dtype
+from .replay import Replay, is_traced, rule, static
 
 _LARGEST_ARRAY = 2**48  # bytes. XLA aborts the process on sizes near the limit of its integers.
 

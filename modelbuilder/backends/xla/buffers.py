@@ -61,11 +61,6 @@ def _allocate(replay: Replay, op: mlir.Operation, *sizes: Any) -> list[Any]:
     return [Buffer.holding(replay, *arrays.allocate(replay, op, *sizes))]
 
 
-@rule("memref.dealloc")
-def _deallocate(replay: Replay, op: mlir.Operation, buffer: Buffer) -> list[Any]:
-    return []
-
-
 @rule("bufferization.to_buffer")
 def _to_buffer(replay: Replay, op: mlir.Operation, array: Any) -> list[Any]:
     return [Buffer.holding(replay, array)]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...errors import BackendError, ModelBuilderError, UnsupportedError
+from ...errors import UnsupportedError
 from ...ir import dtypes, effects, mlir, nests, routines
 from ...ir.mlir import ir
 from .buffers import contents
@@ -26,7 +26,6 @@ from .replay import (
     to_host,
 )
 
-CHECKS = ("mb.check", "cf.assert")
 State = tuple[list[Any], list[Any], Fault]  # the op's own values, its buffers' contents, the fault
 
 
@@ -165,14 +164,7 @@ def _call(replay: Replay, op: mlir.Operation, *operands: Any) -> list[Any]:
     return replay.call(callee, operands)
 
 
-def failure(op: mlir.Operation, values: Sequence[Any]) -> ModelBuilderError:
-    """The error that one of the `CHECKS` raises."""
-    if op.name == "cf.assert":
-        return BackendError(mlir.attribute(op, "msg"), where=mlir.where(op))
-    return routines.check_failure(op, values)
-
-
-@rule(*CHECKS)
+@rule(*routines.CHECKS)
 def _check(replay: Replay, op: mlir.Operation, ok: Any, *values: Any) -> list[Any]:
     if not is_traced(ok) and ok:
         return []
@@ -184,7 +176,7 @@ def _check(replay: Replay, op: mlir.Operation, ok: Any, *values: Any) -> list[An
         jnp.where(stays, fault.values, padded),
     )
     if not is_traced(ok) and not any(map(is_traced, values)):
-        raise CertainFailure(failure(op, static(op, values)))
+        raise CertainFailure(routines.check_failure(op, static(op, values)))
     return []
 
 

@@ -15,10 +15,9 @@ from ...errors import (
     UnsupportedError,
     error_class,
 )
-from ...ir import mlir
+from ...ir import mlir, routines
 from ...ir.signature import Signature, defined_functions
 from ..protocol import require_precision
-from . import control
 from .buffers import Buffer, contents
 from .replay import NO_FAULT, CertainFailure, Fault, Replay, Rules, UnknownSizeError, to_host
 
@@ -98,7 +97,7 @@ class Replayed:
 
     def _raise_from(self, site: Any, values: Any) -> None:
         if site >= 0:
-            raise control.failure(list(self._sites)[int(site)], np.asarray(values).tolist())
+            raise routines.check_failure(list(self._sites)[int(site)], np.asarray(values).tolist())
 
     def run(self, name: str, arguments: Sequence[np.ndarray[Any, Any]]) -> list[Any]:
         known = self._integers(name, arguments) if name in self._needs_integers else ()

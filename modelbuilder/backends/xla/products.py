@@ -16,6 +16,7 @@ from jax import lax
 from ...ir import dtypes, mlir, nests
 from ...ir.dtypes import BF16, F16, F32, I8, I32, I64, DType
 from ...ir.nests import Structured
+from ..interpreter.structured import contracted_shape
 from .replay import Replay, is_traced
 
 _NARROW = {F32: (BF16, F16), I32: (I8,), I64: (I8,)}  # for each dtype of a sum, its factors' ones
@@ -85,10 +86,7 @@ def contract(
         shape = [extents[i] if i in reduced else n for i, n in enumerate(factor.shape)]
         factors.append(jnp.broadcast_to(factor, shape).squeeze())
         labels.append([axis for axis, size in enumerate(shape) if size != 1])
-    shape = [
-        1 if i in reduced else max(pair)
-        for i, pair in enumerate(zip(a.shape, b.shape, strict=True))
-    ]
+    shape = contracted_shape(a, b, reduced)
     is_matrix = not ({*labels[0]} <= {*labels[1]} or {*labels[1]} <= {*labels[0]})
     terms = math.prod(extents[loop] for loop in reduced)
     narrow, total = _narrowed(replay, product.operands, a.dtype, terms, is_matrix)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...errors import ModelBuilderError, UnsupportedError
-from ...ir import dtypes, mlir, routines
+from ...ir import mlir, routines
 from ...ir.walking import RuleTable, rule_for, steps_of
 from ..interpreter import machine
 
@@ -20,7 +20,8 @@ Rules = Mapping[str, Callable[..., Sequence[Any]]]
 
 # The interpreter's rules for these use only methods that JAX's arrays have too.
 _SHARED = (
-    "tensor.cast", "memref.cast", "vector.type_cast",
+    "arith.constant", "complex.constant", "arith.cmpi", "arith.cmpf", "linalg.index",
+    "tensor.cast", "memref.cast", "memref.dealloc", "vector.type_cast",
     "vector.shape_cast", "vector.transpose", "vector.extract_strided_slice",
 )  # fmt: skip
 # (replay, op, *operands) -> results
@@ -62,6 +63,7 @@ class Replay:
         self.indices: Sequence[Any] = ()  # of the enclosing linalg op
         self.callers: tuple[mlir.Operation, ...] = ()
         self._folder = machine.Machine({}, {})
+        self.once = self._folder.once
         self._count = 0
 
     def site_of(self, check: mlir.Operation) -> int:
@@ -121,10 +123,6 @@ def static(op: mlir.Operation, sizes: Sequence[Any]) -> tuple[int, ...]:
             where=mlir.where(op),
         )
     return tuple(map(int, sizes))
-
-
-def result_dtype(op: mlir.Operation, number: int = 0) -> dtypes.DType:
-    return dtypes.dtype_of(op.results[number].type)
 
 
 def to_host(function: Callable[..., None], values: Sequence[Any], ordered: bool = False) -> None:

@@ -1,6 +1,5 @@
 """Rules for arith, math and complex. Each works on scalars and on whole arrays alike."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...ir import dtypes, mlir, nests
-from ...ir.registers import FLOAT_PREDICATES, INT_PREDICATES
-from ..interpreter.scalars import as_signed, as_unsigned, on_unsigned
-from .replay import RULES, Replay, is_traced, result_dtype, rule
+from ...ir import dtypes, mlir
+from ..interpreter.scalars import (
+    ALSO_COMPLEX,
+    as_rule,
+    as_signed,
+    as_unsigned,
+    bitwise_on_bool,
+    on_unsigned,
+    result_dtype,
+)
+from .replay import RULES, Replay, is_traced, rule
 
 
 def _integer_power(base: Any, exponent: Any) -> Any:
@@ -24,10 +30,6 @@ def _integer_power(base: Any, exponent: Any) -> Any:
 
     total = lax.fori_loop(0, 8 * base.dtype.itemsize, step, (jnp.ones_like(base), base, exponent))
     return jnp.where((exponent < 0) & (abs(base) != 1), 0, total[0])
-
-
-def _bitwise_on_bool(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda a, b: lax.bitwise_xor(a, b) if a.dtype == bool else function(a, b)
 
 
 def _keeping_nan(extreme: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -44,8 +46,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("math.absf", "math.absi"), lax.abs),
     **dict.fromkeys(("math.powf", "complex.pow"), lax.pow),
     **dict.fromkeys(("math.fma", "vector.fma"), lambda a, b, c: lax.add(lax.mul(a, b), c)),
-    "arith.addi": _bitwise_on_bool(lax.add),
-    "arith.subi": _bitwise_on_bool(lax.sub),
+    "arith.addi": bitwise_on_bool(lax.add),
+    "arith.subi": bitwise_on_bool(lax.sub),
     "arith.muli": jnp.multiply,
     "arith.negf": lax.neg,
     "arith.maximumf": _keeping_nan(lax.max),
@@ -76,21 +78,17 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "complex.re": lax.real,
     "complex.im": lax.imag,
 }
-for _name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh"):
+for _name in ALSO_COMPLEX:
     FUNCTIONS[f"math.{_name}"] = FUNCTIONS[f"complex.{_name}"] = getattr(lax, _name)
-for _name in ("cbrt", "rsqrt", "sinh", "cosh", "floor", "ceil", "erf", "erfc"):
-    FUNCTIONS[f"math.{_name}"] = getattr(lax, _name)
-for _name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"):
+for (
+    _name
+) in "cbrt rsqrt sinh cosh floor ceil erf erfc asin acos atan atan2 asinh acosh atanh".split():
     FUNCTIONS[f"math.{_name}"] = getattr(lax, _name)
 for _name in ("log2", "log10", "trunc", "copysign"):
     FUNCTIONS[f"math.{_name}"] = getattr(jnp, _name)
 
 
-def _plain(function: Callable[..., Any]) -> Callable[..., list[Any]]:
-    return lambda replay, op, *operands: [function(*operands)]
-
-
-RULES.update({name: _plain(function) for name, function in FUNCTIONS.items()})
+RULES.update({name: as_rule(function) for name, function in FUNCTIONS.items()})
 
 
 @rule("arith.divf")
@@ -104,11 +102,6 @@ def _divide(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
         if is_one and power is not None and power.name == "math.exp":
             return [lax.mul(a, lax.logistic(lax.neg(replay.values[power.operands[0]])))]
     return [lax.div(a, b)]
-
-
-@rule("arith.constant", "complex.constant")
-def _constant(replay: Replay, op: mlir.Operation) -> list[Any]:
-    return [nests.constant_of(op)[()]]
 
 
 def _convert(op: mlir.Operation, x: Any) -> list[Any]:
@@ -140,24 +133,3 @@ def _truncate(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
 @rule("arith.bitcast")
 def _bitcast(replay: Replay, op: mlir.Operation, x: Any) -> list[Any]:
     return [lax.bitcast_convert_type(x, result_dtype(op))]
-
-
-@rule("arith.cmpi")
-def _compare_integers(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
-    name = INT_PREDICATES[mlir.attribute(op, "predicate")]
-    read = as_unsigned if name.startswith("u") else as_signed
-    return [getattr(lax, name[-2:])(read(a), read(b))]
-
-
-@rule("arith.cmpf")
-def _compare_floats(replay: Replay, op: mlir.Operation, a: Any, b: Any) -> list[Any]:
-    name = FLOAT_PREDICATES[mlir.attribute(op, "predicate")]
-    if name in ("oeq", "ogt", "oge", "olt", "ole", "une"):
-        return [getattr(lax, name[1:])(a, b)]
-    unordered = lax.ne(a, a) | lax.ne(b, b)
-    if name in ("true", "false"):
-        return [jnp.full_like(unordered, name == "true")]
-    if name in ("ord", "uno"):
-        return [unordered if name == "uno" else ~unordered]
-    holds = getattr(operator, name[1:])(a, b)
-    return [holds | unordered if name.startswith("u") else holds & ~unordered]

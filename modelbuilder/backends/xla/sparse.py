@@ -7,8 +7,9 @@ from jax import lax
 
 from ...ir import mlir
 from ...ir.sparse_routines import format_of, keys
+from ..interpreter.scalars import result_dtype
 from .arrays import element, index_dtype
-from .replay import Replay, result_dtype, rule, static
+from .replay import Replay, rule, static
 
 
 def coordinates(op: mlir.Operation, first: Any, second: Any) -> tuple[Any, Any]:

@@ -8,17 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...errors import ShapeError
 from ...ir import mlir, nests
 from ...ir.combiners import COMBINERS
 from ...ir.nests import Structured
 from ..interpreter.scalars import as_unsigned
+from ..interpreter.structured import extents_of, is_spreadable, spread, summed_product
 from . import arrays, control, products
 from .buffers import contents, updated
 from .replay import Replay, rule
 from .scalars import FUNCTIONS
 
-_PRODUCTS = ("arith.mulf", "arith.muli", "complex.mul")
 _REDUCERS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: lax.reduce_sum, np.multiply: lax.reduce_prod,
     np.maximum: lax.reduce_max, np.minimum: lax.reduce_min,
@@ -28,21 +27,12 @@ _REDUCERS: dict[np.ufunc, Callable[..., Any]] = {
 _ON_BOOLEANS: dict[np.ufunc, np.ufunc] = {np.add: np.bitwise_xor, np.multiply: np.bitwise_and}
 
 
-@rule("linalg.index")
-def _index(replay: Replay, op: mlir.Operation) -> list[Any]:
-    return [replay.indices[mlir.attribute(op, "dim")]]
-
-
 @rule("linalg.*")
 def _structured(replay: Replay, op: mlir.Operation, *operands: Any) -> list[Any]:
     nest, values = Structured(op), list(map(contents, operands))
-    candidates = nest.extents([value.shape for value in values])
-    if any(len(set(sizes)) != 1 for sizes in candidates):
-        message = f"the operands of {op.name} have the shapes {[x.shape for x in values]}"
-        raise ShapeError(message, where=mlir.where(op))
-    extents, count = [sizes[0] for sizes in candidates], nest.input_count
+    extents, count = extents_of(op, nest, values), nest.input_count
     outputs, outer = values[count:], replay.indices
-    is_regular = all(map(_is_spreadable, outputs, nest.dims[count:]))
+    is_regular = all(map(is_spreadable, outputs, nest.dims[count:]))
     if all(extents) and nest.is_pure and is_regular and (not nest.reduced or nest.combiner()):
         outputs = _all_at_once(replay, nest, values, extents)
     elif all(extents):
@@ -56,23 +46,8 @@ def _grid(extents: Sequence[int]) -> list[Any]:
     return list(jnp.indices(extents, np.int64, sparse=True))
 
 
-def _is_spreadable(array: Any, dims: Sequence[int | None]) -> bool:
-    """Whether the axes of `array` follow different loops, or have size 1."""
-    loops = [loop for loop in dims if loop is not None]
-    fixed = [size for loop, size in zip(dims, array.shape, strict=True) if loop is None]
-    return len(set(loops)) == len(loops) and all(size == 1 for size in fixed)
-
-
-def _spread(array: Any, dims: Sequence[int | None], extents: Sequence[int]) -> Any:
-    """`array` with one axis for each loop."""
-    if not dims:
-        return array
-    order = sorted(range(len(dims)), key=lambda axis: dims[axis] or 0)
-    return array.transpose(order).reshape([n if i in dims else 1 for i, n in enumerate(extents)])
-
-
 def _gathered(spread: Any, dims: Sequence[int | None], extents: Sequence[int]) -> Any:
-    """The inverse of `_spread`, which also broadcasts."""
+    """The inverse of `spread`, which also broadcasts."""
     order = sorted(range(len(dims)), key=lambda axis: dims[axis] or 0)
     sizes = [1 if (loop := dims[axis]) is None else extents[loop] for axis in order]
     full = jnp.broadcast_to(spread, [n if i in dims else 1 for i, n in enumerate(extents)])
@@ -88,8 +63,8 @@ def _all_at_once(
 ) -> list[Any]:
     replay.indices = _grid(extents)
     elements = [
-        _spread(value, dims, extents)
-        if _is_spreadable(value, dims)
+        (spread(value, dims, extents) if dims else value)
+        if is_spreadable(value, dims)
         else arrays.element(value, _key(replay, indices))
         for value, dims, indices in zip(values, nest.dims, nest.indices, strict=True)
     ]
@@ -135,12 +110,10 @@ def _reduce(
     term: mlir.Value,
     start: Any,
 ) -> Any:
-    product = mlir.producer(term)
     shape = [1 if loop in nest.reduced else size for loop, size in enumerate(extents)]
     start = jnp.broadcast_to(start, shape)
     replay.execute([op for op in nest.body if op != mlir.producer(nest.yielded[0])])
-    is_sum = COMBINERS[name].ufunc is np.add and start.dtype != bool
-    if is_sum and product is not None and product in nest.body and product.name in _PRODUCTS:
+    if (product := summed_product(nest, name, term)) is not None:
         # The whole product was traced too, but nothing uses it, so it is never computed.
         return start + products.contract(replay, product, nest, extents)
     return combine(name, start, jnp.broadcast_to(replay.values[term], extents), nest.reduced)

@@ -6,9 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ...errors import UnsupportedError
 from ...ir import mlir, nests
-from ...ir.combiners import COMBINERS
 from . import arrays
 from .buffers import contents, updated
 from .products import einsum
@@ -57,10 +55,7 @@ def _reduction(replay: Replay, op: mlir.Operation, vector: Any, *start: Any) -> 
 
 @rule("vector.contract")
 def _contract(replay: Replay, op: mlir.Operation, lhs: Any, rhs: Any, start: Any) -> list[Any]:
-    if COMBINERS[nests.vector_combiner(op)].ufunc is not np.add:
-        raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
-    maps = mlir.attribute(op, "indexing_maps")
-    left, right, kept = ([x.position for x in one.results] for one in maps)
+    left, right, kept = nests.contraction_loops(op)
     return [start + einsum(lhs.astype(start.dtype), left, rhs.astype(start.dtype), right, kept)]
 
 

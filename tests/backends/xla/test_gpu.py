@@ -26,6 +26,7 @@ jax = pytest.importorskip("jax")
 jnp = jax.numpy
 jax_sparse = pytest.importorskip("jax.experimental.sparse")
 gpu = pytest.importorskip("modelbuilder.backends.xla.gpu")
+sparse_calls = pytest.importorskip("modelbuilder.backends.xla.sparse_calls")
 
 needs_new_jax = pytest.mark.skipif(
     jax.__version_info__ < (0, 12, 1), reason="needs a device to lower"
@@ -229,7 +230,7 @@ def test_bad_input_raises_and_never_reaches_the_library(backend, format, name, v
         mb.kernel(lambda m: fromdense(format)(m, nnz=2), backend=backend)(np.eye(3))
 
 
-@pytest.mark.skipif(not gpu._NEEDS_DESCRIPTORS, reason="this JAX has none to compare with")
+@pytest.mark.skipif(not sparse_calls._NEEDS_DESCRIPTORS, reason="this JAX has none to compare with")
 def test_descriptors_of_older_jax_equal_its_own(monkeypatch):
     monkeypatch.setattr(gpu.Vendor, "_device", lambda self: jax.devices("cpu")[0])
     monkeypatch.setattr("jaxlib.gpu_sparse._hipsparse", Descriptors())
@@ -253,6 +254,6 @@ def test_without_a_device(platform, monkeypatch):
         mb.BackendError, match=rf"(?s)no {platform} device.*pip install 'jax\[{platform}"
     ):
         product(*arguments)
-    monkeypatch.setattr(gpu, "_NEEDS_DESCRIPTORS", True)
+    monkeypatch.setattr(sparse_calls, "_NEEDS_DESCRIPTORS", True)
     with pytest.raises(mb.BackendError, match=r"Use JAX 0\.12"):
         product.lower(*arguments)

@@ -33,7 +33,9 @@ class Host:
         self.scalars = [x for x in arguments if not isinstance(x.type, ir.ShapedType)]
         self._function = function
         # If so, kernels go on with positions that have failed one.
-        self.has_checks = "mb.check" in map(routines.rule_name, mlir.walk(function.parent))
+        self.has_checks = any(
+            routines.rule_name(x) in routines.CHECKS for x in mlir.walk(function.parent)
+        )
         self._folder = Folder({})
         self._trial = Folder({x: np.zeros((), dtypes.dtype_of(x.type)) for x in self.scalars})
         self.constant, self.has = functools.cache(self._constant), functools.cache(self._has)

@@ -19,6 +19,8 @@ from ..registers.arithmetic import add, both, compare, compute, multiply, number
 from ..registers.blocks import LANES, SUBLANES, Vregs
 from ..registers.gathers import Line
 
+Ints = Sequence[int]
+
 
 class UnalignedError(UnsupportedError):
     """Raised where the user's line is not known. The rule that made the access adds it."""
@@ -45,13 +47,7 @@ class Buffer:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.sizes[axis] for axis in self.kept)
 
-    def view(
-        self,
-        offsets: Sequence[Vregs],
-        sizes: Sequence[int],
-        strides: Sequence[int],
-        kept: Sequence[int],
-    ) -> "Buffer":
+    def view(self, offsets: Sequence[Vregs], sizes: Ints, strides: Ints, kept: Ints) -> "Buffer":
         starts, counts, steps = list(self.offsets), list(self.sizes), list(self.strides)
         for axis, offset, size, stride in zip(self.kept, offsets, sizes, strides, strict=True):
             shift, start = multiply(offset, steps[axis]), starts[axis]

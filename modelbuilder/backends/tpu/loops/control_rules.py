@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from ....errors import BackendError, RangeError, UnsupportedError
+from ....errors import RangeError, UnsupportedError
 from ....ir import dtypes, effects, mlir, nests, routines
 from ....ir.mlir import ir
 from ....ir.registers import Reg
@@ -118,15 +118,8 @@ def _call(resident: Resident, op: mlir.Operation) -> list[Any]:
     )
 
 
-@rule("mb.check")
+@rule(*routines.CHECKS)
 def _check(resident: Resident, op: mlir.Operation) -> list[Any]:
     ok, *values = resident.operands(op)
     resident.check(ok, values, lambda found: routines.check_failure(op, found[: len(values)]))
-    return []
-
-
-@rule("cf.assert")
-def _assert(resident: Resident, op: mlir.Operation) -> list[Any]:
-    message, where = mlir.attribute(op, "msg"), mlir.where(op)
-    resident.check(resident[op.operands[0]], [], lambda _: BackendError(message, where=where))
     return []

@@ -18,7 +18,7 @@ from ..registers import arithmetic
 from ..registers.arithmetic import add, both, compare, compute, multiply, number
 from ..registers.blocks import Vregs
 from . import placing
-from .buffers import Buffer
+from .buffers import Buffer, Ints
 from .placing import Placement, Stride
 from .remote import Remote
 from .resident import Resident
@@ -34,13 +34,7 @@ class Window(Buffer):
     follows: Sequence[Stride | None]
     indices: Sequence[Vregs]  # the steps of the grid
 
-    def view(
-        self,
-        offsets: Sequence[Vregs],
-        sizes: Sequence[int],
-        strides: Sequence[int],
-        kept: Sequence[int],
-    ) -> Buffer:
+    def view(self, offsets: Sequence[Vregs], sizes: Ints, strides: Ints, kept: Ints) -> Buffer:
         def within(offset: Vregs, stride: Stride | None, span: int) -> Vregs:
             if stride is None:
                 return offset

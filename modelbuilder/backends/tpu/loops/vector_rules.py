@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....errors import UnsupportedError
 from ....ir import dtypes, mlir, nests
-from ....ir.combiners import COMBINERS
 from ....ir.dtypes import BOOL, I32
 from ....ir.mlir import ir
 from ....ir.registers import Reg
@@ -94,10 +92,7 @@ def _contract(resident: Resident, op: mlir.Operation, loops: Sequence[Sequence[i
 
 @rule("vector.contract")
 def _vector_contract(resident: Resident, op: mlir.Operation) -> list[Vregs]:
-    if COMBINERS[nests.vector_combiner(op)].ufunc is not np.add:
-        raise UnsupportedError("vector.contract is supported only for sums", where=mlir.where(op))
-    maps = mlir.attribute(op, "indexing_maps")
-    return [_contract(resident, op, [[x.position for x in one.results] for one in maps])]
+    return [_contract(resident, op, nests.contraction_loops(op))]
 
 
 @rule("vector.outerproduct")
