@@ -4,8 +4,8 @@ import importlib.util
 
 import pytest
 
+from modelbuilder.backends import tpu
 from modelbuilder.backends.tpu import device
-from modelbuilder.backends.tpu.executable import Function
 from modelbuilder.backends.tpu.kernels.kernel import parts_of
 from tests.helpers import agree
 
@@ -50,13 +50,17 @@ def launched(monkeypatch):
 
     jaxlib parses, verifies and serialises each program for the TPU platform, which needs no libtpu.
     """
-    jax, kernels, init = pytest.importorskip("jax"), Launched(), Function.__init__
+    jax, kernels, plan, known = pytest.importorskip("jax"), Launched(), tpu._executable, {}
 
-    def verified(self, program, is_simulated):
-        init(self, program, is_simulated)
-        inputs = device.structs(parts_of(program.inputs))
-        lowered = jax.jit(self._on_tpu).trace(*inputs).lower(lowering_platforms=("tpu",))
-        kernels[:], kernels.stablehlo = program.kernels, lowered.as_text()
+    def verified(module, *options):
+        if (key := (str(module), *options)) not in known:  # a test may run one on several inputs
+            (function,) = (executable := plan(module, *options))._functions.values()
+            inputs = device.structs(parts_of(function._program.inputs))
+            traced = jax.jit(function._on_tpu).trace(*inputs)
+            known[key] = executable, traced.lower(lowering_platforms=("tpu",)).as_text()
+        executable, kernels.stablehlo = known[key]
+        kernels[:] = executable.kernels
+        return executable
 
-    monkeypatch.setattr(Function, "__init__", verified)
+    monkeypatch.setattr(tpu, "_executable", verified)
     return kernels

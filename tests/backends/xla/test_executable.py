@@ -30,9 +30,8 @@ def replayed(function, *args):
 def test_gradients_are_those_of_jax_numpy(function):
     x = np.array([-2, 0, 0.5, 3, 3], np.float32)
     ours = jax.vmap(jax.grad(replayed(lambda x: function(np, x), x)))(np.stack([x, x]))
-    np.testing.assert_allclose(
-        ours[1], jax.grad(lambda x: function(jnp, x))(jnp.array(x)), 1e-3, 1e-5
-    )
+    theirs = jax.jit(jax.grad(lambda x: function(jnp, x)))(x)
+    np.testing.assert_allclose(ours[1], theirs, 1e-3, 1e-5)
 
 
 def test_a_saturated_sigmoid_has_no_gradient():
