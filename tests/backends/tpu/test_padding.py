@@ -61,6 +61,31 @@ def test_slices_that_change_size_in_a_loop(on_tpu, launched):
     on_tpu(triangle, random(8, 140))
 
 
+def first_blocks(x, at):
+    for i in range(0, at[0], 24):
+        x[i : i + 24, 1::2] += x[i : i + 24, ::2].max(0)
+
+
+@pytest.mark.parametrize("stop", [30, 250])
+def test_a_loop_over_blocks_that_ends_at_run_time(on_tpu, launched, stop):
+    on_tpu(first_blocks, random(250, 130), np.array([stop]), vmem_bytes=2**18)
+    mb.kernel(first_blocks).lower(mb.spec((65536, 512), "f4"), mb.spec((1,), int), backend="tpu")
+    assert max(kernel.vmem for kernel in launched) < 2**20
+
+
+def test_long_slices_that_start_at_run_time_take_few_ops(on_tpu, launched):
+    def segments(x, ends):
+        out = np.empty((len(ends) - 1, *x.shape[1:]), x.dtype)
+        for i in mb.range(len(out)):
+            out[i] = x[ends[i] : ends[i + 1]].sum(0)
+        return out
+
+    on_tpu(segments, random(100, 130), np.array([0, 37, 37, 100]), blocked=True)
+    for shape in (65536, 512), (100_000,):
+        mb.kernel(segments).lower(mb.spec(shape, "f4"), mb.spec((99,), int), backend="tpu")
+        assert not any("gather" in kernel.text() for kernel in launched)
+
+
 def decode(q, keys, values, at):
     scores = np.einsum("hd,htd->ht", q, keys[:, : at[0] + 1])
     weights = np.exp(scores - scores.max(1, keepdims=True))

@@ -17,6 +17,7 @@ from ..registers.blocks import LANES, Vregs
 from ..registers.gathers import Line
 
 _MOST_WORDS = 2**17  # of ids, which take half of the scalar memory
+_MOST_GATHERS = 2**12
 _COPIES = 6  # of a column of tiles that a gather in VMEM takes
 _SHARE = 8  # of the budget, for one step's windows
 
@@ -145,6 +146,7 @@ def find(nest: Nest, host: Host, chip: Chip) -> Lookup | None:
     axes = zip(lines, table.shape, units, strict=True)
     column = [size if line is None else min(size, unit) for line, size, unit in axes]
     is_large = None in lines and _COPIES * blocks.footprint(column, table.dtype) > chip.comfortable
+    is_large |= nest.gather_ops > _MOST_GATHERS
     if not is_large or not all(map(is_arithmetic, list(extract.operands)[1 : 1 + indexed])):
         return None
     arrays = list(map(HbmArray.of, ids))

@@ -1,5 +1,6 @@
 """Array ops in one form: a nest of loops that reads tensors along lines, a block at a time."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
@@ -87,6 +88,18 @@ class Nest:
         accesses, factors = (list(map(swap, xs)) for xs in (self.accesses, self.factors))
         start = self.start and swap(self.start)
         return replace(self, accesses=accesses, factors=factors, start=start, step=step)
+
+    @property
+    def gather_ops(self) -> int:
+        """How many its gathers take, since each register of a result tries each of the source."""
+        counts = [
+            math.ceil(size / blocks.LANES) * math.ceil(n / blocks.LANES)
+            for x in self.accesses
+            for line, size in zip(x.lines, shape_of(x.tensor), strict=False)
+            for loop, n in enumerate(self.extents)
+            if line is None and loop not in x.labels
+        ]
+        return max(counts, default=0)
 
     def scratch_bytes(self, sizes: Sequence[int]) -> int:
         """The size of the largest value in a block of these sizes."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from ....errors import UnsupportedError
 from ....ir import combiners, dtypes, mlir, nests
+from ..chips import TooLargeError
 from ..indices import Indices
 from ..kernels import kernel, nesting, terms
 from ..kernels.terms import Access, Block, Nest, shape_of
@@ -15,6 +16,8 @@ from ..registers.blocks import Vregs
 from . import control_rules
 from .buffers import Buffer
 from .resident import Reshaped, Resident, rule
+
+_MOST_GATHERS = 2**14
 
 
 @rule(*arithmetic.RULES)
@@ -26,6 +29,12 @@ def _run_nest(resident: Resident, nest: Nest) -> list[Vregs]:
     def read(access: Access) -> Vregs:
         return terms.picked(resident[access.tensor], access, access.lines, nest.extents)
 
+    if nest.gather_ops > _MOST_GATHERS:  # this would take minutes to emit
+        raise TooLargeError(
+            "this gathers too much for one step of a TPU kernel",
+            fix="Take fewer positions at a time, or move it out of the loop.",
+            where=mlir.where(nest.op),
+        )
     block = Block(nest.extents, [None] * len(nest.extents), read, resident.host, resident.chip)
     return [nest.by_axis(x, i) for i, x in enumerate(nest.step(block))]
 

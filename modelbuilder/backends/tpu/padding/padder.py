@@ -57,6 +57,19 @@ def held(tensor: mlir.Value, sizes: Sequence[Size]) -> Padded:
     return Padded(sizes, shape_of(tensor), functools.partial(corner, tensor))
 
 
+def _upper_bound(size: Index, depth: int = 3) -> int | None:
+    """Takes the cases of each added maximum first, so that a clipped `i:i + n` is at most `n`."""
+    bounds = [symbolic.upper_bound(size)]
+    for symbols, factor in () if isinstance(size, int) or not depth else size.terms.items():
+        definition = symbols[0].definition if len(symbols) == 1 and factor > 0 else None
+        if definition and definition[0] == "relu":
+            rest = size - factor * symbols[0].poly
+            a, b = (_upper_bound(rest + factor * x, depth - 1) for x in (0, definition[1]))
+            bounds.append(None if a is None or b is None else max(a, b))
+            break
+    return min((x for x in bounds if x is not None), default=None)
+
+
 def _limit(choice: mlir.Operation, arm: int, most: int) -> None:
     """Makes an `arith.select` fail, rather than choose an `arm` that is more than `most`."""
     mlir.load_dialects(choice.context, "cf")
@@ -93,7 +106,7 @@ class Padder:
         return shape
 
     def _bound(self, size: Size) -> int | None:
-        return self.choice_bound(size) or symbolic.upper_bound(self.indices(size))
+        return self.choice_bound(size) or _upper_bound(self.indices(size))
 
     def choice_bound(self, size: Size) -> int | None:
         """For a size that is one of two, as a broadcast's is. One with no bound gets a check."""

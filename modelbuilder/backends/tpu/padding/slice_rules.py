@@ -47,10 +47,15 @@ def _part(
     bounds, outer, inner = padder.shape(sizes, room), [], []
     padder.bounds.update(zip(map(padder.indices, sizes), bounds, strict=True))
     for at, size, bound, step, n in zip(offsets, sizes, bounds, strides, shape, strict=True):
-        spare = n - 1 - padder.indices(at) - (bound - 1) * step
-        fits = isinstance(size, int) or symbolic.is_nonnegative(spare)
-        outer.append((as_index(at), bound, step) if fits else (0, n, 1))
-        inner.append((0, as_index(size), 1) if fits else (as_index(at), as_index(size), step))
+        offset, span = as_index(at), (bound - 1) * step + 1
+        if isinstance(size, int) or symbolic.is_nonnegative(n - span - padder.indices(at)):
+            outer.append((offset, bound, step))
+            inner.append((0, as_index(size), 1))
+        else:  # near the end of the axis, the outer box has to start before the part
+            is_windowed = span < n and len(outer) < len(shape) - 1  # columns cannot be dynamic
+            start = symbolic.minimum(offset, n - span) if is_windowed else 0
+            outer.append((start, span if is_windowed else n, 1))
+            inner.append((offset - start, as_index(size), step))
     kept = nests.kept_axes(mlir.attribute(op, "static_sizes"), like.type.shape)
     return Part(Box(*zip(*outer, strict=True)), Box(*zip(*inner, strict=True)), sizes, bounds, kept)
 
