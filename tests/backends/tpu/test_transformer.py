@@ -1,7 +1,5 @@
 """Attention, products on the matrix unit, and the layers of a decoder."""
 
-import functools
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -92,7 +90,9 @@ def test_a_factor_is_computed_in_the_kernel_of_its_product(on_tpu, launched, nam
 
 def test_a_factor_that_would_be_repeated_too_often_is_not(launched):
     def long_chain(x, w):
-        return functools.reduce(lambda x, _: np.sin(x), range(30), x) @ w
+        for function in [np.sin, np.cos] * 15:
+            x = function(x)
+        return x @ w
 
     mb.kernel(long_chain).lower(*[mb.spec((4096, 4096), np.float32)] * 2, backend="tpu")
     assert len(launched) == 2
