@@ -44,7 +44,8 @@ def _part(
     sizes, offsets = list(map(padder.size, given)), list(map(padder.size, places))
     starts = [at if isinstance(at, int) else 0 for at in offsets]
     room = [-((at - n) // step) for at, n, step in zip(starts, shape, strides, strict=True)]
-    bounds, outer, inner = padder.shape(sizes, room), [], []
+    bounds = padder.shape(sizes, room)
+    outer, inner = list[tuple[Index, ...]](), list[tuple[Index, ...]]()
     padder.bounds.update(zip(map(padder.indices, sizes), bounds, strict=True))
     for at, size, bound, step, n in zip(offsets, sizes, bounds, strides, shape, strict=True):
         offset, span = as_index(at), (bound - 1) * step + 1
