@@ -19,5 +19,6 @@ real_loops the ops of a loop
 loops      `for` and `while`, real or unrolled
 parallel   `mb.prange`, and its reductions
 parameters how a function that calls itself is given its arguments
+relays     how its results get back
 recursion  such a function, where inlining would not end
 """

@@ -60,6 +60,7 @@ class Passed:
     since: float
     numbers: list[mlir.Value] = field(default_factory=list)
     arrays: list[Array] = field(default_factory=list)
+    lists: list[Any] = field(default_factory=list)  # those that are passed as copies
 
     def add(self, value: Any) -> Any:
         """Returns the kind of `value`."""
@@ -73,6 +74,7 @@ class Passed:
             return _Number(dtype, operands.is_weak(value))
         home = moves.home_of(value) if items.is_list(value) else None
         if home and home.serial > self.since:
+            self.lists.append(value)
             if not (layout := items.layout_for(value)):
                 return _Same(value) if value else _Group(list, ())
             if not isinstance(value, TracedList):

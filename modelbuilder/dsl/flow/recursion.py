@@ -19,12 +19,12 @@ from ...errors import UnsupportedError
 from ...ir import lifting, trace
 from ...ir.dtypes import I64
 from ...ir.registers import Reg
-from ..core.values import Array, Scalar, Value
+from ..core.values import Scalar, Value
 from . import attempts, branches, joins, moves, raising
-from .carriers import Carrier, Copy, Held, Listed
 from .joins import Variable
 from .parameters import Passed, Received
-from .planning import MismatchError, Planner
+from .planning import MismatchError
+from .relays import Origins, Relay
 
 MAX_DEPTH = 3000
 _MOST_INLINED = 64  # levels, where only inlining can work
@@ -41,68 +41,6 @@ class _UnsettledError(Exception):
     """The function must be traced again."""
 
 
-class _Slots:
-    """Where one call leaves values for the next to take at once: results, and shared variables."""
-
-    def __init__(self, is_result: bool) -> None:
-        self._planner = Planner(next(trace.clock), copies_arrays=is_result, in_loop=True)
-        self._seen: dict[Variable, list[Held]] = {}
-        self._plan: dict[Variable, Carrier] = {}
-        self._is_result = is_result
-
-    def note(self, variables: Sequence[Variable]) -> joins.Edge:
-        edge = joins.edge_here(variables, self._planner.since)
-        for variable, held in zip(variables, edge.values, strict=True):
-            self._seen.setdefault(variable, []).append(held)
-        return edge
-
-    def _planned(self, variable: Variable) -> Carrier:
-        try:
-            return self._planner.plan(self._seen[variable], self._is_result)
-        except MismatchError as mismatch:
-            raise joins.refusal(variable, mismatch) from None
-
-    def is_settled(self) -> bool:
-        return all(self._planned(x) == self._plan.get(x) for x in self._seen)
-
-    def _leaves(self) -> list[Any]:
-        return [leaf for carrier in self._plan.values() for leaf in carrier.leaves()]
-
-    def allocate(self) -> None:
-        self._plan = {variable: self._planned(variable) for variable in self._seen}
-        for leaf in self._leaves():
-            leaf.allocate()
-
-    def put(self, variables: Sequence[Variable]) -> None:
-        edge = self.note(variables)
-        if self.is_settled():
-            edge.store([self._plan[variable] for variable in variables])
-
-    def take(self, may_share_with: Sequence[Array] = ()) -> bool:
-        """Binds the variables to copies. Returns whether there are any."""
-        if not self.is_settled():
-            return False
-        copies = [leaf for leaf in self._leaves() if isinstance(leaf, Copy)]
-        for leaf in self._leaves():
-            if isinstance(leaf, Listed):
-                leaf.is_reused = True
-        for copy in copies:
-            copy.sources = list(may_share_with)
-            copy.loaded = copy.load()
-            if not self._is_result:
-                copy.loaded._cell.read_only = f"an array that {_NAME} rebinds"
-        for variable, carrier in self._plan.items():
-            variable.set(carrier.load())
-        for copy in copies:
-            copy.loaded = None
-        return bool(self._plan)
-
-    def arrays(self) -> list[Array]:
-        """Those that have been put since the last `take`."""
-        sources = (x for leaf in self._leaves() if isinstance(leaf, Copy) for x in leaf.sources)
-        return [source for source in sources if isinstance(source, Array)]
-
-
 @dataclass(eq=False)
 class _Routine:
     """The function for one kind of arguments."""
@@ -110,11 +48,11 @@ class _Routine:
     key: Hashable
     kind: Any
     serial: int = field(default_factory=trace.clock.__next__)
-    shared: _Slots = field(default_factory=lambda: _Slots(is_result=False))
-    results: _Slots = field(default_factory=lambda: _Slots(is_result=True))
+    shared: Relay = field(default_factory=lambda: Relay(is_result=False))
+    results: Relay = field(default_factory=lambda: Relay(is_result=True))
     result: Variable = field(default_factory=lambda: joins.variable("the result"))
     written: frozenset[int] = frozenset()  # among its arrays
-    may_return_old: bool = False  # an array that it has not made itself
+    origins: Origins = field(default_factory=Origins)
     # These are of the latest trace.
     function: Any = None
     depth: Any = None
@@ -211,8 +149,8 @@ def _emit_call(routine: _Routine, passed: Passed) -> None:
 
 
 def _outcome(routine: _Routine, passed: Passed) -> Any:
-    routine.shared.take()
-    if not routine.results.take(passed.arrays if routine.may_return_old else ()):
+    routine.shared.take(Origins())
+    if not routine.results.take(routine.origins, passed):
         raise raising.Unreachable
     return branches.result_of(routine.result)
 
@@ -236,7 +174,7 @@ def _defined(routine: _Routine, passed: Passed, body: Callable[[Received], Any])
 
 
 def _trace(routine: _Routine, passed: Passed, body: Callable[[Received], Any]) -> None:
-    calls, known = trace.current().note(_Calls), (routine.written, routine.may_return_old)
+    calls, known = trace.current().note(_Calls), (routine.written, routine.origins)
     routine.variables = [*joins.paths().shared, *joins.entries()]
     routine.shared.note(routine.variables)
     routine.shared.allocate()
@@ -260,7 +198,7 @@ def _trace(routine: _Routine, passed: Passed, body: Callable[[Received], Any]) -
         _emit_call(routine, passed)
     is_settled = routine.shared.is_settled() and routine.results.is_settled()
     is_settled &= all(entry in routine.variables for entry in joins.entries())
-    has_learnt = known != (routine.written, routine.may_return_old)
+    has_learnt = known != (routine.written, routine.origins)
     if has_learnt or not is_settled or moves.has_moved_since(began):
         raise _UnsettledError
 
@@ -268,11 +206,11 @@ def _trace(routine: _Routine, passed: Passed, body: Callable[[Received], Any]) -
 def _trace_body(
     routine: _Routine, depth: Reg, received: Received, body: Callable[[Received], Any]
 ) -> None:
-    began, routine.depth = next(trace.clock), depth + 1
+    routine.depth = depth + 1
 
     def run() -> None:
         branches.branch(Scalar(depth >= MAX_DEPTH), _too_deep, lambda: False)
-        routine.shared.take()
+        routine.shared.take(Origins())
         routine.result.set(body(received))
 
     def keep() -> None:
@@ -280,8 +218,7 @@ def _trace_body(
             raise UnsupportedError(f"{_NAME} changes a list that an earlier call has made")
         routine.shared.put(routine.variables)
         routine.results.put([routine.result])
-        aliases = (x._cell.alias_of(x._view).reach(()) for x in routine.results.arrays())
-        routine.may_return_old |= any(x.is_older(began) for reach in aliases for x in reach)
+        routine.origins = routine.results.origins(routine.origins, received)
 
     with trace.nested("recursion", routine.function.op, _NAME):
         joins.run_region(run, keep)

@@ -153,11 +153,37 @@ def test_a_recursion_that_sizes_end_is_not_inlined_for_ever():
     assert len(kernel.mlir(x).splitlines()) < 1000
 
 
-def test_a_result_that_may_be_the_argument_cannot_be_written():
+def returns_its_argument(x):
     def tail(x):
         return x if x[0] > 0 else tail(x[1:])
 
-    def writes(x):
-        tail(x)[0] = 5
+    tail(x)[0] = 5
 
-    refuses(mb.TraceError, "share memory", writes, X)
+
+def returns_an_outer_array(x):
+    totals = np.zeros(3)
+
+    def find(at):
+        return totals if x[at] > 0 else find(at + 1)
+
+    found = find(0)
+    totals[0] = 3
+    return found
+
+
+def returns_a_list_that_it_was_given(x):
+    def find(at, given):
+        if x[at] > 0:
+            return given
+        own = [at, at]
+        find(at + 1, own).append(1)
+        return own
+
+    return find(0, [0])
+
+
+@pytest.mark.parametrize(
+    "function", [returns_its_argument, returns_an_outer_array, returns_a_list_that_it_was_given]
+)
+def test_a_result_that_can_be_told_from_a_copy_is_refused(function):
+    refuses(mb.TraceError, "share memory|may have returned it", function, X)
