@@ -125,6 +125,7 @@ class Labelled(Tensor, dispatch.Overriding):
         if name in ("values", "to_numpy") and _axes(self._example):
             return _plain(self) if name == "values" else lambda: _plain(self)
         if not hasattr(np.ndarray, name):
+            getattr(self._example, name)  # an AttributeError, if the real thing has none either
             _refuse(f".{name}", self._example)
         if not callable(getattr(np.ndarray, name)):
             return _apply(f".{name}", operator.attrgetter(name), [self], {})
