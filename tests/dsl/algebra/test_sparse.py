@@ -55,6 +55,7 @@ def test_empty(format, shape, nnz, width):
     agree(everything, a, *operands_for(a, width))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_large_enough_for_threads(format):
     a = messy(format, (3000, 2500), 200_000)
@@ -76,6 +77,7 @@ def test_unsorted_coordinates():
     assert agree(lambda a, x: a @ x, a, np.array([1.0, 10, 100])).tolist() == [420, 30, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "dense"),
     [("f4", "f8"), ("f8", "c8"), ("c8", "f4"), ("i4", "i8"), ("u1", "f4"), ("?", "?")],
@@ -95,6 +97,7 @@ def test_compute_dtype():
         product(a, np.ones(3, complex))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["csc_array", "dia_array", "csr_matrix", "coo_matrix"])
 def test_scipy_classes(name):
     a = getattr(scipy.sparse, name)(messy("csr", (5, 4), 9).toarray())
@@ -107,6 +110,7 @@ def test_star_is_a_product_only_for_scipy_matrices():
     refuses(mb.UnsupportedError, "only by a number", lambda a, x: a / x, a, random(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_methods(format):
     def methods(a, s):
@@ -175,6 +179,7 @@ def test_dynamic_sizes(backend):
         np.testing.assert_allclose(run(m, x), m @ x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(("dtype", "index", "spare"), [("f4", "i4", 0), ("c16", "i8", 3)])
 def test_fromdense(format, dtype, index, spare):

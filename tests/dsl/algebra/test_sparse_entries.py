@@ -26,6 +26,7 @@ def arithmetic(a, b, x):
     )  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "count", "dtype"),
     [("csr", 14, float), ("csc", 14, np.int8), ("coo", 14, bool), ("csr", 0, np.float32)],
@@ -36,6 +37,7 @@ def test_against_scipy(format, count, dtype):
     agree(arithmetic, a, b, x, backends=["interpreter"])
 
 
+@pytest.mark.slow
 def test_compiled():
     a, b = matrix("csr", 14, float), matrix("coo", 9, float, seed=1)
     agree(lambda a, b: (a + b, abs(b.copy())), a, b)

@@ -39,6 +39,7 @@ def test_against_numpy(name, x):
     mb.testing.check(CASES[name], x, AT, backends="interpreter")  # the next test compiles them
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_dynamic_sizes(name):
     kernel = mb.kernel(CASES[name]).compile(mb.spec((None, 4), float), AT)

@@ -41,6 +41,7 @@ def takes(ufunc, x):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i4", "u8", "i8", "f2", "f4", "f8", "c8"])
 def test_every_ufunc_on_awkward_values(dtype):
     x = awkward(dtype)

@@ -50,6 +50,7 @@ def repeated(step, count):
 STEPS = [hashed, binomial, polynomial, chased, stencil, shuffled, trimmed]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", STEPS)
 def test_twice_the_steps_are_twice_the_code(step):
     def lines(count):

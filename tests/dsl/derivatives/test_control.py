@@ -138,16 +138,19 @@ def test_loops_and_branches(function):
     slopes_agree(function, X, W, backends=["cpu"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [recurrence, branch])
 def test_dynamic_sizes(function):
     slopes_agree(function, X, W, backends=["cpu"], dynamic=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [*STATIC, triangular, rows_from_the_data, early_exit])
 def test_second_derivatives(function):
     slopes_agree(mb.grad(lambda x, w: weighted(function(x, w)), (0, 1)), X, W)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", STATIC)
 def test_on_xla(function):
     slopes_agree(function, X, W, backends=["xla"])

@@ -25,6 +25,7 @@ BINARY = """
 """
 
 
+@pytest.mark.slow
 def test_functions_of_one_number():
     special = [getattr(scipy.special, name) for name in ("erf", "erfc", "expit", "log_expit")]
     functions = [*(getattr(np, name) for name in UNARY.split()), *special]
@@ -45,6 +46,7 @@ def test_special_functions():
     slopes_agree(every, np.array([0.2, 0.7]), 1.3, backends=["cpu"])
 
 
+@pytest.mark.slow
 def test_functions_of_two_numbers():
     functions = [getattr(np, name) for name in BINARY.split()]
     slopes_agree(lambda x, y: [f(x, y) for f in functions], abs(X[:, :1]), V)
