@@ -286,7 +286,7 @@ def test_other_attributes_are_constants_that_are_checked():
 
 
 def test_an_object_whose_arrays_python_needs_is_a_checked_constant():
-    kernel = mb.kernel(lambda c, x: x * len(set(c.labels.tolist())) + c.bias)
+    kernel = mb.kernel(lambda c, x: x * len(frozenset(c.labels.tolist())) + c.bias)
     config = Plain(labels=np.array([1, 1, 2]), bias=1.0)
     assert [kernel(config, X).tolist() for _ in range(2)] == [[3, 5]] * 2
     config.labels[0] = 0
