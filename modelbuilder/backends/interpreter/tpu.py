@@ -68,7 +68,7 @@ def _iota(machine: Machine, op: mlir.Operation) -> list[Any]:
 def _taken(op: mlir.Operation, x: Any, indices: Any) -> Any:
     axis = axis_of(op)
     require_inside(op, x.shape, [0] * axis + [indices])
-    return (np.take if indices.ndim == 1 else np.take_along_axis)(x, indices, axis)
+    return np.take(x, indices, axis) if indices.ndim == 1 else np.take_along_axis(x, indices, axis)
 
 
 @rule("tpu.gather")

@@ -265,8 +265,8 @@ def _to_dense(sweep: Sweep, op: mlir.Operation, gradient: Any) -> None:
 @rule(*sparse_routines.keys("fromdense"))
 def _from_dense(sweep: Sweep, op: mlir.Operation, gradient: Any, *_: Any) -> None:
     (data, *pattern), shape = op.results, sweep.shape(op.operands[0])
-    entries = np.where(sweep.primal(data) == 0, 0, gradient)._tensor()  # type: ignore[attr-defined]
-    inputs = [entries, *map(sweep.forward.value, pattern), *map(symbolic.to_value, shape)]
+    entries: Any = np.where(sweep.primal(data) == 0, 0, gradient)
+    inputs = [entries._tensor(), *map(sweep.forward.value, pattern), *map(symbolic.to_value, shape)]
     sweep.add(op.operands[0], _call_like(op, "todense", inputs, (shape, gradient.dtype)))
 
 

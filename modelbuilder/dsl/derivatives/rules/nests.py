@@ -125,8 +125,8 @@ class Body(Sweep):
         position = operands.as_array(np.int64(0))
         for index, stride in zip(indices, symbolic.row_major_strides(total._shape), strict=True):
             position = position + self.primal(index).astype(I64, copy=False) * from_index(stride)
-        positions, updates = np.broadcast_arrays(position, gradient)
-        total._cell.scatter(total._view, positions._tensor(), updates._tensor(), "add")  # type: ignore[attr-defined]
+        positions, updates = map(operands.as_array, np.broadcast_arrays(position, gradient))
+        total._cell.scatter(total._view, positions._tensor(), updates._tensor(), "add")
 
 
 @rule("linalg.generic", "linalg.matmul", "linalg.fill")

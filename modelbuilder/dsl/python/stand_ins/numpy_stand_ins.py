@@ -90,8 +90,9 @@ def _caster(type_: Any) -> Callable[..., Any]:
 
 
 def _ndarray(shape: Any, dtype: Any = float, *others: Any, order: Any = None, **more: Any) -> Any:
+    plain: Any = np.ndarray
     if others or more:
-        return np.ndarray(shape, dtype, *others, order=order, **more)  # type: ignore[misc]
+        return plain(shape, dtype, *others, order=order, **more)
     empty: Any = np.empty
     return traced_version(empty)(shape, dtype, order or "C")
 
