@@ -90,7 +90,7 @@ def _contenders(bits: int):
         _write_gguf(file.name, bits)
         peers = {
             "llama.cpp": _llama_cpp(file.name, False),
-            "with flash attention": _llama_cpp(file.name, True),
+            "llama.cpp with flash attention": _llama_cpp(file.name, True),
         }
     return chat.start(*chat.load(bits=bits), _CONTEXT), peers
 

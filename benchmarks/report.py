@@ -133,7 +133,7 @@ def draw(rows: list[Row], machine: str, path: Path) -> None:
         color=["#2a7ab9" if row.speedup >= 1 else "#d9822b" for row in rows],
     )
     for bar, row in zip(bars, rows, strict=True):
-        label = f" {row.speedup:.1f}x {row.peers[0]}"
+        label = f" {row.speedup:.1f}x {row.peers[0].split(' with ')[0]}"
         axes.text(max(row.speedup, 1), bar.get_center()[1], label, va="center", fontsize=10)
     speedups = [1, *(row.speedup for row in rows)]
     axes.set_xscale("log", base=2)
