@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 import sys
 import time
 import warnings
@@ -33,7 +34,9 @@ _winners: dict[str, Schedule] = {}  # for when the disk cache cannot be written
 
 def _key(module: mlir.Module, options: dict[str, Any]) -> str:
     """Names a program, but not its source lines or its weights, which a schedule does not mind."""
-    text = module.operation.get_asm(large_elements_limit=16, assume_verified=True)
+    limits = {"large_elements_limit": 16, "large_resource_limit": 0}
+    text = module.operation.get_asm(**limits, assume_verified=True)
+    text = re.sub(r"dense_resource<\w+>", "", text)
     return cache.key_of("winner", text, host(), options.get("schedule"), options.get("options"))
 
 

@@ -97,3 +97,15 @@ def test_refusals():
         mb.kernel(lambda x: -x).autotune(mb.spec(3, np.float32))
     with pytest.raises(ValueError, match="number of seconds"):
         mb.kernel(lambda x: -x).autotune(random(3), budget=-1)
+
+
+def test_captured_weights_are_no_part_of_a_winners_key(monkeypatch):
+    keys, key = [], autotune._key
+    monkeypatch.setattr(autotune, "_key", lambda *args: keys.append(key(*args)) or keys[-1])
+
+    def layer(weights):
+        return mb.kernel(lambda x: x @ weights)
+
+    for seed in range(2):
+        layer(random(128, 128, seed=seed))(random(128))
+    assert len(keys) == 2 and keys[0] == keys[1]
