@@ -89,7 +89,9 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N8
 @implements_unless_known(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
     phases = shapes.moveaxis(as_array(p), axis, -1)
-    steps, dtype = np.diff(phases), operands.result_type(phases, period)
+    dtype = operands.result_type(phases, period)
+    is_widened = np.unwrap(np.array([127, -128], np.int8))[1] > 0  # as it is from NumPy 2.6 on
+    steps = np.diff(phases.astype(dtype) if is_widened else phases)
     is_whole = dtype.kind in "iu"
     half = period // 2 if is_whole else period / 2
     wrapped = (steps + half) % period - half
