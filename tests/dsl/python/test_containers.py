@@ -14,6 +14,7 @@ from tests.helpers import Cases, agree, random, refuses
 X = random(24, dtype="d")
 N = np.random.default_rng(0).integers(0, 20, 24)
 EDGES = np.random.default_rng(1).integers(0, 20, (30, 2))
+STARTS, SAMPLES = np.array([27, 1, 6, 97] * 5), random(40, dtype="d")
 case = Cases()
 
 
@@ -248,6 +249,117 @@ def keeps_the_longest_run(n):
 @case(random(120, dtype="d").tolist())
 def reads_a_long_list(x):
     return sum(x[i] > x[i - 1] for i in range(len(x))), np.array([*x, 1, True])
+
+
+@case(np.arange(90) ** 2 % 37, slow=True)
+def counts_in_a_dict(n):
+    counts, first = {}, {-1: 0.5}
+    for i, v in enumerate(n):
+        counts[v] = counts.get(v, 0) + 1
+        if v % 5 not in first:
+            first[int(v % 5)] = i / 2
+        if i % 7 == 0:
+            del counts[v]
+    total = 0
+    for key, count in counts.items():
+        total = total * 3 % 1001 + key * count
+    return counts, len(counts), total, first[-1], list(first.values())
+
+
+@case(np.arange(30) ** 2 % 37, STARTS, slow=True)
+def sets(a, b):
+    common, seen = set(a).intersection(set(b)), set()
+    for v in a:
+        if v in common:
+            common.remove(v)
+        seen.add((v % 3, v % 2))
+    return sorted(set(a) - set(b)), len(common), len(seen), (1, 1) in seen
+
+
+@case(STARTS.reshape(4, 5), slow=True)
+def set_in_each_iteration(rows):
+    for i in range(20):
+        shared = set(rows[i % 4]).intersection(rows[0, :2])
+        rows[i % 4, 4] += rows[i % 4, 0] in shared
+
+
+@case(SAMPLES, slow=True)
+def heaps(x):
+    heap = [(x[i], i) for i in range(int(x[0] * 0) + 5)]
+    heapq.heapify(heap)
+    for i, v in enumerate(x):
+        if v > 0:
+            heapq.heappush(heap, (v, i))
+        else:
+            heapq.heappushpop(heap, (-v, i))
+    return heapq.heappop(heap), heap, sorted([x[0], x[1], x[2]])
+
+
+@case(STARTS)
+def list_widens_in_the_second_arm(n):
+    found = []
+    if n[0] > 5:
+        found.append(3)
+    else:
+        found.append(n[1])
+    return np.array(found)
+
+
+@case(SAMPLES)
+def appends(x):
+    peaks, pairs = [], [(0, x[0])]
+    for i in range(1, len(x)):
+        if x[i] > x[i - 1] and (not peaks or peaks[-1] < i - 1):
+            peaks.append(i)
+            pairs.append((len(peaks), x[i]))
+    return peaks, np.array(peaks), pairs, sum(peaks), 7 in peaks, sorted(pairs, reverse=True)
+
+
+@case(STARTS)
+def stack(n):
+    pending, total = [n[0]], 0
+    while pending:
+        top = pending.pop()
+        total += top
+        if top > 3:
+            pending += [top // 2, top // 3]
+    return total
+
+
+@case(STARTS)
+def frontier(n):
+    level, seen = [int(n[0])], 0
+    while len(level) > 0:
+        following = []
+        for v in level:
+            seen += 1
+            if v > 1:
+                following.append(v // 2)
+                following.append(v // 5)
+        level = following
+    return seen
+
+
+@case(SAMPLES, 150)
+def history(x, steps):
+    states = []
+    for _ in range(steps):
+        x = x * 0.9 + 0.1
+        states.append(x)
+    return np.array(states)
+
+
+@case(SAMPLES)
+def comprehension(x):
+    return np.array([v * 2 for v in x if v > 0]), [i for i in range(int(x[0] * 0) + 3)]  # noqa: C416
+
+
+@case(STARTS)
+def list_as_an_array(n):
+    counts = [0] * 4
+    for v in n:
+        counts[v % 4] += 1
+    return counts
 
 
 @pytest.mark.parametrize(("function", "args"), case)

@@ -1,7 +1,6 @@
 """Loops and branches as people write them. The undecorated function is the oracle."""
 
 import cmath
-import heapq
 import math
 
 import numpy as np
@@ -378,31 +377,6 @@ def status(x, tolerance):
     return state, state in ("failed", "lost"), isinstance(state, str)
 
 
-@case(np.arange(90) ** 2 % 37, slow=True)
-def counts_in_a_dict(n):
-    counts, first = {}, {-1: 0.5}
-    for i, v in enumerate(n):
-        counts[v] = counts.get(v, 0) + 1
-        if v % 5 not in first:
-            first[int(v % 5)] = i / 2
-        if i % 7 == 0:
-            del counts[v]
-    total = 0
-    for key, count in counts.items():
-        total = total * 3 % 1001 + key * count
-    return counts, len(counts), total, first[-1], list(first.values())
-
-
-@case(np.arange(30) ** 2 % 37, N, slow=True)
-def sets(a, b):
-    common, seen = set(a).intersection(set(b)), set()
-    for v in a:
-        if v in common:
-            common.remove(v)
-        seen.add((v % 3, v % 2))
-    return sorted(set(a) - set(b)), len(common), len(seen), (1, 1) in seen
-
-
 class Tracker:
     def __init__(self):
         self.best, self.steps, self.weights = np.inf, 0, np.ones(3)
@@ -452,31 +426,12 @@ def array_with_no_axes(x):
     return x
 
 
-@case(N.reshape(4, 5), slow=True)
-def set_in_each_iteration(rows):
-    for i in range(20):
-        shared = set(rows[i % 4]).intersection(rows[0, :2])
-        rows[i % 4, 4] += rows[i % 4, 0] in shared
-
-
 @case(X)
 def assigns_in_a_condition(x):
     i = 0
     while i < len(x) and (v := x[i]) < 1.5:
         i += 1
     return i, v
-
-
-@case(X, slow=True)
-def heaps(x):
-    heap = [(x[i], i) for i in range(int(x[0] * 0) + 5)]
-    heapq.heapify(heap)
-    for i, v in enumerate(x):
-        if v > 0:
-            heapq.heappush(heap, (v, i))
-        else:
-            heapq.heappushpop(heap, (-v, i))
-    return heapq.heappop(heap), heap, sorted([x[0], x[1], x[2]])
 
 
 @case(N, X)
@@ -500,16 +455,6 @@ def returns_from_a_loop_of_large_products(p, n):
         if p[j] < j * n % 11:
             return j
     return -1
-
-
-@case(N)
-def list_widens_in_the_second_arm(n):
-    found = []
-    if n[0] > 5:
-        found.append(3)
-    else:
-        found.append(n[1])
-    return np.array(found)
 
 
 @case(X, A)
@@ -536,102 +481,6 @@ def matches(n):
             case 1 | 7:
                 out[i] = 6
     return out
-
-
-def fibonacci(n):
-    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-
-
-@case(N, 9)
-def recursion(x, n):
-    return fibonacci(n), fibonacci(x[2])
-
-
-def quicksort(x):
-    if len(x) < 2:
-        return
-    pivot, k = x[-1], 0
-    for i in range(len(x)):
-        if x[i] <= pivot:
-            x[i], x[k] = x[k], x[i]
-            k += 1
-    quicksort(x[: k - 1])
-    quicksort(x[k:])
-
-
-@case(X)
-def recursion_on_views(x):
-    quicksort(x)
-
-
-@case(X)
-def recursion_in_a_closure(x):
-    def even(i):
-        return (0, 0) if i >= len(x) or x[i] > 1.9 else odd(i + 1)
-
-    def odd(i):
-        total, count = even(i + 1)
-        return total + scale * i, count + 1
-
-    scale = x[0]
-    return even(int(x[0] > 100))
-
-
-@case(X)
-def appends(x):
-    peaks, pairs = [], [(0, x[0])]
-    for i in range(1, len(x)):
-        if x[i] > x[i - 1] and (not peaks or peaks[-1] < i - 1):
-            peaks.append(i)
-            pairs.append((len(peaks), x[i]))
-    return peaks, np.array(peaks), pairs, sum(peaks), 7 in peaks, sorted(pairs, reverse=True)
-
-
-@case(N)
-def stack(n):
-    pending, total = [n[0]], 0
-    while pending:
-        top = pending.pop()
-        total += top
-        if top > 3:
-            pending += [top // 2, top // 3]
-    return total
-
-
-@case(N)
-def frontier(n):
-    level, seen = [int(n[0])], 0
-    while len(level) > 0:
-        following = []
-        for v in level:
-            seen += 1
-            if v > 1:
-                following.append(v // 2)
-                following.append(v // 5)
-        level = following
-    return seen
-
-
-@case(X, 150)
-def history(x, steps):
-    states = []
-    for _ in range(steps):
-        x = x * 0.9 + 0.1
-        states.append(x)
-    return np.array(states)
-
-
-@case(X)
-def comprehension(x):
-    return np.array([v * 2 for v in x if v > 0]), [i for i in range(int(x[0] * 0) + 3)]  # noqa: C416
-
-
-@case(N)
-def list_as_an_array(n):
-    counts = [0] * 4
-    for v in n:
-        counts[v % 4] += 1
-    return counts
 
 
 @case(X, 100.0)

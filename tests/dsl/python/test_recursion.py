@@ -141,6 +141,45 @@ def digits(n):
     return [n] if n < 10 else digits(n // 10) + [n % 10]  # noqa: RUF005
 
 
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+@case(np.array([27, 1, 6, 97] * 5), 9)
+def recursion(x, n):
+    return fibonacci(n), fibonacci(x[2])
+
+
+def quicksort(x):
+    if len(x) < 2:
+        return
+    pivot, k = x[-1], 0
+    for i in range(len(x)):
+        if x[i] <= pivot:
+            x[i], x[k] = x[k], x[i]
+            k += 1
+    quicksort(x[: k - 1])
+    quicksort(x[k:])
+
+
+@case(X)
+def recursion_on_views(x):
+    quicksort(x)
+
+
+@case(X)
+def recursion_in_a_closure(x):
+    def even(i):
+        return (0, 0) if i >= len(x) or x[i] > 1.9 else odd(i + 1)
+
+    def odd(i):
+        total, count = even(i + 1)
+        return total + scale * i, count + 1
+
+    scale = x[0]
+    return even(int(x[0] > 100))
+
+
 @pytest.mark.parametrize(("function", "args"), case)
 def test_agrees_with_python(function, args):
     agree(function, *args)
