@@ -19,7 +19,7 @@ from jax.interpreters import mlir as jax_mlir
 
 from ...ir import dtypes
 from . import jax_shared
-from .jax_primitive import Call, Staged, kernel_p
+from .jax_primitive import Call, Staged, eager_rule, kernel_p
 from .splitting import split
 
 
@@ -183,16 +183,6 @@ def _transpose_linear(cotangents: Sequence[Any], *operands: Any, linear: Linear)
     ]
 
 
-def _eager_linear(*operands: Any, linear: Linear) -> Any:
-    with jax.disable_jit(False), jax.enable_x64(True):
-        return _compiled_linear(linear, *operands)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _compiled_linear(linear: Linear, *operands: Any) -> Any:
-    return linear_p.bind(*operands, linear=linear)
-
-
 def _batch_linear(operands: Sequence[Any], axes: Sequence[Any], *, linear: Linear) -> Any:
     with jax.enable_x64(True):
         results = jax.vmap(linear.__call__, tuple(axes))(*operands)
@@ -216,7 +206,7 @@ def _lower_linear(context: Any, *operands: Any, linear: Linear) -> Any:
 
 linear_p: Any = jax.extend.core.Primitive("modelbuilder_derivative")
 linear_p.multiple_results = True
-linear_p.def_impl(_eager_linear)
+linear_p.def_impl(eager_rule(linear_p, "linear"))
 linear_p.def_abstract_eval(_abstract_linear)
 jax_mlir.register_lowering(linear_p, _lower_linear)
 batching.primitive_batchers[linear_p] = _batch_linear

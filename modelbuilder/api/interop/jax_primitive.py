@@ -259,14 +259,18 @@ kernel_p: Any = jax.extend.core.Primitive("modelbuilder")
 kernel_p.multiple_results = True
 
 
-def _eager(*operands: Any, call: Call) -> Any:
-    with jax.disable_jit(False), jax.enable_x64(True):
-        return _compiled(call, *operands)
+def eager_rule(primitive: Any, parameter: str) -> Callable[..., Any]:
+    """How a primitive with one parameter runs outside `jax.jit`: compiled all the same."""
 
+    @functools.partial(jax.jit, static_argnums=0)
+    def compiled(value: Any, *operands: Any) -> Any:
+        return primitive.bind(*operands, **{parameter: value})
 
-@functools.partial(jax.jit, static_argnums=0)
-def _compiled(call: Call, *operands: Any) -> Any:
-    return kernel_p.bind(*operands, call=call)
+    def eager(*operands: Any, **parameters: Any) -> Any:
+        with jax.disable_jit(False), jax.enable_x64(True):
+            return compiled(parameters[parameter], *operands)
+
+    return eager
 
 
 @functools.cache
@@ -317,6 +321,6 @@ def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -
     return results, [0] * len(results)
 
 
-kernel_p.def_impl(_eager)
+kernel_p.def_impl(eager_rule(kernel_p, "call"))
 kernel_p.def_effectful_abstract_eval(_abstract)
 batching.primitive_batchers[kernel_p] = _batch
