@@ -137,6 +137,9 @@ class Writer:
         else:
             write(self.simple())
 
+    def prologue(self):
+        return []
+
     def function(self, name, depth, result):
         self.lines += [
             f"def {name}(x, p, n):",
@@ -144,6 +147,7 @@ class Writer:
             f"    s, t = 0, {self.pick(['0.5', 'x[0]'])}",
             f"    u, v = {self.pick(['x', 'x.copy()', 'x.copy()'])}, np.ones({SIZE})",
             "    pair, seen, maybe = (0, 0.25), [], None",
+            *(f"    {line}" for line in self.prologue()),
         ]
         self.block(1, depth, False, result)
         self.lines.append(f"    return {result()}")
@@ -174,7 +178,7 @@ def outcome(function, arguments):
         return error.args
 
 
-def check(seed, backends):
+def check(seed, backends, source_of=source_of, refusals="share|items widen"):
     """Raises if a back end disagrees with Python. Returns False if the program is refused."""
     source, rng = source_of(seed), np.random.default_rng(seed)
     function = defined(source, f"<program {seed}>")
@@ -185,7 +189,7 @@ def check(seed, backends):
             try:
                 found = outcome(kernel, arguments)
             except mb.TraceError as error:
-                if not re.search("share|items widen", error.args[0]):  # as the manual says
+                if not re.search(refusals, error.args[0]):  # as the manual says
                     raise
                 return False
             wanted = outcome(function, arguments)
@@ -193,7 +197,7 @@ def check(seed, backends):
     return True
 
 
-if __name__ == "__main__":
+def main(check):
     warnings.simplefilter("ignore")
     first, last, *backends = sys.argv[1:]
     tally = {"right": 0, "refused": 0, "failed": 0}
@@ -204,3 +208,7 @@ if __name__ == "__main__":
             tally["failed"] += 1
             print(seed, type(error).__name__, str(error)[:300].split(", for\n")[0], flush=True)
     print(tally)
+
+
+if __name__ == "__main__":
+    main(check)

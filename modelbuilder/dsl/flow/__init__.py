@@ -8,6 +8,7 @@ items      how a list there lays out its items
 lists      such a list, or a deque; `nested` has lists of lists, and `tables` dicts and sets
 moves      when one of Python's containers moves there
 carriers   how a name's value gets from the end of one region to the start of another
+renames    what keeps a container that is carried from being seen under two names
 planning   which carrier the values on the paths need
 joins      where paths meet; a jump leaves the rest of its block under a flag
 raising    an exception in a region becomes a check

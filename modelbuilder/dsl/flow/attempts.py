@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 # unrolled, and with its number arguments fixed wherever they decide anything.
 UNROLL_LIMITS = (0, 100, math.inf)
 MODEST_LIMIT = 1000  # how far loops unroll for a `try`, a function with no source, or JAX
+MANY = 100  # items, up to which Python may go through them to keep shapes and lengths static
+MOST_PLAIN = 2000  # iterations that Python runs in one trace, of loops that touch nothing traced
 
 
 @dataclass

@@ -6,11 +6,10 @@ linked to what it stands for: see `layouts`.
 """
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ...errors import TraceError
 from ...ir import dtypes, routines, structured, symbolic, trace
 from ...ir.dtypes import I64, DType
 from ...ir.mlir import ir
@@ -28,7 +27,7 @@ from ..core.values import (
     as_index,
     from_index,
 )
-from . import moves, nested, successors
+from . import moves, nested, renames, successors
 from .choices import Lost, Maybe, OneOf, position
 from .lists import TracedList
 from .sequences import Range
@@ -74,6 +73,10 @@ def hold(value: Any, since: int) -> Held:
     return Held(value)
 
 
+def leaves_of(plan: Iterable["Carrier"]) -> list[Any]:
+    return [leaf for carrier in plan for leaf in carrier.leaves()]
+
+
 Pairs = Iterator[tuple["Leaf", Held]]
 
 
@@ -85,6 +88,10 @@ class Carrier:
 
     def pairs(self, held: Held) -> Pairs:
         """Each leaf that `held` has a value for, with that value."""
+        return iter(())
+
+    def copied(self, held: Held) -> Iterator[Any]:
+        """The containers in `held` for which `load` gives other objects."""
         return iter(())
 
     def load(self) -> Any:
@@ -147,6 +154,7 @@ class Number(Leaf):
 class Copy(Leaf):
     dtype: DType
     shape: tuple[Index | None, ...]  # None where the paths differ
+    read_only: str = ""  # why, if the array on some path is
 
     def allocate(self) -> None:
         self.sources: list[Any] = []
@@ -183,12 +191,15 @@ class Copy(Leaf):
         sources = [source for source in self.sources if isinstance(source, Array)]
         for source in sources:
             source._cell.alias_of(source._view).join(array._cell.alias)
-        reasons = (source._cell.read_only for source in sources)
-        is_captured = len(sources) < len(self.sources)
-        array._cell.read_only = "a captured array" if is_captured else max(reasons, default="")
+        array._cell.read_only = why_read_only(self.sources)
         array._may_be_another = True
         array._writeable = all(source._writeable for source in sources)
         return array._laid_out_like(*sources)
+
+
+def why_read_only(arrays: Sequence[Any]) -> str:
+    reasons = (x._cell.read_only if isinstance(x, Array) else "a captured array" for x in arrays)
+    return max(reasons, default="")
 
 
 @dataclass
@@ -199,34 +210,46 @@ class Listed(Leaf):
     is_reused: bool = field(default=False, compare=False)  # while what was loaded is still in use
 
     def allocate(self) -> None:
-        self._list = moves.new_container(self.layout)
+        self.container = moves.new_container(self.layout)
         self._sources: list[Any] = []
 
     def store(self, held: Held) -> None:
-        if (source := held.source) is self._list:
+        if (source := held.source) is self.container:
             return
-        self._sources.append(source)
+        self._rename(source)
         if isinstance(source, TracedList | TracedTable):
-            self._list.assign([part.source for part in held.parts])
+            self.container.assign([part.source for part in held.parts])
             return
-        if isinstance(self._list, TracedTable):
-            self._list.take_over(held.parts[0].source, None)
+        if isinstance(self.container, TracedTable):
+            self.container.take_over(held.parts[0].source, None)
             return
         parts = [x.source if x.contents is None else x.contents for x in held.parts] or source
-        self._list.fill(parts)
-        self._sources += parts if self.layout.rows else []
+        self.container.fill(parts)
+        for row in parts if self.layout.rows else ():
+            self._rename(row)
+
+    def copied(self, held: Held) -> Iterator[Any]:
+        yield held.source
+
+    def _rename(self, source: Any) -> None:
+        self._sources.append(source)
+        renames.note(source, self.container)
 
     def load(self) -> Any:
-        while self._sources:
-            fix = "Copy it where it gets its second name."
-            error = TraceError(
-                "a container is used after a loop or a branch has renamed it", fix=fix
-            )
-            successors.forbid(self._sources.pop(), error)
-        successors.revive(self._list)
         if self.is_reused:
-            return moves.new_container(self.layout).assign(self._list.arrays())
-        return self._list
+            return moves.new_container(self.layout).assign(self.container.arrays())
+        return self.container
+
+
+def take_names(leaves: Iterable[Leaf]) -> list[Any]:
+    """Gives the containers that these leaves hold, after which those that they copied are gone."""
+    listed = [leaf for leaf in leaves if isinstance(leaf, Listed)]
+    for leaf in listed:
+        while leaf._sources:
+            renames.forbid(leaf._sources.pop())
+    for leaf in listed:
+        successors.revive(leaf.container)
+    return [leaf.container for leaf in listed]
 
 
 @dataclass
@@ -242,6 +265,12 @@ class Group(Carrier):
     def pairs(self, held: Held) -> Pairs:
         for part, item in zip(self.parts, held.parts, strict=True):
             yield from part.pairs(item)
+
+    def copied(self, held: Held) -> Iterator[Any]:
+        if self.class_ is list:
+            yield held.source
+        for part, item in zip(self.parts, held.parts, strict=True):
+            yield from part.copied(item)
 
     def load(self) -> Any:
         values = [part.load() for part in self.parts]
@@ -292,6 +321,10 @@ class Optional(Carrier):
         yield self.present, held.parts[1] if is_maybe else Held(held.source is not self.absent)
         if held.source is not self.absent:
             yield from self.inner.pairs(held.parts[0] if is_maybe else held)
+
+    def copied(self, held: Held) -> Iterator[Any]:
+        if held.source is not self.absent:
+            yield from self.inner.copied(held.parts[0] if isinstance(held.source, Maybe) else held)
 
     def load(self) -> Maybe:
         return Maybe(self.inner.load(), self.present.load(), self.absent)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...ir import trace
 from ..core import ownership
+from . import successors
 
 
 class Generator:
@@ -56,7 +57,7 @@ class Clause(Generator):
         self.nests, self.is_eager = nests, is_eager
 
     def _elements(self) -> Iterator[Any]:
-        for item in self.source:
+        for item in successors.watched(self.source):
             if not self.keep or self.keep(item):
                 yield from self.element(item) if self.nests else [self.element(item)]
 

@@ -13,7 +13,7 @@ from ...ir import trace
 from ...ir.mlir import ir
 from ..core.layouts import Alias, SharingError
 from ..core.values import Array
-from . import joins, moves
+from . import carriers, joins, moves, renames
 from .carriers import Carrier, Copy, Held, Same
 from .choices import UNBOUND, Lost, Maybe
 from .joins import Edge, Variable
@@ -60,7 +60,7 @@ class Header:
         self._entry = joins.edge_here(self._variables, self._planner.since)
         self._plan = self._planned()
         self._backs: list[Edge] = []
-        leaves = [leaf for carrier in self._plan for leaf in carrier.leaves()]
+        leaves = carriers.leaves_of(self._plan)
         self._copies = [leaf for leaf in leaves if isinstance(leaf, Copy)]
         with ir.InsertionPoint(self._entry.mark):
             for leaf in leaves:
@@ -89,15 +89,12 @@ class Header:
         for copy in self._copies:
             copy.loaded = copy.standing_for_sources(copy.lend())
             copy.loaded._cell.home = self._entry.region
-        self._bind()
+            copy.loaded._cell.read_only = copy.read_only
+        joins.bind(self._variables, self._plan)
         for variable in self._variables[: self._moving]:
             # An earlier iteration may have given it a value, whose type is not known yet.
             if (value := variable.get()) is None or value is UNBOUND:
                 variable.set(Maybe(None, False, value))
-
-    def _bind(self) -> None:
-        for variable, carrier in zip(self._variables, self._plan, strict=True):
-            variable.set(carrier.load())
 
     def go_back(self) -> None:
         self._backs.append(joins.edge_here(self._variables, self._planner.since))
@@ -117,6 +114,7 @@ class Header:
         self._require_apart()
         for edge in self._backs:
             edge.store(self._plan)
+        renames.require_unwritten(self._began, carriers.take_names(carriers.leaves_of(self._plan)))
 
     def leave(self, has_run: bool) -> None:
         """Binds the variables after the loop."""
@@ -124,7 +122,7 @@ class Header:
             copy.sources = copy.sources[len(entered) if has_run else 0 :] + self._kept(copy)
         for copy in self._copies:
             copy.loaded = None
-        self._bind()
+        joins.bind(self._variables, self._plan)
 
     def _kept(self, copy: Copy) -> list[Any]:
         """The arrays from before the loop that an iteration may leave in `copy`."""
@@ -182,6 +180,9 @@ class Header:
                 shared |= outer | twice
         lasting = [x for x in groups if x in homes or x.is_older(self._began)]
         written = {alias for alias in lasting if alias.written_at > self._began}
+        for home in (home for home in homes if groups[home] & shared):
+            for other in groups[home].intersection(lasting) - {home}:
+                home.join(other)  # for what a `break` or a `return` has taken out of the loop
         for home in (home for home in homes if groups[home] & written):
             if groups[home] & shared:
                 raise MismatchError(

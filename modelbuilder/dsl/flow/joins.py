@@ -9,7 +9,7 @@ A block of statements is a function that returns True if its path has ended, by 
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from types import CellType
@@ -20,7 +20,7 @@ from ...ir import mlir, scf, trace
 from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
 from ..core.values import Scalar
-from . import attempts, carriers, raising
+from . import attempts, carriers, raising, renames
 from .carriers import Carrier, Held, Number, Same
 from .choices import UNBOUND, Lost, Maybe
 from .planning import MismatchError, Planner
@@ -124,8 +124,10 @@ class Edge(NamedTuple):
     values: list[Held]
 
     def store(self, plan: Sequence[Carrier]) -> None:
+        pairs = list(zip(plan, self.values, strict=True))
+        renames.require_distinct([x for carrier, held in pairs for x in carrier.copied(held)])
         with trace.revisited(self.region, self.mark):
-            for carrier, held in zip(plan, self.values, strict=True):
+            for carrier, held in pairs:
                 for leaf, part in carrier.pairs(held):
                     leaf.store(part)
 
@@ -133,6 +135,12 @@ class Edge(NamedTuple):
 def edge_here(variables: Sequence[Variable], since: int) -> Edge:
     values = [carriers.hold(variable.get(), since) for variable in variables]
     return Edge(trace.current().region, Reg.of(True, BOOL).value.owner.operation, values)
+
+
+def bind(variables: Iterable[Variable], plan: Sequence[Carrier]) -> None:
+    carriers.take_names(carriers.leaves_of(plan))
+    for variable, carrier in zip(variables, plan, strict=True):
+        variable.set(carrier.load())
 
 
 def refusal(variable: Variable, mismatch: MismatchError) -> MismatchError:
@@ -202,13 +210,11 @@ class Join:
         columns = zip(*(edge.values for edge in self.edges), strict=True)
         plan = [self._plan(planner, *pair) for pair in zip(self._variables, columns, strict=True)]
         with trace.revisited(self._region, outermost.op):
-            for carrier in plan:
-                for leaf in carrier.leaves():
-                    leaf.allocate()
+            for leaf in carriers.leaves_of(plan):
+                leaf.allocate()
         for edge in self.edges:
             edge.store(plan)
-        for variable, carrier in zip(self._variables, plan, strict=True):
-            variable.set(carrier.load())
+        bind(self._variables, plan)
         guard(before)
         return False
 

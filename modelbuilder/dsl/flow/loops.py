@@ -15,7 +15,7 @@ from ...ir import interrupts, trace
 from ..core import ownership
 from ..core.layouts import SharingError
 from ..core.values import Scalar, from_index
-from . import attempts, branches, joins, raising, sequences
+from . import attempts, branches, joins, raising, sequences, successors
 from .generators import Clause, Generator
 from .headers import Header
 from .joins import Block, Join, Variable
@@ -28,7 +28,6 @@ Body = Callable[["Loop", Any], bool | None]
 _SHORT = 16  # iterations
 _SHORT_NEST = 3  # iterations, of a loop that has another inside
 _SHORT_OPS = 600  # after which the rest of even a short loop is real
-_PLAIN = 2000  # iterations in one trace, of loops that touch nothing traced
 _EXACT_OPS = 3000  # up to which a loop is unrolled, so that its ints and lists are Python's own
 _PEELS = 2  # iterations that are unrolled in the hope that the rest are alike
 _MOST_TRACES = 50  # of one loop's body
@@ -133,7 +132,7 @@ class Loop:
         state = trace.current()
         region, guards = state.region, joins.paths().guards
         depth = len(guards)
-        for item in iterable:
+        for item in successors.watched(iterable):
             if state.region is not region and len(guards) == depth:
                 require_unchanged(functools.partial(self._iteration, item), self._again)
             elif self._iteration(item):
@@ -202,7 +201,7 @@ class Loop:
         """Whether a loop that was unrolled as the cheaper way will emit too much after all."""
         length = self._static_length() or 0
         is_costly = ops * length > _EXACT_OPS * self._done
-        return self._may_be_short and self._done > 1 and length <= sequences.MANY and is_costly
+        return self._may_be_short and self._done > 1 and length <= attempts.MANY and is_costly
 
     def _leave_unless(self, more: Any) -> bool:
         return branches.branch(branches.truth(more), lambda: False, self._finished.jump)
@@ -218,12 +217,12 @@ class Loop:
         traits, length = self._traits, self._static_length()
         if traits.kind or length is None or (has_exited and self._items is None):
             return False
-        if traits.is_plain and not ops and length <= _PLAIN:
+        if traits.is_plain and not ops and length <= attempts.MOST_PLAIN:
             steps = trace.current().note(_PlainSteps)
             steps.count += 1
-            if steps.count <= _PLAIN:
+            if steps.count <= attempts.MOST_PLAIN:
                 return True
-        if traits.is_eager and length <= sequences.MANY and ops < _SHORT_OPS:
+        if traits.is_eager and length <= attempts.MANY and ops < _SHORT_OPS:
             return True
         if 0 < attempts.unroll_limit(traits.has_try) >= length:
             return True
@@ -238,7 +237,7 @@ class Loop:
         traits, shared, length = self._traits, joins.paths().shared, self._static_length()
         is_guess = not traits.kind and self._origin() != "data"
         is_modest = is_guess and (length or 0) <= attempts.MODEST_LIMIT
-        is_short = self._can_unroll() and length is not None and length <= sequences.MANY
+        is_short = self._can_unroll() and length is not None and length <= attempts.MANY
         is_short &= self._may_be_short
         is_cheap = is_short and self._items is not None and not traits.nests
         items = self._items and self._items.part(self._done, self._items.length)

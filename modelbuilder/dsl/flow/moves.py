@@ -8,7 +8,7 @@ from ...errors import TraceError
 from ...ir import trace
 from ..core import ownership
 from ..core.values import Scalar, describe
-from . import attempts, items, successors
+from . import attempts, items, numbers, successors
 from .lists import TracedDeque, TracedList
 from .nested import NestedList, RaggedList, Row, new_list
 from .tables import TableLayout, TracedTable, table_layout
@@ -24,7 +24,8 @@ class _Moves:
 
     wanted: dict[int, Any] = field(default_factory=dict)  # layouts
     holders: dict[int, Any] = field(default_factory=dict)  # of rows, which move with them
-    written: dict[int, Any] = field(default_factory=dict)  # what has been changed since it moved
+    written: dict[int, int] = field(default_factory=dict)  # when each was last changed, once moved
+    kept: list[Any] = field(default_factory=list)  # so that no other object comes to have their ids
     # For each change to `wanted`: its serial number, and that of the container's region.
     changes: list[tuple[int, int]] = field(default_factory=list)
 
@@ -112,6 +113,30 @@ def list_to_read(value: list[Any], at: Any) -> Any:
     return _widened(value, layout, ()) if layout else value
 
 
+def iterated(value: Any) -> Any:
+    """`value`, or what stands for it if a loop of the program must go through it, or had better."""
+    if type(value) not in MOVABLE or not trace.is_tracing():
+        return value
+    value, state = current(value), trace.current()
+    if hasattr(value, "layout") or not value or not home_of(value) or state.unroll_limit:
+        return value
+    if not (attempts.knows(successors.MOVED_UNDER_ITERATOR) or _is_long(value)):
+        return value
+    layout = table_layout(value) if isinstance(value, dict) else None
+    layout = items.layout_for(value) if isinstance(value, list | deque) else layout
+    return _widened(value, layout, ()) if layout else value
+
+
+def _is_long(value: Any) -> bool:
+    """Whether it is a list of like numbers that would take long to unroll a loop over."""
+    if type(value) is not list or len(value) <= attempts.MANY:
+        return False
+    kinds = {(x.dtype, x._weak) if isinstance(x, Scalar) else type(x) for x in value}
+    is_costly = isinstance(value[0], Scalar) or len(value) > attempts.MOST_PLAIN
+    is_alike = len(kinds) == 1 and numbers.is_number(value[0])
+    return is_alike and is_costly and trace.current().has_dynamic_sizes
+
+
 def table_for(value: Any, *entries: tuple[Any, Any]) -> Any:
     """The table in which to look up a run-time key, or put `entries`. An empty one needs none."""
     value = current(value)
@@ -122,16 +147,24 @@ def table_for(value: Any, *entries: tuple[Any, Any]) -> Any:
 
 
 def note_written(value: Any) -> Any:
-    trace.current().note(_Moves).written[id(value)] = value
+    moves = trace.current().note(_Moves)
+    moves.written[id(value)] = next(trace.clock)
+    moves.kept.append(value)
     return value
+
+
+def is_written(value: Any, since: int = -1) -> bool:
+    """Whether the program changes `value`, or one of its rows, after that serial number."""
+    written = trace.current().note(_Moves).written
+    versions = [value, *successors.line_of(value)]
+    holders = [x.values_ if isinstance(x, TracedTable) else x for x in versions]
+    pools = [x.pools for x in holders if isinstance(x, NestedList)]
+    return any(written.get(id(part), -1) > since for part in (*versions, *pools))
 
 
 def has_changed(value: Any) -> bool:
     """Of a list that began in the program's memory, or empty."""
-    written = trace.current().note(_Moves).written
-    versions = [value, *successors.line_of(value)]
-    is_written = any(id(getattr(x, "pools", x)) in written or id(x) in written for x in versions)
-    return is_written or (type(value) is list and bool(value))
+    return is_written(value) or (type(value) is list and bool(value))
 
 
 def outcome(argument: Any) -> Any:
@@ -169,6 +202,7 @@ def _widened(value: Any, layout: Any, added: Any) -> Any:
         raise TraceError(message, fix="Convert the first items to the widest type.")
     moved = _moved(value, layout)
     moves.wanted |= dict.fromkeys(map(id, [value, *successors.predecessors(value)]), layout)
+    moves.kept += [value, *rows]
     moves.holders |= dict.fromkeys(map(id, rows), value)
     moves.changes.append((next(trace.clock), home.serial))
     state.has_guessed = True

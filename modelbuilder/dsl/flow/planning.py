@@ -22,7 +22,7 @@ from ..core.values import (
     describe,
 )
 from ..core.views import View
-from . import items, moves, nested, tables
+from . import carriers, items, moves, nested, tables
 from .carriers import Carrier, Chosen, Copy, Group, Held, Listed, Number, Optional, Same, Window
 from .choices import UNBOUND, Lost, Maybe, OneOf, options_of
 from .lists import TracedList
@@ -175,7 +175,7 @@ class Planner:
         )
         if None in shape and not self._may_take(shapes):
             raise _mismatch(arrays)
-        return Copy(operands.result_type(*arrays), shape)
+        return Copy(operands.result_type(*arrays), shape, carriers.why_read_only(arrays))
 
 
 def _is_integer(number: Any) -> bool:

@@ -20,7 +20,7 @@ from ...ir import lifting, trace
 from ...ir.dtypes import I64
 from ...ir.registers import Reg
 from ..core.values import Scalar, Value
-from . import attempts, branches, joins, moves, raising
+from . import attempts, branches, joins, moves, raising, renames
 from .joins import Variable
 from .parameters import Passed, Received
 from .planning import MismatchError
@@ -201,6 +201,7 @@ def _trace(routine: _Routine, passed: Passed, body: Callable[[Received], Any]) -
     has_learnt = known != (routine.written, routine.origins)
     if has_learnt or not is_settled or moves.has_moved_since(began):
         raise _UnsettledError
+    renames.require_unwritten(began, routine.shared.containers() + routine.results.containers())
 
 
 def _trace_body(

@@ -10,7 +10,7 @@ from ...ir import trace
 from ..core.layouts import Alias
 from ..core.values import Array
 from . import joins, successors
-from .carriers import Carrier, Copy, Held, Listed
+from .carriers import Carrier, Copy, Held, Listed, leaves_of
 from .choices import Maybe
 from .joins import Variable
 from .parameters import Passed, Received
@@ -51,7 +51,10 @@ class Relay:
         return all(self._planned(x) == self._plan.get(x) for x in self._seen)
 
     def _leaves(self) -> list[Any]:
-        return [leaf for carrier in self._plan.values() for leaf in carrier.leaves()]
+        return leaves_of(self._plan.values())
+
+    def containers(self) -> list[Any]:
+        return [leaf.container for leaf in self._leaves() if isinstance(leaf, Listed)]
 
     def allocate(self) -> None:
         self._plan = {variable: self._planned(variable) for variable in self._seen}
@@ -78,8 +81,7 @@ class Relay:
                 alias.join(array._cell.alias)
             if origins.is_read_only or not self._is_result:
                 array._cell.read_only = "an array that a function which calls itself has handed on"
-        for variable, carrier in self._plan.items():
-            variable.set(carrier.load())
+        joins.bind(self._plan, list(self._plan.values()))
         for copy in copies:
             copy.loaded = None
         for given in passed.lists if passed and origins.is_given_list else ():

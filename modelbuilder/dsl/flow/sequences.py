@@ -17,11 +17,12 @@ from ...ir.symbolic import Index
 from ..arrays import creation
 from ..core import dispatch, ownership
 from ..core.values import Array, Value, as_index, from_index
+from . import moves
+from .attempts import MANY
 from .choices import gathered
-from .generators import Generator
+from .generators import Clause, Generator
 from .lists import TracedList
-
-MANY = 100  # items, up to which Python may go through them to keep shapes and lengths static
+from .tables import TracedTable
 
 
 @dataclass(frozen=True)
@@ -198,8 +199,21 @@ def counted(value: Any) -> Counted:
             lambda k: value[k] if isinstance(k, int) else gathered(value, from_index(k)),
         )
     if isinstance(value, TracedList):
-        return Counted(((0, value.length),), value.visit)
+        return Counted(((0, value.length),), lambda k: moves.current(value).visit(k))
     return value.take() if isinstance(value, Cursor) else _of_array(value)
+
+
+def entries(table: TracedTable, part: Callable[[TracedTable, Any], Any]) -> Clause:
+    """`part` of the table and the number of each entry that has not been removed."""
+    count, now = Range(from_index(table.alive.length)), functools.partial(moves.current, table)
+    return Clause(count, lambda entry: part(now(), entry), lambda entry: now().alive[entry] > 0)
+
+
+def iterable(value: Any) -> Any:
+    """What to go through in place of `value`. A set that the data fills has no order."""
+    value = moves.iterated(value)
+    is_dict = isinstance(value, TracedTable) and value.layout.values
+    return entries(value, lambda table, at: table.keys_[at]) if is_dict else value
 
 
 # Stand-ins for Python's and NumPy's iterators.

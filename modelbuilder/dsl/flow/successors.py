@@ -5,11 +5,20 @@ Python's object stays behind as a key, by which the hooks find its successor.
 
 import functools
 from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...errors import TraceError
 from ...ir import symbolic, trace
 from ..core.values import Scalar
+from . import attempts
+
+VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
+MOVED_UNDER_ITERATOR = (
+    object()
+)  # a fact for `attempts`: move containers before loops over them
+_KEY = "<moved>"
 
 
 @dataclass
@@ -49,7 +58,7 @@ def retire(value: Any, successor: Any, region: trace.Region | None = None) -> No
         trace.on_discard(functools.partial(refill, value, value.copy()), region)
         item = _left_behind()
         key = _Holder(item) if isinstance(value, set) else item
-        refill(value, {"moved": item} if isinstance(value, dict) else [key])
+        refill(value, {_KEY: item} if isinstance(value, dict) else [key])
 
 
 def count() -> int:
@@ -82,6 +91,35 @@ def forbid(value: Any, error: Exception) -> None:
 def restore(value: Any) -> None:
     """Gives a key back what it held when it moved."""
     refill(value, trace.current().note(_Successors).contents[id(value)])
+
+
+def require_in_place(value: Any) -> None:
+    """Python's own iterators and views would see only the key that a container has left behind."""
+    if _KEY in value.mapping if isinstance(value, VIEWS) else line_of(value):
+        if not isinstance(value, VIEWS):
+            latest(value)  # which raises if it has been renamed
+        attempts.start_again_knowing(MOVED_UNDER_ITERATOR)
+        message = "the data decides a change to a container that an iterator or a view is using"
+        raise TraceError(message, fix="Loop over a copy, or over a range of indices.")
+
+
+class _Watched:
+    def __init__(self, iterator: Iterator[Any], sources: Sequence[Any]) -> None:
+        self._iterator, self._sources = iterator, sources
+
+    def __iter__(self) -> "_Watched":
+        return self
+
+    def __next__(self) -> Any:
+        for source in self._sources if trace.is_tracing() else ():
+            require_in_place(source)
+        return next(self._iterator)
+
+
+def watched(iterable: Any, *sources: Any) -> Any:
+    """`iterable`, which Python is to go through. It is a container, or else draws on `sources`."""
+    movable = [x for x in (iterable, *sources) if isinstance(x, (list, deque, dict, set, *VIEWS))]
+    return _Watched(iter(iterable), movable) if movable else iterable
 
 
 class _Holder:

@@ -5,7 +5,7 @@ The entries are lists, in the order of insertion. A hash table with linear probi
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,13 +14,11 @@ import numpy as np
 from ...errors import TraceError
 from ...ir import dtypes, trace
 from ..core import operands
-from ..core.values import Scalar, from_index
+from ..core.values import Scalar
 from . import successors
-from .generators import Clause
 from .items import INTS, Layout, layout_of
 from .lists import TracedList
 from .nested import NestedList, new_list
-from .sequences import Range
 
 EMPTY = -1
 
@@ -141,11 +139,6 @@ class TracedTable:
         if type(self.values_) is NestedList:
             raise TraceError("a copy of a dict of lists would share them, which cannot be done")
         return TracedTable(self.layout).assign(self.arrays())
-
-    def entries(self, part: Callable[[Any], Any]) -> Clause:
-        """`part` of the number of each entry that has not been removed."""
-        count = Range(from_index(self.alive.length))
-        return Clause(count, part, lambda entry: self.alive[entry] > 0)
 
     def _refuse(self, *args: Any) -> Any:
         fix = "Use `in`, len, sorted or its methods. A set's order is not Python's, so it has none."

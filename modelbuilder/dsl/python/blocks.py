@@ -17,7 +17,6 @@ from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.items import is_list
 from ..flow.joins import Block, Join, Variable
 from ..flow.loops import Loop, Names
-from ..flow.tables import TracedTable
 from . import control
 from .calls import callee
 from .rewriter.scopes import CONSUMER
@@ -89,10 +88,9 @@ class Frame:
         return self._loop(site, body).repeat(test, otherwise)
 
     def loop(self, site: Site, items: Any, body: Body, otherwise: Block | None) -> bool:
-        if isinstance(items, TracedTable) and items.layout.values:
-            items = items.entries(items.keys_.__getitem__)
         if site.resizes and is_list(items):
             items = callee(python_lists.as_it_grows)(items)
+        items = sequences.iterable(items)
         if isinstance(items, sequences.NumbaRange):
             try:  # Numba runs it serially unless it is told otherwise, so that must work too
                 self._parallel(site, items.counted, body)

@@ -16,7 +16,7 @@ from typing import Any, TypeGuard
 from ...ir import trace
 from ..core import operands, ownership
 from ..core.values import Value
-from ..flow import numbers, recursion, sequences
+from ..flow import moves, numbers, recursion, sequences, successors
 from . import captures, purity
 from .rewriter import rewriting
 from .sourceless import copies
@@ -61,16 +61,20 @@ def callee(function: Any) -> Any:
         return found
     if callable(function) and is_the_users(call := type(function).__call__):
         return MethodType(_users(call), function)
-    if isinstance(function, Hashable) and function in python_iterators.WRITTEN_OUT:
+    if isinstance(function, Hashable) and python_iterators.iterates(function):
         return functools.partial(_iterating, function)
     return _for_library(function)
 
 
 def _iterating(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    is_needed, ours = python_iterators.WRITTEN_OUT[function]
-    is_ours = trace.current().unroll_limit < math.inf and is_needed(*args, **kwargs)
-    trace.current().has_guessed |= is_ours
-    return (callee(ours) if is_ours else _for_library(function))(*args, **kwargs)
+    args = tuple(map(moves.iterated if function is dict else sequences.iterable, args))
+    is_needed, ours = python_iterators.WRITTEN_OUT.get(function, (None, None))
+    if is_needed and trace.current().unroll_limit < math.inf and is_needed(*args, **kwargs):
+        trace.current().has_guessed = True
+        return callee(ours)(*args, **kwargs)
+    made = _for_library(function)(*args, **kwargs)
+    is_lazy = hasattr(type(made), "__next__")
+    return ownership.made(successors.watched(made, *args)) if is_lazy else made
 
 
 def _for_library(function: Any) -> Any:
@@ -102,7 +106,7 @@ def _stand_in(function: Any) -> Any:
 def _with_callees(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     def hooked(value: Any) -> Any:
         is_function = callable(value) and not (isinstance(value, type) and function is not map)
-        return (lambda *a, **k: callee(value)(*a, **k)) if is_function else value
+        return (lambda *a: callee(value)(*map(moves.iterated, a))) if is_function else value
 
     return function(*map(hooked, args), **{key: hooked(x) for key, x in kwargs.items()})
 

@@ -3,6 +3,7 @@
 import functools
 from collections import deque
 from collections.abc import Callable
+from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 from ...ir import trace
@@ -17,6 +18,7 @@ from .stand_ins import python_lists, python_tables
 from .stand_ins.python_builtins import model
 
 _LIST_CHANGES = {"append", "appendleft", "insert", "pop", "popleft", "clear", "reverse"}
+_VIEWS = {"keys", "values", "items"}
 
 
 def is_table(owner: Any, key: Any, *value: Any) -> bool:
@@ -30,21 +32,30 @@ def is_table(owner: Any, key: Any, *value: Any) -> bool:
 
 
 def method(owner: Any, name: str) -> Callable[..., Any] | None:
-    """The method `name` of `owner`, if that is a container and the call may have to move it."""
+    """The method `name` of `owner`, if that is a container, which may move before the call."""
     if type(owner) not in moves.MOVABLE or not hasattr(model(owner), name):
         return None
     if type(owner) not in moves.LISTS:
-        is_ours = name in python_tables.METHODS or name in python_tables.WHOLE
-        return functools.partial(_table_method, owner, name) if is_ours else None
-    if name in python_lists.METHODS:
+        if name in python_tables.METHODS or name in python_tables.WHOLE:
+            return functools.partial(_table_method, owner, name)
+    elif name in python_lists.METHODS:
         return functools.partial(_written_method, owner, name)
-    return functools.partial(_list_method, owner, name) if name in _LIST_CHANGES else None
+    elif name in _LIST_CHANGES:
+        return functools.partial(_list_method, owner, name)
+    is_method = isinstance(
+        getattr(model(owner), name), MethodDescriptorType | WrapperDescriptorType
+    )
+    return functools.partial(_own_method, owner, name) if is_method else None
+
+
+def _own_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return callee(getattr(moves.current(owner), name))(*args, **kwargs)
 
 
 def _table_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs:
-        return callee(getattr(moves.current(owner), name))(*args, **kwargs)
-    owner = moves.current(owner)  # working out the arguments may have moved it
+        return _own_method(owner, name, *args, **kwargs)
+    owner = moves.iterated(owner) if name in _VIEWS else moves.current(owner)
     if name in python_tables.WHOLE and (is_table(owner, None) or _is_filling(owner, name, args)):
         return callee(python_tables.WHOLE[name])(owner, *args)
     stored = {"add": [None], "setdefault": args[1:]}.get(name, [])
@@ -79,6 +90,10 @@ def _list_method(owner: Any, name: str, /, *args: Any) -> Any:
     if added and isinstance(target, TracedDeque) and target.maxlen is not None:
         callee(python_lists.trim)(target, name)
     return result
+
+
+def clause(source: Any, *parts: Any) -> Clause:
+    return Clause(sequences.iterable(source), *parts)
 
 
 def collected(kind: str, clause: Clause) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from ...ir import trace
 from ..core import ownership, text
 from ..core.values import Scalar, Value
-from ..flow import attempts, joins, moves, recursion
+from ..flow import attempts, joins, moves, recursion, successors
 from ..flow.branches import choose
 from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.raising import raised
@@ -27,6 +27,8 @@ def peek(value: Any) -> Any:
         return _present(value, UnboundLocalError("a variable is read before it is assigned"))
     if type(value) in moves.MOVABLE and trace.is_tracing():
         return moves.current(value)
+    if type(value) in successors.VIEWS and trace.is_tracing():
+        successors.require_in_place(value)
     if hasattr(type(value), "__next__"):
         ownership.require_usable(value)
     return value

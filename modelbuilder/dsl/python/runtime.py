@@ -80,7 +80,7 @@ vars(rewriting.HOOKS).update(
     in_place=operators.in_place, attribute=places.attribute, item=places.item, keys=np.s_,
     target=places.target, Place=places.Place, unpacked=places.unpacked, callee=calls.callee,
     passing=names.passing, assigned=names.assigned, made=made, table=containers.table,
-    Clause=generators.Clause, collected=containers.collected, generator=generators.called,
+    Clause=containers.clause, collected=containers.collected, generator=generators.called,
     Frame=blocks.frame_for,
     raised=raised, in_message=in_message, pattern=pattern, trying=trying, handling=handling,
     finishing=finishing, shown=text.plain,

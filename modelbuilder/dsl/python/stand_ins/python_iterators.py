@@ -62,8 +62,20 @@ def _zip(*iterables: Any, strict: bool = False) -> Iterator[Any]:
 
 
 def _chain(*iterables: Any) -> Iterator[Any]:
+    yield from _flattened(iterables)
+
+
+def _flattened(iterables: Any, /) -> Iterator[Any]:
     for iterable in iterables:
         yield from iterable
+
+
+def _repeat(object: Any, times: Any = None) -> Iterator[Any]:
+    if times is None:
+        while True:
+            yield object
+    for _ in range(times):
+        yield object
 
 
 def _count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
@@ -142,6 +154,10 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     return items
 
 
+def _always(*arguments: Any, **options: Any) -> bool:
+    return True
+
+
 def _any_is_long(*arguments: Any, **options: Any) -> bool:
     return any(map(sequences.is_long, arguments))
 
@@ -178,11 +194,19 @@ WRITTEN_OUT: dict[Any, tuple[Callable[..., bool], Callable[..., Any]]] = {
     functools.reduce: (_any_is_long, _reduce),
     itertools.accumulate: (_any_is_long, _accumulate),
     itertools.chain: (_any_is_long, _chain),
+    itertools.chain.from_iterable: (_always, _flattened),
     itertools.combinations: (_any_is_long, _combinations),
-    itertools.count: (lambda *_, **__: True, _count),
+    itertools.count: (_always, _count),
     itertools.islice: (_any_is_long, _islice),
     itertools.pairwise: (_any_is_long, _pairwise),
+    itertools.repeat: (_always, _repeat),
     itertools.starmap: (_any_is_long, _starmap),
     itertools.takewhile: (_any_is_long, _takewhile),
     np.fromiter: (_any_is_long, _fromiter),
 }
+
+
+def iterates(function: Any) -> bool:
+    """Whether `function`, which is hashable, goes through its arguments."""
+    is_others = isinstance(function, type) and function.__module__ == "itertools"
+    return is_others or function in WRITTEN_OUT or function in (iter, reversed, itertools.tee)
