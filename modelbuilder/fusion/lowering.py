@@ -302,10 +302,10 @@ class Lowering:
     def region(self) -> Iterator[None]:
         """The body of a loop or condition. What it allocates, it frees."""
         self.queue.depth += 1
-        mark, outer = len(self._held), dict(self.tensors)
+        mark, outer = len(self._held), (dict(self.tensors), dict(self.buffers))
         yield
         del self._held[mark:]
-        self.tensors = outer  # a copy that was made in here does not exist out there
+        self.tensors, self.buffers = outer  # a copy that was made in here does not exist out there
         self.flush()
         self.queue.depth -= 1
 

@@ -1,5 +1,7 @@
 """What ops do besides giving results: which are pure, which are views, and what they write."""
 
+from collections.abc import Mapping
+
 from . import mlir, routines
 from .mlir import ir
 
@@ -54,7 +56,7 @@ def root_buffer(buffer: mlir.Value) -> mlir.Value:
 
 
 def written_buffers(
-    op: mlir.Operation, callers: tuple[mlir.Operation, ...] = ()
+    op: mlir.Operation, callers: Mapping[mlir.Operation, set[mlir.Value]] = {}
 ) -> set[mlir.Value]:
     """The root buffers that `op`, or anything inside it, may write. Unknown ops may write all."""
     written = set()
@@ -68,9 +70,19 @@ def written_buffers(
             operands = operands[1:]
         elif name.startswith("linalg.") and len(inner.regions):
             operands = operands[-len(mlir.operations(mlir.body(inner))[-1].operands) :]
-        elif name == "func.call" and has_body(callee := callee_of(inner)) and callee not in callers:
-            inside = written_buffers(callee, (*callers, callee))
+        elif name == "func.call" and has_body(callee := callee_of(inner)):
+            inside = callers[callee] if callee in callers else _written_by(callee, callers)
             pairs = zip(operands, mlir.body(callee).arguments, strict=True)
             operands = [operand for operand, argument in pairs if argument in inside]
         written |= {root_buffer(x) for x in operands if isinstance(x.type, ir.MemRefType)}
     return written
+
+
+def _written_by(
+    function: mlir.Operation, callers: Mapping[mlir.Operation, set[mlir.Value]]
+) -> set[mlir.Value]:
+    """Its parameters that it may write. Its calls of itself write those found so far."""
+    known, parameters = set[mlir.Value](), set(mlir.body(function).arguments)
+    while (found := written_buffers(function, {**callers, function: known}) & parameters) != known:
+        known = found
+    return known

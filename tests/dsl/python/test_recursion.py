@@ -199,6 +199,22 @@ def returns_its_argument(x):
     tail(x)[0] = 5
 
 
+def test_an_array_that_a_recursion_only_reads_is_not_copied():
+    def total(x, at):
+        return 0.0 if at < 0 else x[at] + total(x, at - 1)
+
+    def in_either_branch(x, n):
+        found = 0.0
+        for at in range(n):
+            found += total(x, at) if at % 2 else -total(x, at + 1)
+        return found
+
+    x, kernel = np.arange(10**6, dtype=float), mb.kernel(in_either_branch)
+    agree(in_either_branch, x[:19], 7)
+    assert kernel(x, 7) == in_either_branch(x, 7)
+    assert "mb_allocate" not in kernel.lower(x, 7, stage="loops")
+
+
 def returns_an_outer_array(x):
     totals = np.zeros(3)
 
