@@ -27,6 +27,11 @@ os.register_at_fork(
 _library_numbers = itertools.count()
 
 
+_MOST_BLOCKS = 5000
+# To roll back, it would record each op that follows each loop, which takes quadratic memory.
+_TO_BRANCHES = "convert-scf-to-cf{allow-pattern-rollback=false}"
+
+
 @functools.cache
 def machine(target: Target, level: int) -> Any:
     llvm.initialize_all_targets()
@@ -53,6 +58,12 @@ def _finish_branches(module: mlir.Module) -> None:
                     branch.attributes["branch_weights"] = ir.DenseI32ArrayAttr.get([1, 2**20])
 
 
+def _is_vast(module: Any, text: str) -> bool:
+    """Whether a function has too many blocks for the loop passes, which are quadratic in them."""
+    sizes = (sum(1 for _ in function.blocks) for function in module.functions)
+    return text.count("\n") > _MOST_BLOCKS and max(sizes) > _MOST_BLOCKS
+
+
 def to_llvm(state: Unit) -> Any:
     """The unit as an optimised LLVM module."""
     if state.polls:
@@ -64,25 +75,26 @@ def to_llvm(state: Unit) -> Any:
     if state.options.pipeline:
         mlir.run_passes(state.module, state.options.pipeline)
     conversion = f"iree-convert-to-llvm{{target-triple={state.target.triple}}}"
-    mlir.run_passes(state.module, f"convert-scf-to-cf,{conversion},reconcile-unrealized-casts")
+    mlir.run_passes(state.module, f"{_TO_BRANCHES},{conversion},reconcile-unrealized-casts")
     _finish_branches(state.module)
-    module = llvm.parse_assembly(
-        literals.downgrade(mlir.to_llvm_text(state.module)), llvm.create_context()
-    )
+    text = literals.downgrade(mlir.to_llvm_text(state.module))
+    module = llvm.parse_assembly(text, llvm.create_context())
     target_machine = machine(state.target, state.options.llc_opt_level)
     module.data_layout = str(target_machine.target_data)
     level = state.options.llvm_opt_level
     tuning = llvm.create_pipeline_tuning_options(level)
     tuning.slp_vectorization = True
     builder = llvm.create_pass_builder(target_machine, tuning)
-    if state.has_scalar_loops or not level:
+    is_vast = _is_vast(module, text)
+    if (state.has_scalar_loops and not is_vast) or not level:
         passes = builder.getModulePassManager()
     else:  # our own loops are already vectorised and hoisted, so they need only tidying
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
-        passes.add_loop_rotate_pass()
+        if not is_vast:
+            passes.add_loop_rotate_pass()
     passes.run(module, builder)
     return module
 
