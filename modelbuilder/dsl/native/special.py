@@ -27,6 +27,11 @@ def _floats(x: Any, name: str, *others: Any) -> Any:
     return array.astype(dtype, copy=False)
 
 
+def _reals(x: Any, name: str) -> Any:
+    """Integers stay, since SciPy subtracts their peak first, and `np.exp` keeps them narrow."""
+    return as_array(x) if as_array(x).dtype.kind in "iu" else _floats(x, name)
+
+
 def _finite_peak(x: Any, axis: Any) -> Any:
     peak = x.max(axis, keepdims=True, initial=-math.inf)
     return np.where(np.isfinite(peak), peak, 0)
@@ -34,15 +39,15 @@ def _finite_peak(x: Any, axis: Any) -> Any:
 
 @stands_in_unless_known("scipy.special.softmax")
 def _softmax(x: Any, axis: Any = None) -> Any:
-    x = _floats(x, "softmax")
+    x = _reals(x, "softmax")
     powers = np.exp(x - x.max(axis, keepdims=True))
     return powers / powers.sum(axis, keepdims=True)
 
 
 @stands_in_unless_known("scipy.special.log_softmax")
 def _log_softmax(x: Any, axis: Any = None) -> Any:
-    x = _floats(x, "log_softmax")
-    shifted = x - _finite_peak(x, axis)
+    x = _reals(x, "log_softmax")
+    shifted = x - (x.max(axis, keepdims=True) if x.dtype.kind in "iu" else _finite_peak(x, axis))
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
@@ -89,7 +94,7 @@ def _spherical(name: str, even_sign: int) -> None:
             return ufunc(n, z)
         if not even_sign:
             return np.where(z < 0, ufunc(n, z + 0j).real, ufunc(n, z))
-        value = ufunc(n, abs(z))
+        value = ufunc(n, abs(z)).astype(dtypes.F64)  # SciPy multiplies it by an int64 sign
         is_even = (n + bool(derivative)) % 2 == 0
         return np.where((z < 0) & (is_even == (even_sign < 0)), -value, value)
 

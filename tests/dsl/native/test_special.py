@@ -39,6 +39,13 @@ def test_wrappers_of_ufuncs():
     agree(wrappers, np.array([-2.5, 0.5, 3, np.nan]))
 
 
+def test_narrow_arguments_give_scipys_dtypes():
+    def narrow(n, x):
+        return special.softmax(n), special.log_softmax(n), special.spherical_yn(1, x)
+
+    agree(narrow, np.array([1, 2, 5], np.int16), np.array([-2.5, 0.5, 3], np.float32), rtol=1e-5)
+
+
 def test_an_error_that_scipy_is_told_to_raise_is_raised():
     kernel = mb.kernel(lambda x: special.gammaln(x) + 1)
     kernel(np.ones(3))
