@@ -15,6 +15,7 @@ reductions      sums, extremes and running totals; `statistics` builds on them
 searching       `searchsorted`, `histogram` and their kin
 contractions    products
 numerics        differences, convolutions and polynomials
+derived         functions that are a line or two of others
 fallback        lets NumPy run any other function, if its arguments are known
 """
 
@@ -25,6 +26,7 @@ from . import (  # noqa: F401
     bits,
     contractions,
     creation,
+    derived,
     diagonals,
     elementwise,
     fallback,

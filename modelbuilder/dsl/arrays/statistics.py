@@ -119,6 +119,7 @@ def _nan_extreme(function: Any, arg_function: Any, plain: Any, worst: float) -> 
 _nan_total(np.nansum, np.sum, 0)
 _nan_total(np.nanprod, np.prod, 1)
 _nan_total(np.nancumsum, np.cumsum, 0)
+_nan_total(np.nancumprod, np.cumprod, 1)
 _nan_extreme(np.nanmax, np.nanargmax, np.argmax, -math.inf)
 _nan_extreme(np.nanmin, np.nanargmin, np.argmin, math.inf)
 

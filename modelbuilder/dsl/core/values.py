@@ -159,6 +159,7 @@ class Value:
     dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat = _method(np.take), _method(np.repeat)
+    put, choose = _method(np.put), _method(np.choose)
     argsort, nonzero = _method(np.argsort), _method(np.nonzero)
     argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
     reshape, transpose = _sequence_method(np.reshape), _sequence_method(np.transpose)
