@@ -10,6 +10,8 @@ from typing import NamedTuple
 from tests import plain_programs
 from tests.plain_programs import FLOATS, INTS, Writer
 
+REFUSALS = "share|items widen|renamed it|after a jump|an iterator or a view"  # as the manual says
+
 
 class Feature(NamedTuple):
     """Templates. $I is an integer, $F a float, $C a condition, and $i and $s are names."""
@@ -32,6 +34,15 @@ FEATURES = [
         ["xs[$I % len(xs)] % 13", "len(ys) % 9", "max(zs) % 13", "xs.count($I) % 5", "zs[-1] % 7"],
         ["for $i in xs[:4]:", "for i, j in enumerate(zs[:3]):"],
         "xs + [99] + ys + [99] + zs",
+    ),
+    Feature(
+        "a, b, c = [1, 2, 3], [4, 5, 6], [7, 8, 9]",
+        ["a[$I % 3] = $I", "b[$I % 3] = $I", "c[0] = $I", "a[1] = $I", "a, b = b, a", "c = a[:]",
+         "b = [$I, $I, 0]", "c = [z % 5 + 1 for z in b]", "c = a if $C else b", "a = c",
+         "a = b = c[:]"],
+        ["a[$I % 3]", "b[1]", "sum(c) % 9"],
+        ["for $i in a:", "for i, j in enumerate(b):", "for j, k in zip(reversed(c), p):"],
+        "a[:], b[:], c[:]",
     ),
     Feature(
         "rows = [[0], [1, 2], []]",
@@ -124,6 +135,7 @@ class ContainerWriter(Writer):
     def filled(self, field):
         parts = {
             "I": lambda: f"({self.integer(self.pick([0, 0, 1]))})", "F": lambda: self.real(1),
+            "C": lambda: self.condition(1),
             "i": lambda: self.pick(INTS), "s": lambda: self.pick(FLOATS),
         }  # fmt: skip
         template = self.pick(getattr(self.pick(self.features), field))
@@ -150,7 +162,7 @@ def source_of(seed):
     return "\n".join(writer.lines) + "\n"
 
 
-check = functools.partial(plain_programs.check, source_of=source_of)
+check = functools.partial(plain_programs.check, source_of=source_of, refusals=REFUSALS)
 
 if __name__ == "__main__":
     plain_programs.main(check)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...backends.shortcut import Recipe, Ref, pack
 from ...dsl.core import functions, operands, text
-from ...dsl.core.values import Array, Value
+from ...dsl.core.values import Array, Scalar, Value
 from ...dsl.flow import lists, moves, nested, successors, tables
 from ...dsl.flow.choices import Maybe, OneOf
 from ...dsl.python.variables import Var
@@ -45,7 +45,7 @@ class Recorder:
         """
         moved = list(map(moves.outcome, self._nodes))
         objects = [node for node in self._nodes if containers.is_object(type(node))]
-        direct = trees.Flattener(objects, self._is_captured)
+        direct = trees.Flattener(objects, self._is_leaf)
         direct.add(returned)
         for leaf in filter(_is_data, direct.leaves):
             self._result(leaf)
@@ -54,7 +54,7 @@ class Recorder:
         ]
         ties = {self._result(array).number: number for number, array in written}
         count = len(self._results)
-        self._flattener = trees.Flattener(self._nodes, self._is_captured)
+        self._flattener = trees.Flattener(self._nodes, self._is_leaf)
         for number, node in enumerate(self._nodes):
             if moved[number] is not None:
                 self.changed.append(number)
@@ -69,6 +69,9 @@ class Recorder:
         self.has_hidden_results = len(self._results) > count
         functions.return_inferred([value for _, _, value in self._results.values()], ties)
 
+    def _is_leaf(self, value: Any) -> bool:
+        return self._is_captured(value) or bool(successors.line_of(value))
+
     def _result(self, leaf: Any) -> Ref:
         if id(leaf) not in self._results:
             value = leaf if isinstance(leaf, Value) else operands.as_array(leaf)
@@ -80,6 +83,7 @@ class Recorder:
             return self._inputs[id(leaf)]
         if _is_data(leaf):
             return self._result(leaf)
+        leaf = moves.current(leaf)
         if isinstance(leaf, tables.TracedTable):
             parts = [x for x in (leaf.alive, leaf.keys_, leaf.values_) if x is not None]
             refs = [self._leaf(part, is_returned) for part in parts]
@@ -110,8 +114,7 @@ class Recorder:
         """The steps of `trees.unflatten`. The usual containers need only built-in functions."""
         if not isinstance(structure, trees.Node):
             return next(leaves) if structure is None else self._made[structure]
-        recipe, form = self.recipe, structure.plain_form
-        _require_plain_keys(form)
+        recipe, form = self.recipe, _with_plain_keys(structure.plain_form)
         type_ = recipe.constant(form.type)
         if is_mutable := containers.is_mutable(form.type):
             self._made.append(made := recipe.step(containers.base_of(form.type).__new__, type_))
@@ -140,8 +143,7 @@ class Recorder:
             rebound = {i: self._tree(part) for i, part in enumerate(parts) if part is not old[i]}
             self._assign(target, form, rebound)
         else:
-            _require_plain_keys(form)
-            refs = list(map(self._tree, parts))
+            form, refs = _with_plain_keys(form), list(map(self._tree, parts))
             self.recipe.step(containers.fill, target, self.recipe.constant(form), *refs)
 
     def _assign(self, target: Ref, form: Form, parts: dict[int, Ref]) -> None:
@@ -168,9 +170,17 @@ def _is_assignable(form: Form) -> bool:
     return (form.type is dict and form.keys is not None) or containers.is_object(form.type)
 
 
-def _require_plain_keys(form: Form) -> None:
-    for key in form.keys or ():
-        _require_constant(key, "hand back a key that is")
+def _with_plain_keys(form: Form) -> Form:
+    return form._replace(keys=form.keys and _plain_key(form.keys))
+
+
+def _plain_key(key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple(map(_plain_key, key))
+    if isinstance(key, Scalar):  # hashing it has already made it known
+        return key._number("A key")
+    _require_constant(key, "hand back a key that is")
+    return key
 
 
 def _require_constant(leaf: Any, verb: str) -> None:

@@ -118,6 +118,21 @@ def reporting() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def as_a_last_resort() -> Iterator[None]:
+    """Goes around what Python runs once all is unrolled. An earlier trace's error says more."""
+    try:
+        yield
+    except TraceError as error:
+        if trace.is_tracing() and trace.current().unroll_limit == math.inf:
+            vars(error)["_is_incidental"] = True
+        raise
+
+
+def _is_telling(error: BaseException) -> bool:
+    return not isinstance(error, trace.TooLongError) and not hasattr(error, "_is_incidental")
+
+
 class _AgainError(BaseException):
     """The trace has learnt something that it needed earlier."""
 
@@ -160,4 +175,4 @@ def with_more_unrolling(
             if errors[-1] is error or isinstance(errors[-1], trace.TooLongError):
                 break
         reset()
-    raise next((x for x in errors[::-1] if not isinstance(x, trace.TooLongError)), errors[0])
+    raise next(filter(_is_telling, errors[::-1]), errors[0])

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...ir import trace
 from ..core import ownership
-from . import successors
+from . import attempts, successors
 
 
 class Generator:
@@ -29,7 +29,8 @@ class Generator:
         return self
 
     def __next__(self) -> Any:
-        return next(self._running())
+        with attempts.as_a_last_resort():
+            return next(self._running())
 
     def send(self, value: Any) -> Any:
         return self._running().send(value)

@@ -6,12 +6,13 @@ lists of numbers are.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...errors import UnsupportedError
 from ...ir.dtypes import BOOL, I64, DType
 from ..core import operands
 from ..core.values import Array
@@ -24,10 +25,27 @@ class Column(NamedTuple):
     shape: tuple[int | None, ...]  # of one item
 
 
+Tuples = tuple[Any, ...] | None  # a tuple's class, then the same for each of its items
+
+
+def _tuples(item: Any) -> Tuples:
+    return (type(item), *map(_tuples, item)) if isinstance(item, tuple) else None
+
+
+def flattened(item: Any) -> list[Any]:
+    return [x for part in item for x in flattened(part)] if isinstance(item, tuple) else [item]
+
+
+def _nested(tuples: Tuples, parts: Iterator[Any]) -> Any:
+    if tuples is None:
+        return next(parts)
+    return tuple.__new__(tuples[0], [_nested(inner, parts) for inner in tuples[1:]])
+
+
 @dataclass(frozen=True)
 class Layout:
     columns: tuple[Column, ...]
-    tuple_class: Any = None
+    tuples: Tuples = None
     rows: "Layout | None" = None  # if the items are lists; then the one column numbers them
     class_: type = list
     maxlen: int | None = None  # of a deque
@@ -47,10 +65,17 @@ class Layout:
         return [self.item(parts)] if self.is_known else []
 
     def item(self, parts: Sequence[Any]) -> Any:
-        return tuple.__new__(self.tuple_class, parts) if self.tuple_class else parts[0]
+        return _nested(self.tuples, iter(parts))
 
-    def parts(self, item: Any) -> Sequence[Any]:
-        return item if self.tuple_class else [item]
+    def stacked(self, columns: Sequence[Any]) -> Any:
+        """What `np.array` makes of the items. It may be one of the `columns`."""
+        if self.tuples and any(self.tuples[1:]):
+            raise UnsupportedError("a list that a loop fills with nested tuples cannot be an array")
+        return (
+            np.stack(columns, axis=columns[0].ndim - len(self.columns[0].shape))
+            if self.tuples
+            else columns[0]
+        )
 
     def with_rows(self, rows: "Layout") -> "Layout":
         return replace(self, rows=rows)
@@ -83,16 +108,13 @@ def layout_of(items: Sequence[Any]) -> Layout | None:
         inner = [item for row in items for item in examples(successors.latest(row))]
         rows = layout_of(inner) if inner else _UNKNOWN
         return INTS.with_rows(rows) if rows and rows.is_flat else None
-    class_ = type(items[0]) if isinstance(items[0], tuple) else None
-    if class_ and (hasattr(items[0], "__dict__") or any(type(x) is not class_ for x in items)):
+    tuples, *others = {*map(_tuples, items)}
+    if others or any(class_.__dictoffset__ for class_ in flattened(tuples) if class_):
         return None
-    records = items if class_ else [(item,) for item in items]
-    if len({*map(len, records)}) > 1:
-        return None
-    columns = [_column(values) for values in zip(*records, strict=True)]
-    if not class_ and (column := columns[0]) and column.shape == (None,):
+    columns = [_column(values) for values in zip(*map(flattened, items), strict=True)]
+    if not tuples and (column := columns[0]) and column.shape == (None,):
         return INTS.with_rows(Layout((column._replace(shape=()),), class_=np.ndarray))
-    return Layout(tuple(filter(None, columns)), class_) if columns and all(columns) else None
+    return Layout(tuple(filter(None, columns)), tuples) if columns and all(columns) else None
 
 
 def is_list(value: Any) -> bool:

@@ -12,8 +12,8 @@ from ..core import dispatch, ownership
 from ..core.growable import Growable
 from ..core.stretches import Queue
 from ..core.values import Array, as_index, from_index
-from . import numbers
-from .items import Layout
+from . import numbers, successors
+from .items import Layout, flattened
 
 RESIZED = "a list changes length inside a loop over it"
 
@@ -50,7 +50,7 @@ class TracedList:
 
     def fill(self, items: Sequence[Any]) -> "TracedList":
         if items and self.layout.is_flat:
-            parts = zip(*map(self.layout.parts, items), strict=True)
+            parts = zip(*map(flattened, items), strict=True)
             types = (column.dtype for column in self.layout.columns)
             return self.assign(list(map(numbers.listed, parts, types)))
         self.clear()
@@ -102,10 +102,10 @@ class TracedList:
             column[position] = part
 
     def _taken(self, item: Any) -> Sequence[Any]:
-        for part in self.layout.parts(item):
+        for part in flattened(item):
             if isinstance(part, Array):  # the list holds a copy, which a later write would miss
                 ownership.freeze(part, "an array that has been put in a list inside a loop")
-        return self.layout.parts(item)
+        return flattened(item)
 
     def append(self, item: Any) -> None:
         self._note_resize()
@@ -169,8 +169,7 @@ class TracedList:
         self._permute(from_index(self.length) - 1 - order[::-1] if reverse else order)
 
     def as_array(self) -> Any:
-        columns = self.columns()
-        return np.stack(columns, axis=1) if self.layout.tuple_class else columns[0].copy()
+        return self.layout.stacked(self.columns()).copy()
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return function(*map(as_array, args), **kwargs)
@@ -205,7 +204,7 @@ class TracedDeque(TracedList):
 
     def appendleft(self, item: Any) -> None:
         self._note_resize()
-        for column, part in zip(self._columns, self.layout.parts(item), strict=True):
+        for column, part in zip(self._columns, flattened(item), strict=True):
             column.prepend(part)
 
     def popleft(self) -> Any:
@@ -232,4 +231,9 @@ def is_traced(value: Any) -> bool:
 
 
 def as_array(value: Any) -> Any:
+    """`value`, with an array for each list in it that is in the program's memory."""
+    if type(value) in (list, tuple) and trace.is_tracing():
+        value = successors.latest(value)
+    if type(value) in (list, tuple) and any(isinstance(x, list | TracedList) for x in value):
+        return type(value)(map(as_array, value))
     return value.as_array() if isinstance(value, TracedList) else value

@@ -122,7 +122,7 @@ def iterated(value: Any) -> Any:
         return value
     if not (attempts.knows(successors.MOVED_UNDER_ITERATOR) or _is_long(value)):
         return value
-    layout = table_layout(value) if isinstance(value, dict) else None
+    layout: Any = table_layout(value) if isinstance(value, dict) else None
     layout = items.layout_for(value) if isinstance(value, list | deque) else layout
     return _widened(value, layout, ()) if layout else value
 
@@ -135,6 +135,22 @@ def _is_long(value: Any) -> bool:
     is_costly = isinstance(value[0], Scalar) or len(value) > attempts.MOST_PLAIN
     is_alike = len(kinds) == 1 and numbers.is_number(value[0])
     return is_alike and is_costly and trace.current().has_dynamic_sizes
+
+
+def is_repeated_at_run_time(*pair: Any) -> bool:
+    """Whether the program is to multiply a list and an integer."""
+    (value, times), state = pair if type(pair[0]) is list else pair[::-1], trace.current()
+    if is_run_time(times):
+        return True
+    is_open = (
+        state.origin(times.value) == "argument"
+        if isinstance(times, Scalar)
+        else times > attempts.MOST_PLAIN
+    )
+    is_open = is_open and len(value) == 1 and numbers.is_number(value[0])
+    is_open = is_open and state.has_dynamic_sizes and not state.unroll_limit
+    state.has_guessed |= is_open
+    return bool(is_open)
 
 
 def table_for(value: Any, *entries: tuple[Any, Any]) -> Any:

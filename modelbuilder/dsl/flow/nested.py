@@ -15,7 +15,7 @@ from ..core.growable import Growable
 from ..core.stretches import Pool, Stretch
 from ..core.values import Array, from_index
 from . import numbers, successors
-from .items import Layout
+from .items import Layout, flattened
 from .lists import RESIZED, TracedDeque, TracedList, read_only_copy
 
 
@@ -73,7 +73,7 @@ class NestedList(TracedList):
             raise _shared()
         plain = [row if type(row) is list else [] for row in rows]
         places = np.array(stretches.packed([*map(len, plain)]), np.int64).reshape(-1, 3)
-        parts = [self.row_layout.parts(item) for row in plain for item in row]
+        parts = [flattened(item) for row in plain for item in row]
         for at, (pool, column) in enumerate(zip(self.pools, self.row_layout.columns, strict=True)):
             pool.assign(places, numbers.listed([x[at] for x in parts], column.dtype))
         for number, row in enumerate(rows):
@@ -121,8 +121,8 @@ class NestedList(TracedList):
             starts, lengths = places[order, 0], places[order, 1]
             is_even = operands.to_reg((lengths == width).all(), BOOL)
             routines.check(is_even, ShapeError, "the rows of this list have different lengths")
-            parts.append(items[starts[:, None] + np.arange(width)])
-        return np.stack(parts, axis=2) if self.row_layout.tuple_class else parts[0]
+            parts.append(items[starts[:, None] + dispatch.call(np.arange, width)])
+        return self.row_layout.stacked(parts)
 
 
 class RaggedList(NestedList):
@@ -177,5 +177,5 @@ def to_python(layout: Layout, *arrays: Any) -> Any:
         return arrays[0].copy()
     pairs = zip(layout.columns, arrays, strict=True)
     parts = [array.tolist() if column.weak else list(array) for column, array in pairs]
-    items = list(map(layout.item, zip(*parts, strict=True))) if layout.tuple_class else parts[0]
+    items = list(map(layout.item, zip(*parts, strict=True))) if layout.tuples else parts[0]
     return deque(items, layout.maxlen) if layout.class_ is deque else items

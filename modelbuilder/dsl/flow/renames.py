@@ -43,7 +43,7 @@ def require_unwritten(began: int, carried: Iterable[Any] = ()) -> None:
     Those that it `carried` are no such case, since they are given new items first.
     """
     renames = [x for x in trace.current().note(_Renames) if x.serial > began]
-    own, shared = {*map(id, carried)}, {}
+    own, shared = {*map(id, carried)}, dict[int, Any]()
     for _, old, new in renames:
         home = moves.home_of(old)
         if id(old) in shared or (home and home.serial < began and id(old) not in own):

@@ -177,7 +177,19 @@ def needs_a_loop(value: Any) -> bool:
     """Whether one of Python's built-ins may be unable to consume `value` by itself."""
     if isinstance(value, tuple):
         return any(isinstance(item, Value) for item in value)
-    return isinstance(value, Range | Cursor | Generator | Array | TracedList)
+    return isinstance(value, Range | Cursor | Generator | Array | TracedList | TracedTable)
+
+
+def run_time_length(value: Any) -> Index | None:
+    """That of a list or an array, unless Python can know it."""
+    shape = (
+        (value.length,)
+        if isinstance(value, TracedList)
+        else value._shape
+        if isinstance(value, Array)
+        else ()
+    )
+    return shape[0] if shape and not isinstance(shape[0], int) else None
 
 
 def is_long(value: Any) -> bool:
@@ -203,7 +215,7 @@ def counted(value: Any) -> Counted:
     return value.take() if isinstance(value, Cursor) else _of_array(value)
 
 
-def entries(table: TracedTable, part: Callable[[TracedTable, Any], Any]) -> Clause:
+def entries(table: TracedTable, part: Callable[[Any, Any], Any]) -> Clause:
     """`part` of the table and the number of each entry that has not been removed."""
     count, now = Range(from_index(table.alive.length)), functools.partial(moves.current, table)
     return Clause(count, lambda entry: part(now(), entry), lambda entry: now().alive[entry] > 0)

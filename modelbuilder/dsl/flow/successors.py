@@ -14,10 +14,8 @@ from ...ir import symbolic, trace
 from ..core.values import Scalar
 from . import attempts
 
-VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
-MOVED_UNDER_ITERATOR = (
-    object()
-)  # a fact for `attempts`: move containers before loops over them
+VIEWS: Any = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
+MOVED_UNDER_ITERATOR = object()  # a fact for `attempts`: move containers before loops over them
 _KEY = "<moved>"
 
 

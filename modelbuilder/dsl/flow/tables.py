@@ -16,7 +16,7 @@ from ...ir import dtypes, trace
 from ..core import operands
 from ..core.values import Scalar
 from . import successors
-from .items import INTS, Layout, layout_of
+from .items import INTS, Layout, flattened, layout_of
 from .lists import TracedList
 from .nested import NestedList, new_list
 
@@ -26,7 +26,7 @@ EMPTY = -1
 def first_slot(key: Any, size: Any) -> Any:
     """Where probing starts. Equal numbers of any dtype start alike. `size` is a power of two."""
     mixed: Any = np.uint64(0)
-    for part in key if isinstance(key, tuple) else [key]:
+    for part in flattened(key):
         is_traced = isinstance(part, Scalar)
         wide = Scalar(operands.to_reg(part, dtypes.F64)) if is_traced else np.float64(part)
         with np.errstate(over="ignore"):

@@ -9,18 +9,24 @@ import inspect
 import math
 import sys
 import sysconfig
+from collections import Counter
 from collections.abc import Callable, Hashable
 from types import FunctionType, MethodType
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from ...ir import trace
+from ..arrays import fallback
 from ..core import operands, ownership
 from ..core.values import Value
 from ..flow import moves, numbers, recursion, sequences, successors
+from ..flow.lists import TracedList
 from . import captures, purity
 from .rewriter import rewriting
 from .sourceless import copies
 from .stand_ins import (
+    numpy_loops,
     numpy_stand_ins,
     python_builtins,
     python_iterators,
@@ -35,7 +41,9 @@ _STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS | python_loops.ST
 _STAND_INS |= python_lists.STAND_INS | python_tables.STAND_INS
 _NUMBA_CONTAINERS: dict[str, type] = {"List.empty_list": list, "Dict": dict, "Dict.empty": dict}
 # These are ours, but are rewritten too.
-_WRITTEN_OUT = {x.__name__ for x in (python_loops, python_lists, python_tables, python_iterators)}
+_WRITTEN_OUT = {
+    x.__name__ for x in (python_loops, python_lists, python_tables, python_iterators, numpy_loops)
+}
 
 
 def is_the_users(function: Any) -> TypeGuard[FunctionType]:
@@ -59,6 +67,10 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(function.func), *args, **keywords)
     if (found := _from_numba(function)) is not None:
         return found
+    if function is np.apply_along_axis:
+        return functools.partial(_if_traced, function, numpy_loops.apply_along_axis)
+    if isinstance(function, np.vectorize) and not (function.signature or function.excluded):
+        return functools.partial(_if_traced, function, MethodType(numpy_loops.vectorized, function))
     if callable(function) and is_the_users(call := type(function).__call__):
         return MethodType(_users(call), function)
     if isinstance(function, Hashable) and python_iterators.iterates(function):
@@ -66,8 +78,14 @@ def callee(function: Any) -> Any:
     return _for_library(function)
 
 
+def _if_traced(function: Any, ours: Any, /, *args: Any, **kwargs: Any) -> Any:
+    arrays = [x for x in (*args, *kwargs.values()) if isinstance(x, Value | TracedList)]
+    is_ours = any(not isinstance(x, Value) or not fallback.are_known(x) for x in arrays)
+    return (callee(ours) if is_ours else _for_library(function))(*args, **kwargs)
+
+
 def _iterating(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    args = tuple(map(moves.iterated if function is dict else sequences.iterable, args))
+    args = tuple(map(moves.iterated if function in (dict, Counter) else sequences.iterable, args))
     is_needed, ours = python_iterators.WRITTEN_OUT.get(function, (None, None))
     if is_needed and trace.current().unroll_limit < math.inf and is_needed(*args, **kwargs):
         trace.current().has_guessed = True
@@ -118,6 +136,8 @@ def _from_numba(function: Any) -> Any:
         return sequences.range_ if any(trace.current().note(_Serial)[-1:]) else sequences.NumbaRange
     if isinstance(function, numba.core.dispatcher.Dispatcher):
         return functools.partial(_jitted, function)
+    if type(function).__name__ == "DUFunc":
+        return functools.partial(_vectorized, function)
     if isinstance(function, numba.core.types.Number | numba.core.types.Boolean):
         return numpy_stand_ins.find(captures.constant(function))
     if str(getattr(function, "__module__", "")).startswith("numba.typed."):
@@ -139,6 +159,19 @@ def _jitted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _converted(function.py_func)(*args, **kwargs)
     finally:
         running.pop()
+
+
+def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or len(args) != function.nin or not operands.has_traced(args):
+        return _for_library(function)(*args, **kwargs)
+    types = None
+    if function._frozen:  # it was given signatures
+        given = (
+            operands.python_type(x) if operands.is_weak(x) else x.dtype
+            for x in map(operands.as_operand, args)
+        )
+        types = function.ufunc.resolve_dtypes((*given, None))
+    return callee(numpy_loops.numba_ufunc)(function.__wrapped__, types, *args)
 
 
 class _OwnPackages(set[str]):

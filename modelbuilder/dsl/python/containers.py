@@ -11,7 +11,7 @@ from ..core import operands
 from ..core.ownership import made
 from ..flow import moves, sequences
 from ..flow.generators import Clause
-from ..flow.lists import TracedDeque
+from ..flow.lists import TracedDeque, TracedList
 from ..flow.tables import TracedTable, table_layout
 from .calls import callee
 from .stand_ins import python_lists, python_tables
@@ -90,6 +90,16 @@ def _list_method(owner: Any, name: str, /, *args: Any) -> Any:
     if added and isinstance(target, TracedDeque) and target.maxlen is not None:
         callee(python_lists.trim)(target, name)
     return result
+
+
+def extended(start: Any, items: Any) -> Any:
+    """`[*start, *items]`, where `start` is a new list."""
+    items = sequences.iterable(items)
+    is_dynamic = isinstance(items, Clause) or sequences.run_time_length(items) is not None
+    if not trace.is_tracing() or not (is_dynamic or isinstance(start, TracedList)):
+        return made([*start, *items])
+    callee(python_lists.extend)(start, items)
+    return moves.current(start)
 
 
 def clause(source: Any, *parts: Any) -> Clause:

@@ -1,5 +1,7 @@
 """The hooks for reading and assigning names."""
 
+from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -11,8 +13,10 @@ from ..flow.branches import choose
 from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.raising import raised
 from . import captures
+from .stand_ins import python_builtins
 
 PLAIN = {int, float, bool, str, type(None), Scalar, tuple, FunctionType}
+_TAKE_NONE = [python_builtins.STAND_INS[function] for function in (bool, isinstance)]
 
 
 def peek(value: Any) -> Any:
@@ -39,7 +43,9 @@ def load(value: Any) -> Any:
     if type(value) in PLAIN and type(value) is not str:
         return value
     if isinstance(value := peek(value), Maybe):
-        return _present(value, TypeError("a value is None where a number or an array is needed"))
+        return _present(
+            value, TypeError("a value is None where a kernel needs a number or an array")
+        )
     return value
 
 
@@ -49,6 +55,15 @@ def _present(value: Maybe, error: Exception) -> Any:
 
     choose(value.present, lambda: None, fail)
     return value.value
+
+
+def on_each_path(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, which is given None where an argument is that."""
+    for at, maybe in enumerate(args):
+        if isinstance(maybe, Maybe):
+            paths = ((*args[:at], x, *args[at + 1 :]) for x in (maybe.value, None))
+            return choose(maybe.present, *(partial(on_each_path, function, *x) for x in paths))
+    return function(*args)
 
 
 def captured(value: Any) -> Any:
@@ -68,6 +83,8 @@ def passing(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls `function`, which can take a value that may be None only if it is rewritten."""
     if getattr(getattr(function, "__func__", function), "func", None) is recursion.call:
         return function(*args, **kwargs)
+    if any(function is other for other in _TAKE_NONE):
+        return on_each_path(partial(function, **kwargs), *args)
     if any(isinstance(value, Maybe) for value in kwargs.values()):
         attempts.prefer_python("an option that may be None")
     return function(*map(_if_maybe, args), **{key: _if_maybe(x) for key, x in kwargs.items()})

@@ -1,5 +1,6 @@
 """The hooks for operators."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from ...errors import TraceError
 from ...ir import trace
-from ..core import dispatch, operands, ownership, text
+from ..core import dispatch, ownership, text
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
 from ..flow import branches, moves, sequences
@@ -19,7 +20,7 @@ from ..flow.lists import TracedList
 from ..flow.tables import TracedTable
 from . import calls, containers
 from .calls import callee
-from .names import PLAIN, load
+from .names import PLAIN, load, on_each_path
 from .stand_ins import python_builtins, python_lists, python_loops, python_tables
 
 
@@ -30,11 +31,11 @@ def truth(value: Any) -> Any:
 
 
 def both(first: Any, second: Callable[[], Any]) -> Any:
-    return choose(first, second, lambda: first)
+    return choose(truth(first), second, lambda: first)
 
 
 def either(first: Any, second: Callable[[], Any]) -> Any:
-    return choose(first, lambda: first, second)
+    return choose(truth(first), lambda: first.value if isinstance(first, Maybe) else first, second)
 
 
 def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], Any]) -> Any:
@@ -42,6 +43,8 @@ def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], An
     if name in ("is", "is not"):
         result = _is(left, right)
         result = negation(result) if name == "is not" else result
+    elif name in ("eq", "ne", "in", "not in") and Maybe in (type(left), type(right)):
+        result = on_each_path(functools.partial(compare, [name]), left, right)
     elif name in ("in", "not in"):
         result = _contains(right, left)
         result = negation(result) if name == "not in" else result
@@ -57,7 +60,14 @@ def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], An
 def _are_traced_sequences(left: Any, right: Any) -> bool:
     if not (type(left) is type(right) is tuple or (is_list(left) and is_list(right))):
         return False
-    return any(isinstance(x, TracedList) or operands.has_traced(x) for x in (left, right))
+    return any(_has_choices(x) for x in (left, right))
+
+
+def _has_choices(value: Any) -> bool:
+    """Whether the program decides what `value` is equal to."""
+    if isinstance(value, tuple | list):
+        return any(map(_has_choices, value))
+    return isinstance(value, Value | TracedList | Maybe | OneOf)
 
 
 def _is(left: Any, right: Any) -> Any:
@@ -94,9 +104,7 @@ def _contains(container: Any, value: Any) -> Any:
     if isinstance(container, TracedList) or isinstance(value, OneOf):
         return callee(python_loops.contains)(container, value)
     is_listed = isinstance(container, tuple | list | set | frozenset | range | sequences.Range)
-    if is_listed and (
-        operands.has_traced([container, value]) or type(container) is sequences.Range
-    ):
+    if is_listed and (_has_choices([container, value]) or type(container) is sequences.Range):
         return callee(python_loops.contains)(container, value)
     return text.refuse("`in`") if isinstance(value, text.Text) else value in container
 
@@ -128,12 +136,12 @@ def binary(name: str, left: Any, right: Any) -> Any:
 
 def _of_containers(name: str, *pair: Any) -> Callable[[Any, Any], Any] | None:
     """The operator, if it is one on containers that Python cannot do."""
-    if moves.MOVABLE.isdisjoint(map(type, pair)):
+    if moves.MOVABLE.isdisjoint(map(type, pair)) or not trace.is_tracing():
         return None
     classes = {*map(python_builtins.model, pair)}
     has_moved = any(isinstance(x, TracedList | TracedTable) for x in pair)
     if name == "mul" and list in classes and any(issubclass(x, int | np.integer) for x in classes):
-        return python_lists.repeated if has_moved or any(map(moves.is_run_time, pair)) else None
+        return python_lists.repeated if has_moved or moves.is_repeated_at_run_time(*pair) else None
     if has_moved and classes == {list} and name == "add":
         return python_lists.concatenated
     return python_tables.OPERATORS.get(name) if has_moved and classes <= {set, frozenset} else None

@@ -14,7 +14,7 @@ from ..arrays import creation
 from ..core import dispatch, operands, ownership
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value, Vector
-from ..flow import joins, moves
+from ..flow import joins, moves, sequences
 from ..flow.lists import TracedList
 from ..flow.tables import TracedTable
 from . import calls, containers
@@ -73,12 +73,13 @@ def item(owner: Any, key: Any) -> Any:
     return made(result) if isinstance(key, slice) and type(owner) is list else load(result)
 
 
-def unpacked(value: Any, count: int) -> Any:
-    """`value`, for an assignment to `count` targets."""
-    if not isinstance(value, TracedList | Array) or (isinstance(value, Array) and not value.ndim):
-        return value
-    length = value.length if isinstance(value, TracedList) else value._shape[0]
-    if isinstance(length, int):
+def unpacked(value: Any, count: int, star: int | None = None) -> Any:
+    """`value`, for an assignment to `count` targets. The one at `star` takes a list."""
+    length = sequences.run_time_length(value)
+    if star is not None:
+        items = made(list(value)) if length is None else value
+        return callee(python_lists.starred)(items, star, count - star - 1)
+    if length is None:
         return value
     routines.require_equal(count, length, ShapeError, "expected {} values to unpack, but got {}")
     return [value[at] for at in range(count)]

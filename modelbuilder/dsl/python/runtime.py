@@ -81,7 +81,7 @@ vars(rewriting.HOOKS).update(
     target=places.target, Place=places.Place, unpacked=places.unpacked, callee=calls.callee,
     passing=names.passing, assigned=names.assigned, made=made, table=containers.table,
     Clause=containers.clause, collected=containers.collected, generator=generators.called,
-    Frame=blocks.frame_for,
+    Frame=blocks.frame_for, extended=containers.extended,
     raised=raised, in_message=in_message, pattern=pattern, trying=trying, handling=handling,
     finishing=finishing, shown=text.plain,
 )  # fmt: skip

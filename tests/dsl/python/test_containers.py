@@ -362,9 +362,78 @@ def list_as_an_array(n):
     return counts
 
 
+@case(X)
+def stars(x):
+    positive = [v for v in x if v > 0]
+    first, *middle, last = positive
+    head, *_ = x[:3]
+    return [*middle, first, *x[:2], last, head]
+
+
+@case(X, slow=True)
+def nested_tuples(x):
+    heap, order, last = [(0.0, (0, 0))], [], {}
+    for i, v in enumerate(x):
+        heapq.heappush(heap, (round(v) + 0.0, (i % 3, i)))
+        last[i % 2, (1, i % 3)] = i
+    while heap:
+        cost, (a, b) = heapq.heappop(heap)
+        order.append(((a, cost), b))
+    return order, sorted(order), last
+
+
+@case(N, slow=True)
+def goes_through_a_dict(n):
+    table = {}
+    for i, v in enumerate(n):
+        table[int(v)] = i
+    copies = dict(table), dict.fromkeys(table, 1), Counter(table)
+    return list(enumerate(table)), max(table, key=table.get), sorted(table.values()), copies
+
+
+@case([1, 2, 2])
+def keys_from_arguments(items):
+    return set(items), {(v, v + 1): v for v in items}
+
+
+@case(N[:5])
+def returns_rows_that_have_moved(n):
+    rows = [[0, 0], [0, 0]]
+    for v in n:
+        if v > 9:
+            rows[1][0] = int(v)
+    return rows
+
+
+@case(X, 5)
+def rows_as_an_array(x, n):
+    return np.array([[x[i] - x[j] for i in range(n)] for j in range(n)])
+
+
 @pytest.mark.parametrize(("function", "args"), case)
 def test_agrees_with_python(function, args):
     agree(function, *args)
+
+
+def test_a_list_of_any_length_compiles_once():
+    def sieve(n):
+        is_prime = [True] * n
+        for i in range(2, n):
+            for multiple in range(i * i, n if is_prime[i] else 0, i):
+                is_prime[multiple] = False
+        return sum(is_prime)
+
+    kernel = mb.kernel(sieve)
+    assert [kernel(n) for n in (0, 30, 10**5)] == [0, 12, 9594]
+    assert kernel.mlir(30) == kernel.mlir(31)
+
+
+def test_a_loop_over_a_long_list_is_not_unrolled():
+    def tally(items):
+        return sum(1 for v in items if v > 0 and v % 3 == 0)
+
+    agree(tally, list(range(-50, 150)))
+    assert mb.kernel(tally).mlir(list(range(200))).count("scf.if") < 20
 
 
 def test_a_row_that_is_in_a_list_twice_is_refused():

@@ -97,6 +97,31 @@ def maps_and_filters(x):
     return positive, functools.reduce(operator.add, x), next((v for v in x if v > 0), -1.0)
 
 
+@case(X, 2)
+def repeats_and_permutes(x, r):
+    total = 0.0
+    for step in itertools.repeat(x[0], 100_000):
+        total += step
+    return total, [a - b for a, b in itertools.permutations(x[:3], r)]
+
+
+@case(X)
+def zips_a_filled_list_with_a_plain_one(x):
+    return [a * b for a, b in zip([1, 2, 3], [v for v in x if v > 0], strict=False)]
+
+
+@case(X)
+def sorts_a_generator(x):
+    return sorted((v, i) for i, v in enumerate(x))
+
+
+@case(X)
+def applies_a_function(x):
+    folded = np.vectorize(lambda v, k: v if v > 0 else -v * k)(x.reshape(4, 5), np.arange(5))
+    ranges = np.apply_along_axis(np.ptp, 0, folded)
+    return folded, ranges, np.apply_along_axis(lambda line: line[:2] * 2, 0, folded)
+
+
 @pytest.mark.parametrize(("function", "args"), case)
 def test_agrees_with_python(function, args):
     agree(function, *args)

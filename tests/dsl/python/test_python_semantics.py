@@ -327,8 +327,8 @@ def test_number_arguments_stay_run_time_values():
 
 
 def test_the_warning_names_the_argument_and_the_line():
-    kernel = mb.kernel(lambda x, parts: x[:1] * len([0] * parts), backend="interpreter")
-    with pytest.warns(UserWarning, match=r"(?s)value of 'parts'.*\[0\] \* parts"):
+    kernel = mb.kernel(lambda x, parts: x[:1] * len((0,) * parts), backend="interpreter")
+    with pytest.warns(UserWarning, match=r"(?s)value of 'parts'.*\(0,\) \* parts"):
         for parts in range(16):
             kernel(X, parts)
 
@@ -388,6 +388,43 @@ def test_a_name_that_is_no_reduction_would_race():
         return s
 
     refuses(mb.TraceError, "would race", function, X)
+
+
+def test_a_value_that_may_be_none_in_expressions():
+    def first_over(x, limit):
+        for i, v in enumerate(x):
+            if v > limit:
+                return i
+        return None
+
+    def uses(x, limit):
+        at = first_over(x, limit)
+        found = -1 if (also := first_over(x, limit)) is None else also
+        tests = at == 2, at != also, at in (None, 3), bool(at), isinstance(at, int)
+        return found, at or 7, at and 7, tests, (lambda a: a is None)(first_over(x, limit))
+
+    for limit in (-1, 1.5, 100):
+        agree(uses, np.arange(20.0), limit)
+
+
+def test_a_function_with_a_branch_and_no_variables():
+    def constant():
+        if np.pi > 3:
+            return 1
+        return 2
+
+    agree(lambda x: x + constant(), np.ones(2))
+
+
+def test_math_on_an_argument_that_numpy_is_left_to_compute():
+    agree(lambda a: (math.gamma(a), math.lgamma(a), math.frexp(a), math.ldexp(a, 2)), 2.5)
+
+
+def test_numbas_ufuncs():
+    numba = pytest.importorskip("numba")
+    lazy = numba.vectorize(lambda a, b: a * b if a > 3 else b)
+    typed = numba.vectorize(["float32(float32)"])(lambda a: a / 4)
+    agree(lambda x: (lazy(x, 2.0), lazy(x[0], x[1]), typed(x.astype(np.int8))), np.arange(20.0))
 
 
 def test_numbas_helpers_and_prange():

@@ -1,6 +1,7 @@
 """Rewrites expressions so that calls, subscripts, attributes and choices go through `runtime`."""
 
 import ast
+import itertools
 from collections.abc import Sequence
 from typing import Any, TypeGuard, TypeVar
 
@@ -81,6 +82,12 @@ def _is_load(node: ast.AST) -> TypeGuard[ast.Call]:
     return getattr(getattr(node, "func", None), "attr", "") == "load"
 
 
+def _peeking(node: ast.expr) -> ast.expr:
+    if _is_load(node):
+        node.func.attr = "peek"  # type: ignore[attr-defined]
+    return node
+
+
 def _of_item(target: ast.expr, body: ast.expr) -> ast.Lambda:
     """`lambda item: [body for target in [item]][0]`, which unpacks as a comprehension would."""
     if isinstance(target, ast.Name):
@@ -119,19 +126,17 @@ class Expressions(ast.NodeTransformer):
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
         if node.target.id not in self.lazy:
-            return self.generic_visit(node)
+            node.value = self.unchecked(node.value)
+            return hook("load", node, node)
         reader = thunk(located(name(node.target.id), node))
-        return hook("assigned", node, reader, self.visit(node.value))
+        return hook("load", node, hook("assigned", node, reader, self.unchecked(node.value)))
 
     def unchecked(self, node: ast.expr) -> ast.expr:
         """`visit`, for a place that takes a value which may be None as it is."""
         if isinstance(node, ast.Tuple):
             node.elts = [self.unchecked(item) for item in node.elts]
             return node
-        visited = self.visit(node)
-        if _is_load(visited):
-            visited.func.attr = "peek"  # type: ignore[attr-defined]
-        return visited
+        return _peeking(self.visit(node))
 
     def condition(self, node: ast.expr) -> ast.expr:
         """`visit`, where only the truth of the value matters."""
@@ -147,7 +152,7 @@ class Expressions(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         if not self._can_wait(node.values[1:]):
             return self.generic_visit(node)
-        return self._chain(node, [self.visit(value) for value in node.values])
+        return hook("load", node, self._chain(node, [_peeking(self.visit(x)) for x in node.values]))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._can_wait([node.body, node.orelse]):
@@ -166,8 +171,9 @@ class Expressions(ast.NodeTransformer):
         match node.ops, node.comparators:
             case [ast.In() | ast.NotIn()], [ast.Set(items)]:  # a few comparisons need no table
                 node.comparators = [located(ast.Tuple(items, ast.Load()), node)]
-        visit = self.unchecked if isinstance(node.ops[0], ast.Is | ast.IsNot) else self.visit
-        first, second = map(visit, (node.left, node.comparators[0]))
+        first, second = map(self.visit, (node.left, node.comparators[0]))
+        if not isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+            first, second = _peeking(first), _peeking(second)
         names = tuple(_COMPARISONS[type(op)] for op in node.ops)
         later = (thunk(self.visit(operand)) for operand in node.comparators[1:])
         return hook("compare", node, names, first, second, *later)
@@ -212,10 +218,9 @@ class Expressions(ast.NodeTransformer):
             node.args[0] = hook("shown", node, node.args[0])
         node.func = hook("callee", node.func, node.func)
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
-        names = [x for x in given if _is_load(x) and isinstance(x.args[0], ast.Name)]
-        if names and called not in _SEE_THEIR_CALLER:
-            for argument in names:
-                argument.func.attr = "peek"  # type: ignore[attr-defined]
+        if any(map(_is_load, given)) and called not in _SEE_THEIR_CALLER:
+            for argument in given:
+                _peeking(argument)
             node.args.insert(0, node.func)
             node.func = located(ast.Attribute(name(RUNTIME), "passing", ast.Load()), node.func)
         return hook("load", node, node)
@@ -236,7 +241,15 @@ class Expressions(ast.NodeTransformer):
         is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
         return node if is_target else hook("made", node, node)
 
-    visit_List = _display
+    def visit_List(self, node: ast.List) -> ast.AST:
+        if not isinstance(node.ctx, ast.Load) or ast.Starred not in map(type, node.elts):
+            return self._display(node)
+        result = hook("made", node, located(ast.List([], ast.Load()), node))
+        for is_starred, run in itertools.groupby(node.elts, lambda x: isinstance(x, ast.Starred)):
+            parts: list[Any] = list(run)
+            for part in [x.value for x in parts] if is_starred else [ast.List(parts, ast.Load())]:
+                result = hook("extended", node, result, self.visit(located(part, node)))
+        return result
 
     def visit_Set(self, node: ast.Set) -> ast.AST:
         return hook(

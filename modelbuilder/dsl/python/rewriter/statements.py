@@ -82,7 +82,7 @@ class Statements(Expressions):
         head: list[ast.stmt] = [ast.Global(sorted(scope.globals))] if scope.globals else []
         if shared := scope.own | scope.nonlocals:
             head.append(ast.Nonlocal(sorted(shared)))
-        return define(f"_mb_{next(self._serials)}", parameters, [*head, *body] or [ast.Pass()])
+        return define(f"_mb_{next(self._serials)}", parameters, [*head, *body] or [ast.Return()])
 
     def _site(self, node: ast.stmt) -> ast.expr:
         return ast.Subscript(name(SITES), ast.Constant(self._numbers[node]), ast.Load())
@@ -150,8 +150,11 @@ class Statements(Expressions):
         is_plain &= isinstance(node.value, ast.Tuple) or isinstance(node.targets[0], ast.Name)
         node.value = self.unchecked(node.value) if is_plain else self.visit(node.value)
         match node.targets:
-            case [ast.Tuple(names)] if not is_plain and ast.Starred not in map(type, names):
-                node.value = hook("unpacked", node, node.value, len(names))
+            case [ast.Tuple(names) | ast.List(names)] if not is_plain:
+                stars = [at for at, name in enumerate(names) if isinstance(name, ast.Starred)]
+                node.value = hook("unpacked", node, node.value, len(names), *stars)
+                if stars:
+                    names[stars[0]] = names[stars[0]].value  # type: ignore[attr-defined]
         node.targets = [self.visit(target) for target in node.targets]
         return node
 

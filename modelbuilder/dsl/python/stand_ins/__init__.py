@@ -1,6 +1,7 @@
 """What a kernel calls in place of a function that would misjudge, or refuse, a traced value.
 
 numpy_stand_ins  NumPy's functions that have nothing to dispatch on
+numpy_loops      those that apply the user's function, written out
 python_builtins  `int`, `len`, `isinstance` and the like
 elements         indexing a tuple, a string or a range
 python_math      `math` and `cmath`

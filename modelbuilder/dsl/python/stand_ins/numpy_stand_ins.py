@@ -13,7 +13,7 @@ import numpy as np
 from ....errors import ShapeError, UnsupportedError
 from ....ir import routines, trace
 from ...arrays import creation
-from ...core import dispatch, operands
+from ...core import dispatch, operands, ownership
 from ...core.values import Scalar
 from ...flow import lists, nested, sequences
 
@@ -97,9 +97,17 @@ def _ndarray(shape: Any, dtype: Any = float, *others: Any, order: Any = None, **
     return traced_version(empty)(shape, dtype, order or "C")
 
 
+def _nditer(op: Any, *args: Any, **kwargs: Any) -> Any:
+    if operands.has_traced(op):
+        message = "np.nditer follows the order in memory, which a kernel does not know"
+        raise UnsupportedError(message, fix="Loop over .flat, or over np.ndindex.")
+    return ownership.made(np.nditer(op, *args, **kwargs))
+
+
 _OTHERS: dict[Any, Callable[..., Any]] = {
     np.isscalar: lambda x: isinstance(x, Scalar) or np.isscalar(x),
     np.ndarray: _ndarray,
+    np.nditer: _nditer,
     np.ndindex: sequences.ndindex,
     np.ndenumerate: sequences.ndenumerate,
 }

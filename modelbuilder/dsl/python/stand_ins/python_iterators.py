@@ -5,15 +5,17 @@ import collections
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...core.values import Scalar
 from ...flow import sequences
 from ...flow.generators import Generator
+from ...flow.tables import is_table
 from .python_lists import listed, new_deque
-from .python_tables import counter_of, dict_of
+from .python_tables import counter_of, dict_of, dict_of_keys
 
 _NOTHING: Any = object()
 
@@ -48,8 +50,8 @@ def _enumerate(iterable: Any, start: Any = 0) -> Iterator[Any]:
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Iterator[Any]:
-    """Of one generator, and any number of sequences."""
-    at = [isinstance(iterable, Generator) for iterable in iterables].index(True)
+    """Of sequences, and at most one generator."""
+    at = _leader(iterables)
     before, after = iterables[:at], iterables[at + 1 :]
     if any([len(other) == 0 for other in before]):  # noqa: C419
         return
@@ -121,6 +123,10 @@ def _combinations(iterable: Any, r: int) -> Iterator[Any]:
     yield from _chosen(iterable if isinstance(iterable, range) else listed(iterable), 0, r)
 
 
+def _permutations(iterable: Any, r: Any) -> Any:
+    return itertools.permutations(iterable, r.__index__())  # it takes nothing but an int
+
+
 def _chosen(pool: Any, start: Any, count: int) -> Iterator[Any]:
     if operator.index(count) <= 0:
         yield from itertools.combinations((), count)
@@ -159,11 +165,11 @@ def _always(*arguments: Any, **options: Any) -> bool:
 
 
 def _any_is_long(*arguments: Any, **options: Any) -> bool:
-    return any(map(sequences.is_long, arguments))
+    return any(sequences.is_long(x) or is_table(x) for x in arguments)
 
 
 def _is_long_alone(*arguments: Any, **options: Any) -> bool:
-    return len(arguments) == 1 and not options and sequences.is_long(*arguments)
+    return len(arguments) == 1 and not options and _any_is_long(*arguments)
 
 
 def _is_generator(iterable: Any = None, *others: Any, **options: Any) -> bool:
@@ -175,10 +181,26 @@ def _is_filtered(iterator: Any = None, *others: Any) -> bool:
     return getattr(iterator, "keep", None) is not None and iterator.is_fresh()
 
 
-def _has_one_generator(*iterables: Any, strict: bool = False) -> bool:
-    others = [x for x in iterables if not isinstance(x, Generator)]
-    are_sequences = all(sequences.is_counted(x) and hasattr(x, "__len__") for x in others)
-    return len(others) == len(iterables) - 1 and are_sequences and not strict
+def _leader(iterables: Sequence[Any]) -> int:
+    """Which of these `zip` loops over. It indexes the others."""
+    ranks = [
+        2 if isinstance(x, Generator) else sequences.run_time_length(x) is not None
+        for x in iterables
+    ]
+    return ranks.index(max(ranks))
+
+
+def _are_unlike(*iterables: Any, strict: bool = False) -> bool:
+    """Whether Python cannot go through one of these, and a loop cannot count through all."""
+    if strict or all(map(sequences.is_counted, iterables)):
+        return False
+    others = list(iterables)
+    leader = others.pop(_leader(iterables))
+    is_dynamic = isinstance(leader, Generator) or sequences.run_time_length(leader) is not None
+    return is_dynamic and all(
+        type(x) in (list, tuple) or (sequences.is_counted(x) and hasattr(x, "__len__"))
+        for x in others
+    )
 
 
 # For each function: when to call ours in its place, and ours.
@@ -186,9 +208,10 @@ WRITTEN_OUT: dict[Any, tuple[Callable[..., bool], Callable[..., Any]]] = {
     builtins.map: (_any_is_long, _map),
     builtins.filter: (_any_is_long, _filter),
     builtins.enumerate: (_is_generator, _enumerate),
-    builtins.zip: (_has_one_generator, _zip),
+    builtins.zip: (_are_unlike, _zip),
     builtins.next: (_is_filtered, _next),
     builtins.dict: (_is_long_alone, dict_of),
+    dict.fromkeys: (_any_is_long, dict_of_keys),
     collections.Counter: (_is_long_alone, counter_of),
     collections.deque: (lambda iterable=(), maxlen=None: sequences.is_long(iterable), new_deque),
     functools.reduce: (_any_is_long, _reduce),
@@ -199,6 +222,7 @@ WRITTEN_OUT: dict[Any, tuple[Callable[..., bool], Callable[..., Any]]] = {
     itertools.count: (_always, _count),
     itertools.islice: (_any_is_long, _islice),
     itertools.pairwise: (_any_is_long, _pairwise),
+    itertools.permutations: (lambda iterable, r=None: isinstance(r, Scalar), _permutations),
     itertools.repeat: (_always, _repeat),
     itertools.starmap: (_any_is_long, _starmap),
     itertools.takewhile: (_any_is_long, _takewhile),

@@ -64,6 +64,15 @@ def concatenated(left: Any, right: Any) -> Any:
     return result
 
 
+def starred(items: Any, before: int, after: int) -> Any:
+    """`items`, with a list in place of all but the first few and the last few."""
+    if len(items) < before + after:
+        wanted = f"expected at least {before + after}, got {len(items)}"
+        raise ValueError(f"not enough values to unpack ({wanted})")
+    rest = listed(items[before : len(items) - after])
+    return *[items[at] for at in range(before)], rest, *[items[at] for at in range(-after, 0)]
+
+
 def repeated(left: Any, right: Any) -> Any:
     items, times = (left, right) if isinstance(left, list) else (right, left)
     result: list[Any] = []
@@ -116,8 +125,8 @@ def _sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
 
 
 def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    result = listed(members(items))
-    source = items if isinstance(items, range) else result  # a loop can count through a range
+    is_range, result = isinstance(items, range), listed(members(items))
+    source = items if is_range else result  # a loop can count through a range
     moves.sort(result, result if key is None else [key(item) for item in source], reverse)
     return result
 

@@ -147,7 +147,10 @@ def contains(container: Any, value: Any) -> Any:
 def compare_sequences(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     for a, b in zip(left, right, strict=False):
         if a is not b and a != b:
-            return compare(0, 1) if compare(0, 1) == compare(1, 0) else bool(compare(a, b))
+            if compare(0, 1) == compare(1, 0):
+                return compare(0, 1)
+            is_nested = isinstance(a, tuple | list) and type(a) is type(b)
+            return compare_sequences(compare, a, b) if is_nested else bool(compare(a, b))
     return compare(len(left), len(right))
 
 

@@ -36,7 +36,7 @@ def _wide(value: Any) -> Any:
 
 
 def _weak(value: Any) -> Any:
-    return Scalar(value._reg, weak=True)
+    return Scalar(value._reg, weak=True) if isinstance(value, Scalar) else value.item()
 
 
 def _require(condition: Any, error: Any = DomainError) -> None:
@@ -134,7 +134,7 @@ _stands_in_for(math.dist)(
 @_stands_in_for(math.frexp)
 def _frexp(x: Any) -> Any:
     fraction, exponent = np.frexp(_wide(x))
-    return _weak(fraction), to_int(exponent)
+    return _weak(fraction), exponent.item()
 
 
 @_stands_in_for(math.ldexp)

@@ -127,14 +127,21 @@ def set_of(items: Any = ()) -> Any:
 
 def dict_of(pairs: Any) -> Any:
     result = {}
-    for key, value in pairs:
+    for key, value in pairs.items() if isinstance(pairs, dict) else pairs:
         result[key] = value
     return result
 
 
+def dict_of_keys(keys: Any, value: Any = None, /) -> Any:
+    return dict_of((key, value) for key in keys)
+
+
 def counter_of(items: Any) -> Any:
     result: Any = Counter()
-    for key in items:
+    if isinstance(items, dict):
+        _update(result, items)
+        return result
+    for key in members(items):
         result[key] += 1
     return result
 
