@@ -72,10 +72,11 @@ def require_usable(iterator: Any) -> None:
         raise TraceError(message, fix="Loop over a range, and index.")
 
 
-def freeze(array: Any, why: str) -> None:
-    """Refuses later writes to an array, and earlier ones in a loop that has outlived it."""
-    cell, region = array._cell, trace.current().region
-    if cell.home is not region and cell.alias.written_at > region.inside(cell.home)[0].serial:
+def freeze(array: Any, why: str, since: trace.Region | None = None) -> None:
+    """Refuses later writes to an array, and those `since` a region that it is outside of began."""
+    cell = array._cell
+    since = since or next(iter(trace.current().region.inside(cell.home)), None)
+    if since and cell.alias.written_at > since.serial:
         raise TraceError(f"{why} is written in the same loop", fix="Append a .copy() of it.")
     trace.on_discard(functools.partial(setattr, cell, "read_only", cell.read_only))
     cell.read_only = why

@@ -29,7 +29,7 @@ from ..core.values import (
 )
 from . import moves, nested, renames, successors
 from .choices import Lost, Maybe, OneOf, position
-from .lists import TracedList
+from .lists import IN_A_LIST, TracedList
 from .sequences import Range
 from .tables import TracedTable
 
@@ -223,8 +223,12 @@ class Listed(Leaf):
         if isinstance(self.container, TracedTable):
             self.container.take_over(held.parts[0].source, None)
             return
-        parts = [x.source if x.contents is None else x.contents for x in held.parts] or source
+        parts = [x.source if x.contents is None else x.contents for x in held.parts]
+        parts = parts or successors.contents(source)
         self.container.fill(parts)
+        for part in successors.parts_of([x.source for x in held.parts] or parts):
+            if isinstance(part, Array):
+                ownership.freeze(part, IN_A_LIST)
         for row in parts if self.layout.rows else ():
             self._rename(row)
 

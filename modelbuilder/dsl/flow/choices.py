@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...errors import TraceError
 from ...ir import trace
 from ..arrays import creation
 from ..core import operands
@@ -27,6 +28,12 @@ class Maybe:
     value: Any
     present: Any
     absent: Any
+
+    def _refuse(self, *args: Any) -> Any:
+        fix = "Take it out of its tuple, and test it with `is None`."
+        raise TraceError("Python cannot use a value that is None on some paths only", fix=fix)
+
+    __bool__ = __eq__ = __hash__ = __str__ = _refuse
 
 
 class OneOf:

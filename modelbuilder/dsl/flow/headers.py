@@ -90,6 +90,8 @@ class Header:
             copy.loaded = copy.standing_for_sources(copy.lend())
             copy.loaded._cell.home = self._entry.region
             copy.loaded._cell.read_only = copy.read_only
+        for container in carriers.take_names(carriers.leaves_of(self._plan)):
+            container.renewed_in = trace.current().region
         joins.bind(self._variables, self._plan)
         for variable in self._variables[: self._moving]:
             # An earlier iteration may have given it a value, whose type is not known yet.

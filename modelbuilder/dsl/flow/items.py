@@ -98,7 +98,8 @@ def layout_for(container: Any, *more: Any) -> Layout | None:
 
 
 def examples(container: Any) -> Sequence[Any]:
-    return container.layout.examples() if hasattr(container, "layout") else container
+    has_moved = hasattr(container, "layout")
+    return container.layout.examples() if has_moved else successors.contents(container)
 
 
 def layout_of(items: Sequence[Any]) -> Layout | None:

@@ -16,6 +16,7 @@ from . import numbers, successors
 from .items import Layout, flattened
 
 RESIZED = "a list changes length inside a loop over it"
+IN_A_LIST = "an array that has been put in a list inside a loop"
 
 
 class TracedList:
@@ -26,7 +27,8 @@ class TracedList:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.home = layout, trace.current().region
         self._columns = self._storage()
-        self._looped_in: trace.Region | None = None
+        self._looped_in: list[trace.Region] = []
+        self.renewed_in: trace.Region | None = None  # a loop that fills it for each iteration
 
     def _storage(self) -> list[Any]:
         return [
@@ -69,7 +71,7 @@ class TracedList:
         self.copy_from(old)
 
     def _note_resize(self) -> None:
-        if self._looped_in and self._looped_in.open:
+        if any(region.open for region in self._looped_in):
             fix = "Loop with while and an index."
             raise UnsupportedError(RESIZED, fix=fix)
 
@@ -79,8 +81,8 @@ class TracedList:
 
     def visit(self, position: Index) -> Any:
         """The item at `position`, for a loop over the list."""
-        region = trace.current().region
-        self._looped_in = region if region.kind == "loop" else None
+        if (region := trace.current().region).kind == "loop":
+            self._looped_in.append(region)
         return self[from_index(position)]
 
     def __getitem__(self, key: Any) -> Any:
@@ -104,7 +106,7 @@ class TracedList:
     def _taken(self, item: Any) -> Sequence[Any]:
         for part in flattened(item):
             if isinstance(part, Array):  # the list holds a copy, which a later write would miss
-                ownership.freeze(part, "an array that has been put in a list inside a loop")
+                ownership.freeze(part, IN_A_LIST)
         return flattened(item)
 
     def append(self, item: Any) -> None:
@@ -157,6 +159,11 @@ class TracedList:
 
     def copy(self) -> Any:
         return self[:]
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self.copy()
+
+    __deepcopy__ = __copy__  # its arrays are read-only, and a list of lists has no copy
 
     def _permute(self, order: Any) -> None:
         TracedList.assign(self, [column[order] for column in self.columns()])

@@ -7,9 +7,9 @@ from typing import Any
 from ...errors import TraceError
 from ...ir import trace
 from ..core import ownership
-from ..core.values import Scalar, describe
+from ..core.values import Array, Scalar, describe
 from . import attempts, items, numbers, successors
-from .lists import TracedDeque, TracedList
+from .lists import IN_A_LIST, TracedDeque, TracedList
 from .nested import NestedList, RaggedList, Row, new_list
 from .tables import TableLayout, TracedTable, table_layout
 
@@ -236,6 +236,10 @@ def new_container(layout: Any) -> Any:
 def _moved(value: Any, layout: Any) -> Any:
     home = home_of(value)
     outermost = next(iter(trace.current().region.inside(home)), None)
+    is_pythons = outermost and not hasattr(value, "layout")
+    for part in successors.parts_of([value]) if is_pythons else ():
+        if isinstance(part, Array):
+            ownership.freeze(part, IN_A_LIST, outermost)
     with trace.revisited(home, outermost.op if outermost else None):
         new = new_container(layout)
         new.take_over(value, outermost)

@@ -1,5 +1,6 @@
 """A list of lists in the program's memory. It holds the numbers of rows, so they can be shared."""
 
+import functools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from ...ir.dtypes import BOOL
 from ...ir.symbolic import Index
 from ..core import dispatch, operands, ownership, stretches
 from ..core.growable import Growable
+from ..core.layouts import SharingError
 from ..core.stretches import Pool, Stretch
 from ..core.values import Array, from_index
 from . import numbers, successors
@@ -88,10 +90,13 @@ class NestedList(TracedList):
 
     def _adopt(self, row: Any, number: Any, region: trace.Region | None = None) -> None:
         home = row.home if isinstance(row, TracedList) else ownership.home_of(row)
-        between = trace.current().region.inside(home) if home else []
+        here, loop = trace.current().region, getattr(row, "renewed_in", None)
+        between = here.inside(loop if loop and loop.open else home) if home else []
         if home is None or any(x.kind != "mb.if_" for x in between):
             raise _shared()
         successors.retire(row, Row(self, number), region)
+        if home is not here:  # on other paths it is still a list of its own
+            here.on_close.append(functools.partial(successors.expire, row, _shared()))
 
     def row_for(self, item: Any) -> Row:
         row = successors.latest(item)
@@ -161,7 +166,7 @@ class RaggedList(NestedList):
 
 
 def _shared() -> TraceError:
-    return TraceError(
+    return SharingError(
         "a list of lists that a loop uses shares a row with another list, or with itself",
         fix="Give it copies, as in `row[:]`.",
     )

@@ -52,6 +52,8 @@ class Planner:
         first, is_one = sources[0], len({identity(source) for source in sources}) == 1
         if is_moving and self.copies_arrays and all(isinstance(x, Array) for x in sources):
             return self._copy(sources)
+        if is_moving and self.copies_arrays and is_one and type(first) is TracedList:
+            return Listed(first.layout)
         if is_one and not (is_moving and (is_number(first) or isinstance(first, tuple))):
             if (index := _poly(first)) is not None and self._is_old(index):
                 return Same(index, index)
@@ -199,6 +201,8 @@ def identity(value: Any) -> Any:
 def _is_visible(value: Any) -> bool:
     if isinstance(value, Value | TracedList | TracedTable):
         return (value._region if isinstance(value, Value) else value.home).open
+    if type(value) is list and (home := moves.home_of(value)) and not home.open:
+        return False  # or it could never be changed
     if isinstance(value, Maybe):
         value = value.value, value.present
     if isinstance(value, OneOf):

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DomainError, TraceError
+from ...errors import DomainError, TraceError, UnsupportedError
 from ...ir import routines, symbolic, trace
 from ...ir.symbolic import Index
 from ..arrays import creation
 from ..core import dispatch, ownership
 from ..core.values import Array, Value, as_index, from_index
-from . import moves
+from . import attempts, moves
 from .attempts import MANY
 from .choices import gathered
 from .generators import Clause, Generator
@@ -155,7 +155,9 @@ class Cursor:
 
     def __next__(self) -> Any:
         counted = self._counted or self.take()
-        if self._done >= operator.index(from_index(counted.length)):
+        with attempts.as_a_last_resort():
+            length = operator.index(from_index(counted.length))
+        if self._done >= length:
             raise StopIteration
         self._done += 1
         return counted.nth(self._done - 1)
@@ -217,8 +219,14 @@ def counted(value: Any) -> Counted:
 
 def entries(table: TracedTable, part: Callable[[Any, Any], Any]) -> Clause:
     """`part` of the table and the number of each entry that has not been removed."""
-    count, now = Range(from_index(table.alive.length)), functools.partial(moves.current, table)
-    return Clause(count, lambda entry: part(now(), entry), lambda entry: now().alive[entry] > 0)
+    count, now = table.alive.length, functools.partial(moves.current, table)
+
+    def is_alive(entry: Any) -> Any:
+        message = "a dict has gained a key under a loop or a view"
+        routines.require([count - now().alive.length], UnsupportedError, message)
+        return now().alive[entry] > 0
+
+    return Clause(Range(from_index(count)), lambda entry: part(now(), entry), is_alive)
 
 
 def iterable(value: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...errors import TraceError
 from ...ir import symbolic, trace
+from ..core import ownership
 from ..core.values import Scalar
 from . import attempts
 
@@ -81,14 +82,50 @@ def revive(value: Any) -> None:
         del made[id(value)]
 
 
+def expire(value: Any, error: Exception) -> None:
+    """Puts `error` in place of the successor of `value`, if it still has one."""
+    if id(value) in (made := trace.current().note(_Successors).made):
+        made[id(value)] = value, error
+
+
 def forbid(value: Any, error: Exception) -> None:
     if not isinstance(now := latest(value, lazily=True), Exception):
         retire(now, error)
 
 
+def contents(value: Any) -> Any:
+    """One of Python's containers, or if that is only a key by now, what it held."""
+    known = trace.current().note(_Successors)
+    return known.contents[id(value)] if id(value) in known.made else value
+
+
 def restore(value: Any) -> None:
     """Gives a key back what it held when it moved."""
     refill(value, trace.current().note(_Successors).contents[id(value)])
+
+
+def parts_of(values: Sequence[Any]) -> Iterator[Any]:
+    """These, and all that containers and the trace's own objects hold inside them."""
+    pending, seen = list(values), set()
+    for value in pending:
+        if id(value) not in seen:
+            seen.add(id(value))
+            yield value
+            if isinstance(value, tuple | list | deque | dict):
+                pending += value.values() if isinstance(value, dict) else value
+            elif ownership.home_of(value) and not isinstance(value, Iterator):
+                pending += getattr(value, "__dict__", {}).values()
+
+
+def holds_a_key(*values: Any) -> bool:
+    """Whether Python's own code, which has no hooks, could meet a key inside these."""
+    made = trace.is_tracing() and trace.current().note(_Successors).made
+    return bool(made) and any(id(part) in made for part in parts_of(values))  # type: ignore[operator]
+
+
+def refusal(what: str) -> TraceError:
+    message = f"{what} cannot look into a container whose contents the data decides"
+    return TraceError(message, fix="Write it out with loops and indices.")
 
 
 def require_in_place(value: Any) -> None:

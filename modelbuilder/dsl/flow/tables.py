@@ -73,6 +73,7 @@ def _examples(table: Any) -> list[tuple[Any, Any]]:
     if isinstance(table, TracedTable):
         keys, values = table.layout.keys, table.layout.values
         return [(*keys.examples(), *(values.examples() if values else [None]))]
+    table = successors.contents(table)
     return list(table.items()) if isinstance(table, dict) else [(key, None) for key in table]
 
 
@@ -139,6 +140,11 @@ class TracedTable:
         if type(self.values_) is NestedList:
             raise TraceError("a copy of a dict of lists would share them, which cannot be done")
         return TracedTable(self.layout).assign(self.arrays())
+
+    def __copy__(self, memo: Any = None) -> "TracedTable":
+        return self.duplicate()
+
+    __deepcopy__ = __copy__
 
     def _refuse(self, *args: Any) -> Any:
         fix = "Use `in`, len, sorted or its methods. A set's order is not Python's, so it has none."

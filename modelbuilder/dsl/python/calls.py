@@ -62,7 +62,7 @@ def callee(function: Any) -> Any:
     if isinstance(function, MethodType) and is_the_users(function.__func__):
         return MethodType(_users(function.__func__), function.__self__)
     if type(function) is functools.partial:
-        args = map(captures.constant, function.args)
+        args = (moves.current(captures.constant(x)) for x in function.args)
         keywords = {key: captures.constant(x) for key, x in function.keywords.items()}
         return functools.partial(callee(function.func), *args, **keywords)
     if (found := _from_numba(function)) is not None:
@@ -87,9 +87,13 @@ def _if_traced(function: Any, ours: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _iterating(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     args = tuple(map(moves.iterated if function in (dict, Counter) else sequences.iterable, args))
     is_needed, ours = python_iterators.WRITTEN_OUT.get(function, (None, None))
-    if is_needed and trace.current().unroll_limit < math.inf and is_needed(*args, **kwargs):
+    is_blind = not purity.is_shallow(function) and successors.holds_a_key(*args)
+    may_be_ours = trace.current().unroll_limit < math.inf
+    if may_be_ours and is_needed and (is_blind or is_needed(*args, **kwargs)):
         trace.current().has_guessed = True
         return callee(ours)(*args, **kwargs)
+    if is_blind:
+        raise successors.refusal(function.__name__)
     made = _for_library(function)(*args, **kwargs)
     is_lazy = hasattr(type(made), "__next__")
     return ownership.made(successors.watched(made, *args)) if is_lazy else made
@@ -124,7 +128,7 @@ def _stand_in(function: Any) -> Any:
 def _with_callees(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     def hooked(value: Any) -> Any:
         is_function = callable(value) and not (isinstance(value, type) and function is not map)
-        return (lambda *a: callee(value)(*map(moves.iterated, a))) if is_function else value
+        return (lambda *a, **k: callee(value)(*a, **k)) if is_function else value
 
     return function(*map(hooked, args), **{key: hooked(x) for key, x in kwargs.items()})
 

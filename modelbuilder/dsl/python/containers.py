@@ -9,7 +9,8 @@ from typing import Any
 from ...ir import trace
 from ..core import operands
 from ..core.ownership import made
-from ..flow import moves, sequences
+from ..flow import moves, sequences, successors
+from ..flow.choices import Maybe
 from ..flow.generators import Clause
 from ..flow.lists import TracedDeque, TracedList
 from ..flow.tables import TracedTable, table_layout
@@ -19,16 +20,18 @@ from .stand_ins.python_builtins import model
 
 _LIST_CHANGES = {"append", "appendleft", "insert", "pop", "popleft", "clear", "reverse"}
 _VIEWS = {"keys", "values", "items"}
+_REMOVERS = {"pop", "remove", "discard"}
 
 
-def is_table(owner: Any, key: Any, *value: Any) -> bool:
-    """Whether only the program can look up `key` in `owner`, or store `value` there."""
+def is_table(owner: Any, key: Any, *value: Any, is_removed: bool = False) -> bool:
+    """Whether only the program can look up `key` in `owner`, remove it, or store `value` there."""
     if type(owner) not in moves.PYTHON_TABLES or not trace.is_tracing():
         return type(owner) is TracedTable
     is_blind = moves.is_run_time(key)
     if value:
         return moves.must_move(owner, is_blind) and bool(table_layout(owner, (key, *value)))
-    return is_blind and moves.must_move(owner, is_blind) and bool(not owner or table_layout(owner))
+    is_wanted = (is_blind or is_removed) and moves.must_move(owner, is_blind)
+    return is_wanted and bool(not owner or table_layout(owner))
 
 
 def method(owner: Any, name: str) -> Callable[..., Any] | None:
@@ -62,7 +65,8 @@ def _table_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     has_table = any(type(x) is TracedTable for x in (owner, *args))
     if name in python_tables.WHOLE:
         return callee(getattr(owner, name))(*args)
-    if has_table or (name in python_tables.KEYED and args and is_table(owner, args[0], *stored)):
+    is_keyed, is_removed = name in python_tables.KEYED and args, name in _REMOVERS
+    if has_table or (is_keyed and is_table(owner, args[0], *stored, is_removed=is_removed)):
         return callee(python_tables.METHODS[name])(owner, *args)
     return callee(getattr(owner, name))(*args)
 
@@ -100,6 +104,14 @@ def extended(start: Any, items: Any) -> Any:
         return made([*start, *items])
     callee(python_lists.extend)(start, items)
     return moves.current(start)
+
+
+def matched(subject: Any) -> Any:
+    """The subject of a `match` that Python runs, whose patterns would fail on our containers."""
+    parts = successors.parts_of([subject]) if trace.is_tracing() else ()
+    if any(isinstance(x, TracedList | TracedTable | Maybe) or successors.line_of(x) for x in parts):
+        raise successors.refusal("a pattern")
+    return subject
 
 
 def clause(source: Any, *parts: Any) -> Clause:

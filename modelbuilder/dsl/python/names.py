@@ -12,7 +12,7 @@ from ..flow import attempts, joins, moves, recursion, successors
 from ..flow.branches import choose
 from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.raising import raised
-from . import captures
+from . import captures, purity
 from .stand_ins import python_builtins
 
 PLAIN = {int, float, bool, str, type(None), Scalar, tuple, FunctionType}
@@ -87,11 +87,17 @@ def passing(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return on_each_path(partial(function, **kwargs), *args)
     if any(isinstance(value, Maybe) for value in kwargs.values()):
         attempts.prefer_python("an option that may be None")
-    return function(*map(_if_maybe, args), **{key: _if_maybe(x) for key, x in kwargs.items()})
+    args, kwargs = tuple(map(_now, args)), {key: _now(x) for key, x in kwargs.items()}
+    may_look = trace.is_tracing() and successors.count() and not purity.is_shallow(function)
+    owner = getattr(function, "__self__", None)
+    if may_look and successors.holds_a_key(owner, *args, *kwargs.values()):
+        raise successors.refusal("a library's function")
+    return function(*args, **kwargs)
 
 
-def _if_maybe(value: Any) -> Any:
-    return load(value) if isinstance(value, Maybe) else value
+def _now(value: Any) -> Any:
+    """It may have come out of a starred argument, or moved while the others were worked out."""
+    return load(value) if isinstance(value, Maybe) or type(value) in moves.MOVABLE else value
 
 
 def assigned(reader: Any, value: Any) -> Any:

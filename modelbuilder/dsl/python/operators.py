@@ -12,7 +12,7 @@ from ...ir import trace
 from ..core import dispatch, ownership, text
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
-from ..flow import branches, moves, sequences
+from ..flow import branches, moves, sequences, successors
 from ..flow.branches import choose, negation
 from ..flow.choices import Maybe, OneOf
 from ..flow.items import is_list
@@ -22,6 +22,8 @@ from . import calls, containers
 from .calls import callee
 from .names import PLAIN, load, on_each_path
 from .stand_ins import python_builtins, python_lists, python_loops, python_tables
+
+_SIMPLE = PLAIN - {tuple}
 
 
 def truth(value: Any) -> Any:
@@ -50,6 +52,10 @@ def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], An
         result = negation(result) if name == "not in" else result
     elif _are_traced_sequences(left, right):
         result = callee(python_loops.compare_sequences)(getattr(operator, name), left, right)
+    elif not (type(left) in _SIMPLE or type(right) in _SIMPLE) and successors.holds_a_key(
+        left, right
+    ):
+        raise successors.refusal("a comparison")
     else:
         result = getattr(operator, name)(left, right)
     return (
@@ -66,7 +72,7 @@ def _are_traced_sequences(left: Any, right: Any) -> bool:
 def _has_choices(value: Any) -> bool:
     """Whether the program decides what `value` is equal to."""
     if isinstance(value, tuple | list):
-        return any(map(_has_choices, value))
+        return any(map(_has_choices, value))  # the key of a list that has moved has a traced item
     return isinstance(value, Value | TracedList | Maybe | OneOf)
 
 

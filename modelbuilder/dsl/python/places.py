@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ShapeError
-from ...ir import routines, trace
+from ...ir import trace
 from ..arrays import creation
 from ..core import dispatch, operands, ownership
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value, Vector
-from ..flow import joins, moves, sequences
+from ..flow import joins, moves
 from ..flow.lists import TracedList
 from ..flow.tables import TracedTable
 from . import calls, containers
@@ -73,18 +72,6 @@ def item(owner: Any, key: Any) -> Any:
     return made(result) if isinstance(key, slice) and type(owner) is list else load(result)
 
 
-def unpacked(value: Any, count: int, star: int | None = None) -> Any:
-    """`value`, for an assignment to `count` targets. The one at `star` takes a list."""
-    length = sequences.run_time_length(value)
-    if star is not None:
-        items = made(list(value)) if length is None else value
-        return callee(python_lists.starred)(items, star, count - star - 1)
-    if length is None:
-        return value
-    routines.require_equal(count, length, ShapeError, "expected {} values to unpack, but got {}")
-    return [value[at] for at in range(count)]
-
-
 def _is_carried(owner: Any, holder: Any, key: Any) -> bool:
     """Has the joins carry an entry of `owner`, if a region may rebind that."""
     if not ownership.in_region() or type(holder) is not dict or not isinstance(key, str):
@@ -122,7 +109,7 @@ class _Stores:
         if type(self.owner) in moves.LISTS and trace.is_tracing():
             del moves.list_for(self.owner, is_blind=moves.is_run_time(key))[key]
             return
-        if containers.is_table(self.owner, key):
+        if containers.is_table(self.owner, key, is_removed=True):
             return callee(python_tables.remove)(self.owner, key)
         ownership.require_own(self.owner)
         del self.owner[key]

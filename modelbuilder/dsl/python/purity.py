@@ -1,11 +1,14 @@
 """Which of the libraries' functions may be called in a region: those known to change nothing."""
 
 import builtins
+import copy
 import functools
 import itertools
+import operator
 import sys
+from collections import deque
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from ...errors import TraceError
 from ...ir import trace
 from ..core import ownership
 from ..core.values import Value
+from .rewriter import rewriting
 
 _LIBRARIES = {
     *sys.stdlib_module_names, "modelbuilder", "numpy", "scipy", "jax", "torch", "ml_dtypes",
@@ -42,6 +46,44 @@ _MUTATORS = set(
 )
 _COPIERS = {"copy", "deepcopy", "sorted", "split", "tolist", "iter", "astype", "flatten"}
 _HIGHER_ORDER = (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)
+
+
+# These only pass on what their arguments hold, as do the containers' methods that compare nothing.
+_SHALLOW = (
+    list,
+    tuple,
+    dict,
+    deque,
+    enumerate,
+    zip,
+    reversed,
+    iter,
+    next,
+    operator.getitem,
+    copy.copy,
+    functools.partial,
+    SimpleNamespace,
+)
+_COMPARERS = {"index", "count", "remove", "sort", "__contains__", "__eq__"}
+
+
+def is_shallow(function: Any) -> bool:
+    """Whether `function` is ours, or else looks at nothing inside its arguments' items."""
+    if isinstance(function, functools.partial):
+        function = function.args[0] if function.func is _call else function.func
+    if isinstance(owner := getattr(function, "__self__", None), tuple | list | deque | dict):
+        return function.__name__ not in _COMPARERS
+    is_rewritten = (
+        rewriting.is_rewritten(inner)
+        if isinstance(inner := getattr(function, "__func__", function), FunctionType)
+        else False
+    )
+    return (
+        is_rewritten
+        or _is_ours(function)
+        or _is_ours(owner)
+        or any(function is x for x in _SHALLOW)
+    )
 
 
 def is_library(module: str | None) -> bool:

@@ -17,7 +17,7 @@ from ..core.ownership import made
 from ..flow import attempts, generators, joins, raising
 from ..flow.branches import choose, negation
 from ..flow.raising import in_message, raised
-from . import blocks, calls, containers, names, operators, places
+from . import blocks, calls, containers, names, operators, places, unpacking
 from .rewriter import rewriting
 from .stand_ins.python_builtins import pattern
 
@@ -78,10 +78,10 @@ vars(rewriting.HOOKS).update(
     truth=operators.truth, both=operators.both, either=operators.either, choose=choose,
     negation=negation, compare=operators.compare, binary=operators.binary,
     in_place=operators.in_place, attribute=places.attribute, item=places.item, keys=np.s_,
-    target=places.target, Place=places.Place, unpacked=places.unpacked, callee=calls.callee,
+    target=places.target, Place=places.Place, unpacked=unpacking.unpacked, callee=calls.callee,
     passing=names.passing, assigned=names.assigned, made=made, table=containers.table,
     Clause=containers.clause, collected=containers.collected, generator=generators.called,
     Frame=blocks.frame_for, extended=containers.extended,
     raised=raised, in_message=in_message, pattern=pattern, trying=trying, handling=handling,
-    finishing=finishing, shown=text.plain,
+    finishing=finishing, shown=text.plain, matched=containers.matched,
 )  # fmt: skip

@@ -1,5 +1,7 @@
 """One array or container under two names, or under an iterator, while the data decides the path."""
 
+import copy
+import functools
 import itertools
 
 import numpy as np
@@ -100,6 +102,53 @@ def only_deletes_from_an_argument(n, table):
         if v in table:
             del table[v]
     return table
+
+
+@case(N)
+def gives_python_a_list_that_has_moved(n):
+    items = [1]
+    both, length = (items, [2]), functools.partial(len, items)
+    for v in n[: n[0]]:
+        items.append(int(v))
+    (_, *rest), _ = both
+    copies = copy.copy(items), copy.deepcopy(items)
+    items.append(0)
+    return len(*both[:1]), length(), sum(both, []), rest, copies  # noqa: RUF017
+
+
+@case(N)
+def gathers_runs(n):
+    runs, run = [], [0]
+    for v in n[: n[5]]:
+        if v > 3:
+            runs.append(run)
+            run = [int(v)]
+        else:
+            run.append(int(v))
+    if run:
+        runs.append(run)
+    return runs
+
+
+@case(N)
+def changes_a_list_from_the_only_way_out(n):
+    at = n[0]
+    while True:
+        at += 1
+        if n[at] > 8:
+            found = [1, 2]
+            break
+    found[0] = 5
+    return found
+
+
+@case(N)
+def removes_a_known_key_in_a_branch(n):
+    table, marks = {1: 2, 3: 4}, {5, 6}
+    if n[0] > 1:
+        del table[1]
+        marks.discard(5)
+    return table, marks
 
 
 @pytest.mark.parametrize(("function", "args"), case)
@@ -219,9 +268,89 @@ def keeps_an_iterator(n):
     return sum(1 for _ in iterator)
 
 
+@refused("put in a list")
+def writes_an_array_that_began_in_a_list(n):
+    first = n[:2].copy()
+    arrays = [first]
+    for i in range(n[5]):
+        first[0] += 1
+        arrays.append(n[:2] + i)
+    return arrays
+
+
+@refused("put in a list")
+def writes_an_array_of_a_chosen_list(n):
+    first = n[:2].copy()
+    arrays = [first] if n[0] > 1 else [first + 1, first]
+    first[0] = 5
+    return arrays
+
+
+@refused("shares a row")
+def keeps_changing_a_row(n):
+    runs, run = [], [0]
+    for v in n[: n[5]]:
+        run.append(int(v))
+        if v > 3:
+            runs.append(run)
+    return runs
+
+
+@refused("None on some paths")
+def filters_what_may_be_none(n):
+    found = None
+    for v in n:
+        found = v if v > 80 else found
+    pair = found, 1
+    return list(filter(None, pair))
+
+
 @pytest.mark.parametrize(("function", "args"), refused)
 def test_a_copy_that_could_be_told_from_the_original_is_refused(function, args):
     refuses(mb.TraceError, *args, function, N)
+
+
+def matches(holder):
+    match holder:
+        case {"items": [_]}:
+            return 1
+    return 2
+
+
+@pytest.mark.parametrize(
+    "look", [lambda x: len(copy.deepcopy(x)["items"]), lambda x: x == {"items": [1, 1]}, matches]
+)
+def test_python_may_not_look_into_a_list_that_has_moved(look):
+    def function(n):
+        holder = {"items": [1]}
+        if n[0] > 1:
+            holder["items"].append(1)
+        return look(holder)
+
+    with pytest.raises(mb.TraceError, match="cannot look into"):
+        mb.kernel(function)(N)
+
+
+def test_a_container_cannot_grow_under_a_loop():
+    def outer_loop(n):
+        def push(v):
+            items.append(v)
+
+        items, total = [v for v in n if v > 7], 0
+        for a in items:
+            for b in items:
+                total += b
+            if len(items) < 9:
+                push(a)
+        return total
+
+    def keys(n):
+        table = {int(v): 1 for v in n[: n[0]]}
+        for key in table:
+            table[key + 100] = 2
+
+    refuses(mb.UnsupportedError, "changes length", outer_loop, N)
+    refuses(mb.UnsupportedError, "gained a key", keys, N)
 
 
 @pytest.mark.slow

@@ -88,11 +88,30 @@ def _peeking(node: ast.expr) -> ast.expr:
     return node
 
 
+def unpacking(target: ast.expr, value: ast.expr) -> tuple[ast.expr, ast.expr]:
+    """The two sides of an assignment, with the hook if there are several targets."""
+
+    def form(node: ast.expr) -> Any:
+        if isinstance(node, ast.Tuple | ast.List):
+            return tuple(map(form, node.elts))
+        return "*" if isinstance(node, ast.Starred) else None
+
+    def starless(node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Tuple | ast.List):
+            return located(ast.Tuple(list(map(starless, node.elts)), ast.Store()), node)
+        return node.value if isinstance(node, ast.Starred) else node
+
+    if form(target) is None:
+        return target, value
+    return starless(target), hook("unpacked", target, value, form(target))
+
+
 def _of_item(target: ast.expr, body: ast.expr) -> ast.Lambda:
     """`lambda item: [body for target in [item]][0]`, which unpacks as a comprehension would."""
     if isinstance(target, ast.Name):
         return thunk(body, target.id)
-    only = ast.comprehension(target, ast.List([name("_mb_item")], ast.Load()), [], 0)
+    target, item = unpacking(target, name("_mb_item"))
+    only = ast.comprehension(target, ast.List([item], ast.Load()), [], 0)
     unpacked = ast.Subscript(ast.ListComp(body, [only]), ast.Constant(0), ast.Load())
     return thunk(located(unpacked, body), "_mb_item")
 
@@ -218,7 +237,7 @@ class Expressions(ast.NodeTransformer):
             node.args[0] = hook("shown", node, node.args[0])
         node.func = hook("callee", node.func, node.func)
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
-        if any(map(_is_load, given)) and called not in _SEE_THEIR_CALLER:
+        if not all(isinstance(x, ast.Constant) for x in given) and called not in _SEE_THEIR_CALLER:
             for argument in given:
                 _peeking(argument)
             node.args.insert(0, node.func)

@@ -31,6 +31,7 @@ from .expressions import (
     name,
     signature,
     thunk,
+    unpacking,
 )
 from .scopes import Scope
 from .sites import Site
@@ -150,11 +151,8 @@ class Statements(Expressions):
         is_plain &= isinstance(node.value, ast.Tuple) or isinstance(node.targets[0], ast.Name)
         node.value = self.unchecked(node.value) if is_plain else self.visit(node.value)
         match node.targets:
-            case [ast.Tuple(names) | ast.List(names)] if not is_plain:
-                stars = [at for at, name in enumerate(names) if isinstance(name, ast.Starred)]
-                node.value = hook("unpacked", node, node.value, len(names), *stars)
-                if stars:
-                    names[stars[0]] = names[stars[0]].value  # type: ignore[attr-defined]
+            case [target] if not is_plain:
+                node.targets[0], node.value = unpacking(target, node.value)
         node.targets = [self.visit(target) for target in node.targets]
         return node
 
@@ -271,7 +269,9 @@ class Statements(Expressions):
                 held = f"_mb_{next(self._serials)}"
                 before.append(assign(held, hook("pattern", pattern, pattern.cls)))
                 pattern.cls = located(name(held), pattern)
-        return [*before, self._as_it_is(node)]
+        self._as_it_is(node)
+        node.subject = hook("matched", node, node.subject)
+        return [*before, node]
 
 
 class _Argument(Raw):

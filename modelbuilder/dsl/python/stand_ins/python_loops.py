@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core.operands import has_traced
 from ...flow.sequences import needs_a_loop
+from ...flow.successors import holds_a_key
 from .python_builtins import extreme, unhooked
 
 _NOTHING: Any = object()
@@ -17,7 +18,7 @@ _MOST_PARTS = 2100  # of an exact sum: one for each bit that a float can have
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    if not needs_a_loop(items):
+    if not needs_a_loop(items) and not holds_a_key(items):
         return unhooked(builtins.sum, items, start)
     for item in items:
         start = start + item
