@@ -53,8 +53,7 @@ def hold(value: Any, since: int) -> Held:
         return Held(value, [Held(from_index(number)) for number in numbers], contents)
     if type(value) in moves.MOVABLE:
         value = moves.current(value, lazily=True)
-    if isinstance(value, Exception):
-        value = Lost(value)
+        value = Lost(value) if isinstance(value, Exception) else value
     if isinstance(value, Lost):
         return Held(value)
     if isinstance(value, Maybe):

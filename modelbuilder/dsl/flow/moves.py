@@ -37,6 +37,8 @@ def has_moved_since(serial: int) -> bool:
 
 def current(value: Any, lazily: bool = False) -> Any:
     """What stands for `value` now. An error that does is raised, or `lazily` returned."""
+    if type(value) not in MOVABLE:
+        return value
     moves = trace.current().note(_Moves)
     if id(value) in moves.holders:
         current(moves.holders[id(value)], lazily=True)

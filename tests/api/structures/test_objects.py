@@ -6,6 +6,7 @@ import dataclasses
 import decimal
 import enum
 import functools
+import gc
 import logging
 import math
 import sys
@@ -434,6 +435,7 @@ def test_ordinary_calls_are_native_and_hold_no_references(slow_calls):
     for kernel in mb.kernel(everything), mb.kernel(everything).compile(*args, **kwargs):
         kernel(*args, **kwargs)
         slow_calls.clear()
+        gc.collect()  # the trace's garbage may still refer to them
         counts = [sys.getrefcount(thing) for thing in (x, inner, args[2], kwargs["options"])]
         for _ in range(3):
             *found, made = kernel(*args, **kwargs)

@@ -109,7 +109,7 @@ def test_numpy_itself_runs_what_does_not_depend_on_the_data():
         (mb.UnsupportedError, "np.pad with mode='mean'", lambda a: np.pad(a, 1, "mean")),
         (mb.UnsupportedError, "np.roots", lambda a: np.roots(a[0])),
         (mb.UnsupportedError, "np.gradient does not", lambda a: np.gradient(a, edge_order=2)),
-        (mb.UnsupportedError, "np.put cannot write", lambda a: np.put(np.zeros(2), 0, 1)),
+        (mb.UnsupportedError, "cannot write", lambda a: np.cumulative_prod(z := np.ones(2), out=z)),
     ],
 )
 def test_errors(error, match, function):
