@@ -65,7 +65,7 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
         return _assign_masked(*masked, spread)
     selection = select(array, items)
     view = selection.view
-    if selection.arrays:
+    if selection.arrays or selection.strides:
         return _scatter(array, selection, value, "set")
     if lanes := tuple(getattr(cell.value.type.element_type, "shape", ())):
         broadcasting.require_broadcasts(value, lanes)

@@ -176,6 +176,14 @@ def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return grids if sparse else asarray(grids, dtype)
 
 
+def steps_in(span: Index, distance: Index) -> Index:
+    """How many points lie `distance` apart, which is positive, in a span that is not negative."""
+    if isinstance(distance, int):
+        return symbolic.ceildiv(span, distance)
+    length, step = symbolic.to_reg(span), symbolic.to_reg(distance).maximum(1)
+    return symbolic.from_reg((length + step - 1).apply("arith.divui", step), low=0, high=span)
+
+
 @implements(np.arange)
 def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     bounds = [0, start, step] if stop is None else [start, stop, step]
@@ -184,13 +192,10 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
         known = [b._demand("np.arange", fix)[()] if isinstance(b, Value) else b for b in bounds]
         return asarray(np.arange(*known, dtype=dtype))
     first, last, stride = as_extent(bounds[0]), as_extent(bounds[1]), as_size(bounds[2])
-    if not isinstance(stride, int):
-        raise UnsupportedError("np.arange needs a step that is known while tracing")
-    if not stride:
-        raise DomainError("np.arange cannot have a step of zero")
-    count = symbolic.ceildiv(
-        symbolic.relu(last - first if stride > 0 else first - last), abs(stride)
-    )
+    distance = symbolic.maximum(stride, -stride)
+    routines.require([distance - 1], DomainError, "np.arange cannot have a step of zero")
+    sign = 1 - 2 * symbolic.minimum(symbolic.relu(-stride), 1)
+    count = steps_in(symbolic.relu((last - first) * sign), distance)
     for bound in bounds:
         if operands.result_type(bound) == dtypes.U64:
             message = "np.arange in a kernel needs bounds below 2**63"

@@ -111,6 +111,10 @@ def _window(key: slice, size: Index) -> tuple[Index, int] | None:
     return first, length
 
 
+def _clamped_bound(bound: Any, size: Index, low: Index, high: Index) -> Index:
+    return minimum(maximum(_wrapped(as_extent(bound, "a slice's bound"), size), low), high)
+
+
 def _slice(key: slice, size: Index) -> tuple[Index, Index, int]:
     """The first position, the length and the step."""
     step = 1 if key.step is None else operator.index(key.step)
@@ -122,9 +126,7 @@ def _slice(key: slice, size: Index) -> tuple[Index, Index, int]:
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def clamped(bound: Any, default: Index) -> Index:
-        if bound is None:
-            return default
-        return minimum(maximum(_wrapped(as_extent(bound, "a slice's bound"), size), low), high)
+        return default if bound is None else _clamped_bound(bound, size, low, high)
 
     if step > 0:
         start, stop = clamped(key.start, low), clamped(key.stop, high)
@@ -133,14 +135,39 @@ def _slice(key: slice, size: Index) -> tuple[Index, Index, int]:
     return start, symbolic.ceildiv(relu(start - stop), -step), step
 
 
+def has_run_time_step(item: Any) -> bool:
+    """Whether `item` is a slice that no view can describe."""
+    step = operands.scalar_if_no_axes(item.step) if isinstance(item, slice) else None
+    return isinstance(step, Scalar) and trace.current().origin(step.value) == "data"
+
+
+def _stride(key: slice, size: Index) -> tuple[Index, Index, Index]:
+    """`_slice`, for such a step."""
+    step = _near(as_index(key.step, "a slice's step"))
+    distance = maximum(step, -step)
+    routines.require([distance - 1], DomainError, "a slice cannot have a step of zero")
+    is_backward = minimum(relu(-step), 1)
+    ends = (is_backward * (size - 1), size - is_backward * (size + 1))
+    start, stop = (
+        end if bound is None else _clamped_bound(bound, size, -is_backward, size - is_backward)
+        for bound, end in zip((key.start, key.stop), ends, strict=True)
+    )
+    span = symbolic.pinned(relu((stop - start) * (1 - 2 * is_backward)))
+    return symbolic.pinned(start), creation.steps_in(span, distance), step
+
+
 @dataclass
 class Selection:
-    """What a subscript selects: a view, some of whose axes are then indexed by arrays."""
+    """What a subscript selects: a view, some of whose axes are then indexed by arrays.
+
+    Others may be walked with a step that only the program knows.
+    """
 
     view: View
     arrays: dict[int, Array]  # by axis of the view
     place: int  # where the arrays' broadcast shape goes in the result
     is_element: bool
+    strides: dict[int, tuple[Index, Index, Index]]  # by axis of the view, as `_slice` gives them
 
     def __post_init__(self) -> None:
         try:
@@ -150,7 +177,8 @@ class Selection:
 
     @property
     def shape(self) -> Shape:
-        kept = [size for axis, size in enumerate(self.view.shape) if axis not in self.arrays]
+        sizes = dict(enumerate(self.view.shape)) | {x: s[1] for x, s in self.strides.items()}
+        kept = [size for axis, size in sizes.items() if axis not in self.arrays]
         return (*kept[: self.place], *self.index_shape, *kept[self.place :])
 
     def tabulate(self, dtype: dtypes.DType, element: Any) -> Any:
@@ -169,6 +197,8 @@ class Selection:
                 _clamped(given[axis], size) if axis in given else structured.loop_index(next(loops))
                 for axis, size in enumerate(sizes)
             ]
+            for axis, (first, _, step) in self.strides.items():
+                at[axis] = first + at[axis] * step
             return element(at)
 
         inputs = [broadcasting.aligned(array, self.shape[:end]) for array in self.arrays.values()]
@@ -237,6 +267,7 @@ def require_mask_fits(mask: Array, sizes: Shape) -> None:
 def select(array: Array, items: list[Any]) -> Selection:
     view, axis, source_axis = array._view, 0, 0
     arrays: dict[int, Array] = {}
+    strides = {}
     advanced: list[tuple[int, int]] = []  # for each integer or array: its item, and its axis
     for number, item in enumerate(spelled_out(array, items)):
         if item is Ellipsis:
@@ -244,7 +275,9 @@ def select(array: Array, items: list[Any]) -> Selection:
         if item is None:
             view, axis = view.expanded(axis), axis + 1
             continue
-        if isinstance(item, slice):
+        if has_run_time_step(item):
+            strides[axis], axis = _stride(item, view.shape[axis]), axis + 1
+        elif isinstance(item, slice):
             view, axis = view.sliced(axis, *_slice(item, view.shape[axis])), axis + 1
         elif isinstance(item, Array):
             advanced.append((number, axis))
@@ -259,7 +292,7 @@ def select(array: Array, items: list[Any]) -> Selection:
     # NumPy puts the arrays' axes first unless all the integers and arrays stand together.
     together = bool(arrays) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     is_element = not view.axes and not any(item is Ellipsis for item in items)
-    return Selection(view, arrays, advanced[0][1] if together else 0, is_element)
+    return Selection(view, arrays, advanced[0][1] if together else 0, is_element, strides)
 
 
 def positions_of(mask: Array) -> list[Array]:
@@ -307,12 +340,15 @@ def _getitem(x: Any, key: Any) -> Any:
         if isinstance(element, Scalar) and dtypes.is_integer(element.dtype):
             element._form = part._cell.loaded.setdefault(part._view, form_of(element))
         return element
-    if not selection.arrays:  # an array with no axes selects as an integer does, but copies
+    if not (selection.arrays or selection.strides):
+        # An array with no axes selects as an integer does, but copies.
         given = key if isinstance(key, tuple) else (key,)
         return part.copy("K") if any(isinstance(x, Array | np.ndarray) for x in given) else part
     source = part._tensor()
     gathered = selection.tabulate(part.dtype, lambda at: structured.extract(source, at, part.dtype))
     result = Tensor._of(gathered, selection.shape, part.dtype)
+    if not selection.arrays:
+        return result._imitating(part)
     is_plain = not selection.place or result.ndim < 2
     result._laid_out_like(part, *selection.arrays.values())
     result._cell.layout = result._cell.layout if is_plain else Layout(row_major=False)

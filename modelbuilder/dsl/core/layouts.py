@@ -108,7 +108,8 @@ def _settle(doubt: Arguments | None) -> None:
     if doubt is None:
         raise SharingError(
             "this array may share memory with another under NumPy, and one of the two is written",
-            fix="Call .copy() on the strided reshape, diagonal, window, .real or .imag; or where "
+            fix="Call .copy() on the strided reshape, diagonal, window, .real or .imag; on a "
+            "slice whose step the data decides; or where "
             "a loop or a branch gives the array another name.",
         )
     function = trace.current().function

@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import TraceError
 from ...ir import trace
 from ..core.values import Array, Scalar
-from ..flow import attempts, branches, joins, loops, parallel, raising, sequences
+from ..flow import attempts, branches, joins, loops, moves, parallel, raising, sequences
 from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.items import is_list
 from ..flow.joins import Block, Join, Variable
@@ -42,8 +42,8 @@ class Frame:
         return [self._variables[name] for name in sorted(names) if name != CONSUMER]
 
     def _carried(self, site: Site, names: frozenset[str]) -> list[Variable]:
-        arrays = {x for x in names & site.in_place if isinstance(self._variables[x].get(), Array)}
-        return self._named(names - arrays)
+        kept = {x for x in names & site.in_place if _is_mutable(self._variables[x].get())}
+        return self._named(names - kept)
 
     def _of_branch(self, site: Site) -> tuple[list[Variable], list[Variable]]:
         """The variables that are live after a statement, and all that it assigns."""
@@ -148,6 +148,11 @@ class Frame:
         if error and attempts.is_abandoned(error):
             raise error
         return False
+
+
+def _is_mutable(value: Any) -> bool:
+    """Whether `+=` and its kin leave a name with the same object."""
+    return isinstance(value, Array) or type(value) in moves.MOVABLE
 
 
 def _is_inert(manager: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...ir import trace
-from ..arrays import creation
+from ..arrays import creation, indexing
 from ..core import dispatch, operands, ownership
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value, Vector
@@ -143,6 +143,9 @@ class Place:
     def __init__(self, owner: Any, key: Any, is_attribute: bool) -> None:
         self._owner, self._key, self._is_attribute = owner, key, is_attribute
         self._old = attribute(owner, key) if is_attribute else item(owner, key)
+        keys = key if isinstance(key, tuple) else [key]
+        if isinstance(self._old, Array) and any(map(indexing.has_run_time_step, keys)):
+            self._old = self._old.copy()  # it is no view, so only the assignment may write
 
     def update(self, name: str, value: Any) -> None:
         new = in_place(name, self._old, value)

@@ -1,5 +1,7 @@
 """Subscripts, assignment, views and what they share."""
 
+import itertools
+
 import hypothesis
 import numpy as np
 import pytest
@@ -157,3 +159,45 @@ def test_sharing_that_depends_on_an_arguments_layout_needs_c_order(source):
 )
 def test_other_reshapes_take_any_layout(source):
     agree(running(source), np.asfortranarray(X), AT)
+
+
+STEPPED = [
+    "y = x[::k], x[:, a::k], x[..., :b:k], x[a:b:k, None, ::-k, 1], np.arange(a, b, k)",
+    "y = x[at, a:b:k], x[::k, at], x[at, ::k, at % 3], x[::-1][a::k]",
+    "x[a:b:k, ::k] = -1; x[at[0], ::k] = x[1, ::k]",
+    "x[:, a::k] = x[:, a::k][:, ::-1] * 2",
+]
+
+
+@pytest.mark.parametrize("source", STEPPED)
+def test_a_step_from_the_data(source):
+    names = {"np": np}
+    exec(f"def f(x, at, n):\n    y = None; a, b, k = n\n    {source}\n    return y, x", names)
+    kernels = [mb.kernel(names["f"], backend=backend) for backend in BACKENDS]
+    bounds = [-9, -4, -1, 0, 1, 3, 9]
+    for numbers in itertools.product(bounds, bounds, [-7, -2, -1, 1, 2, 3, 2**40]):
+        wanted = names["f"](X.copy(), AT, numbers)
+        for kernel in kernels[numbers[0] != -4 :]:  # the interpreter is slow
+            np.testing.assert_equal(kernel(X.copy(), AT, np.array(numbers)), wanted)
+    with pytest.raises(ValueError, match="step of zero"):
+        kernels[1](X.copy(), AT, np.array([0, 3, 0]))
+
+
+def test_a_sieve_by_slices_is_a_loop():
+    def divisors(n):
+        counts, is_prime = np.zeros(n, int), np.ones(n, bool)
+        for i in range(2, n):
+            counts[i::i] += 1
+            is_prime[i * i :: i] = False
+        return counts, is_prime
+
+    agree(divisors, 50)
+    np.testing.assert_equal(mb.kernel(divisors)(20_000), divisors(20_000))
+
+
+def test_a_slice_with_a_step_from_the_data_is_not_written_through():
+    def function(x, at):
+        part = x[:: at[0, 0]]
+        part[0] = 1
+
+    refuses(mb.TraceError, "share memory", function, X, AT)

@@ -391,6 +391,12 @@ def goes_through_a_dict(n):
     return list(enumerate(table)), max(table, key=table.get), sorted(table.values()), copies
 
 
+@case(N, slow=True)
+def reduces_a_set(n):
+    seen = {int(v) for v in n}
+    return sum(seen), min(seen), max(seen), any(seen), all(seen)
+
+
 @case([1, 2, 2])
 def keys_from_arguments(items):
     return set(items), {(v, v + 1): v for v in items}

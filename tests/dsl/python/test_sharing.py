@@ -151,6 +151,18 @@ def removes_a_known_key_in_a_branch(n):
     return table, marks
 
 
+@case(N)
+def extends_the_callers_list(n):
+    def collect(into, marks):
+        for v in n[: n[5]]:
+            into += [int(v)]
+            marks |= {int(v)}
+
+    found, marks = [1], {0}
+    collect(found, marks)
+    return found, marks
+
+
 @pytest.mark.parametrize(("function", "args"), case)
 def test_agrees_with_python(function, args):
     agree(function, *args)

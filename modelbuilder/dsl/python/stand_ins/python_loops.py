@@ -12,6 +12,7 @@ from ...core.operands import has_traced
 from ...flow.sequences import needs_a_loop
 from ...flow.successors import holds_a_key
 from .python_builtins import extreme, unhooked
+from .python_tables import members
 
 _NOTHING: Any = object()
 _MOST_PARTS = 2100  # of an exact sum: one for each bit that a float can have
@@ -20,20 +21,20 @@ _MOST_PARTS = 2100  # of an exact sum: one for each bit that a float can have
 def _sum(items: Any, /, start: Any = 0) -> Any:
     if not needs_a_loop(items) and not holds_a_key(items):
         return unhooked(builtins.sum, items, start)
-    for item in items:
+    for item in members(items):
         start = start + item
     return start
 
 
 def _any(items: Any, /) -> Any:
-    for item in items:  # noqa: SIM110
+    for item in members(items):  # noqa: SIM110
         if item:
             return True
     return False
 
 
 def _all(items: Any, /) -> Any:
-    for item in items:  # noqa: SIM110
+    for item in members(items):  # noqa: SIM110
         if not item:
             return False
     return True
@@ -42,7 +43,7 @@ def _all(items: Any, /) -> Any:
 def _best(plain: Any, args: tuple[Any, ...], key: Any, default: Any) -> Any:
     items = args[0] if len(args) == 1 else args
     best = best_key = None
-    for item in items:
+    for item in members(items) if key is None else items:  # among ties, order would count
         item_key = item if key is None else key(item)
         if best_key is None:
             best, best_key = item, item_key
