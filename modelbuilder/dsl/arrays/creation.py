@@ -136,7 +136,8 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None =
     if not operands.has_traced(a):
         return operands.constant(operands.to_numpy(np.asanyarray(a, dtype, order)))
     if isinstance(a, list | tuple) and dtype is not None:
-        a = np.stack([asarray(item, dtype) for item in a])
+        is_flat = operands.are_many_numbers(a)
+        a = operands.one_by_one(a, dtype) if is_flat else np.stack([asarray(x, dtype) for x in a])
     array = full((), a, dtype) if operands.is_weak(a) else as_array(a)
     array = array if dtype is None else as_array(array.astype(dtype, copy=False))
     if copy:

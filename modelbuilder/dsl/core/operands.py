@@ -54,15 +54,19 @@ def as_operand(x: Any) -> Any:
     if isinstance(x, Value) or is_python_number(x):
         return x
     if has_traced(x):
-        are_many = len(x) > _MANY and all(isinstance(i, Scalar) or is_python_number(i) for i in x)
-        return _one_by_one(x) if are_many else dispatch.call(np.stack, list(x))
+        return one_by_one(x) if are_many_numbers(x) else dispatch.call(np.stack, list(x))
     array = to_numpy(x)
     return constant(array) if array.ndim else array[()]
 
 
-def _one_by_one(numbers: Sequence[Any]) -> Tensor:
+def are_many_numbers(x: Sequence[Any]) -> bool:
+    return len(x) > _MANY and all(isinstance(i, Scalar) or is_python_number(i) for i in x)
+
+
+def one_by_one(numbers: Sequence[Any], dtype: Any = None) -> Tensor:
     """`np.stack` of numbers, in a tenth of the ops."""
-    dtype = dtypes.canonical(np.result_type(*{getattr(x, "dtype", type(x)) for x in numbers}))
+    given = {getattr(x, "dtype", type(x)) for x in numbers} if dtype is None else [dtype]
+    dtype = dtypes.canonical(np.result_type(*given))
     array = Tensor._of(structured.empty((len(numbers),), dtype), (len(numbers),), dtype)
     for at, number in enumerate(numbers):
         array._cell.store(array._view.indexed(0, at), to_reg(number, dtype))
