@@ -122,6 +122,14 @@ def _():
     only_numpy_takes(OverflowError, None, lambda n: n * n, 2**40)
 
 
+@row("A Python int past 2^53")
+def _():
+    def exceeds(n, x):
+        return n > x
+
+    assert (mb.kernel(exceeds)(2**53 + 1, 2.0**53), exceeds(2**53 + 1, 2.0**53)) == (False, True)
+
+
 @row("Text made from a traced value")
 def _():
     with pytest.raises(mb.TraceError, match="text"):
@@ -145,14 +153,23 @@ def _():
         mb.kernel(two_steps)(x, x[:2])
 
 
-@row("A strided reshape, a diagonal, a window, `.view`")
+@row(
+    "A strided reshape, a diagonal, a window, `.view`, "
+    "a slice whose step a loop or the data decides"
+)
 def _():
     def stale(x):
         diagonal = x.diagonal()
         x += 1
         return diagonal * 2
 
+    def stale_slice(x, step):
+        some = x[:: step[0]]
+        x += 1
+        return some * 2
+
     only_numpy_takes(mb.TraceError, "share memory", stale, np.eye(2))
+    only_numpy_takes(mb.TraceError, "share memory", stale_slice, X.copy(), np.array([2]))
 
 
 @row("An argument's layout")
