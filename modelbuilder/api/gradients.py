@@ -11,6 +11,9 @@ from ..dsl.core import marks, operands
 from ..dsl.core.marks import Held, Mark
 from ..dsl.core.values import Array, Scalar, Value, describe
 from ..dsl.derivatives.sweep import Recording
+from ..dsl.flow import successors
+from ..dsl.flow.lists import TracedList
+from ..dsl.flow.tables import TracedTable
 from ..errors import ShapeError, TraceError, Where, user_line
 from ..ir import dtypes, trace
 from .eager import anywhere
@@ -39,12 +42,19 @@ def _traced(leaf: Any) -> Any:
     return leaf
 
 
+def _flattened(tree: Any, leaves: list[Any]) -> trees.Structure:
+    structure = trees.flatten(tree, leaves)
+    if successors.holds_a_key(tree) or any(isinstance(x, TracedList | TracedTable) for x in leaves):
+        raise successors.refusal("a gradient")
+    return structure
+
+
 class _Floats:
     """The float and complex `leaves` of a tree, by their places among all that were `given`."""
 
     def __init__(self, tree: Any) -> None:
         self.given: list[Any] = []
-        self.structure = trees.flatten(tree, self.given)
+        self.structure = _flattened(tree, self.given)
         every = dict(enumerate(map(_traced, self.given)))
         self.leaves = {i: x for i, x in every.items() if marks.is_inexact(x)}
 
@@ -174,7 +184,7 @@ def with_backward(backward: Function) -> Callable[[Function], Kernel]:
 
 def _call_with_rule(function: Kernel, rule: Kernel, where: Where, *arguments: Any) -> Any:
     given: list[Any] = []
-    structure = trees.flatten(arguments, given)
+    structure = _flattened(arguments, given)
     # New values, so that what the function takes from its closure can be told from these.
     given = [marks.distinct(x) if marks.is_inexact(x) else x for x in given]
     inputs = {i: Held.of(x) for i, x in enumerate(given) if isinstance(x, Value)}

@@ -13,14 +13,13 @@ from .. import system
 from ..backends import protocol
 from ..backends.llvm.target import Schedule
 from ..dsl.core.functions import Spec
-from ..errors import ModelBuilderError, TraceError
+from ..errors import ModelBuilderError, TraceError, user_line
 from ..ir import trace
 from . import autotune, boundary, compiled, unrolling
 from .compiled import Compiled
 from .interop import array_likes, frameworks
 from .program import Alias, Program, call_traced, trace_function
-from .structures import containers, trees
-from .structures.attributes import Mentions
+from .structures import attributes, containers, long_lists, trees
 from .structures.constants import Static
 from .variant import Variant
 
@@ -53,10 +52,11 @@ class Kernel:
         self._options = {"backend": backend, **options}
         self._variants: dict[Hashable, list[Variant]] = {}
         self._ages: dict[Variant, Hashable] = {}  # each one's key, the oldest first
+        self._unpackable: set[trees.Node] = set()
         self._forget_shortcuts()
         self._lock = system.Lock()
         self._count = 0
-        self._mentions = Mentions(self._unbound)
+        self._mentions = attributes.Mentions(self._unbound)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -69,10 +69,37 @@ class Kernel:
         if trace.is_tracing():
             return call_traced(self._unbound, args, kwargs)
         with self._lock:  # another thread's trace may have borrowed one of the objects
-            call, variant = self._mentions.attempt(self._select, args, kwargs)
+            call, variant = self._selected(args, kwargs)
             if not frameworks.among(variant.arguments(call.leaves)):
                 self._promote(variant.for_strides(call.leaves))
         return compiled.run(variant, call)
+
+    def _selected(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[trees.Call, Variant]:
+        """`_select`, with long lists packed unless the function needs their items one by one."""
+        failed: list[trees.Node] = []
+
+        def packed(call: trees.Call) -> tuple[trees.Call, Variant] | None:
+            try:
+                return self._select(call) if not call.packed or self._may_pack(call) else None
+            except attributes.NeededError:
+                raise
+            except Exception:
+                if not 0 < long_lists.size(call.packed) <= trees.MAX_SIZE:
+                    raise
+                failed.append(call.structure)
+                return None
+
+        attempt = functools.partial(self._mentions.attempt, args=args, kwargs=kwargs)
+        packs = self._options["backend"] in unrolling.TAKE_ANY_LOOP
+        found = attempt(packed, packs=packs) or attempt(self._select)
+        self._unpackable.update(failed)
+        return found
+
+    def _may_pack(self, call: trees.Call) -> bool:
+        if call.structure in self._unpackable or frameworks.among(call.leaves):
+            return False
+        others = [*call.nodes, *map(attributes.given, call.leaves)]
+        return not long_lists.share_rows(call.packed, others)
 
     def _select(self, call: trees.Call) -> tuple[trees.Call, Variant]:
         """`call` and the variant that serves it, which is traced if it is new."""
@@ -100,7 +127,7 @@ class Kernel:
                 if self._count == _WARN_AFTER:
                     last = next(reversed(self._ages)).program
                     reason = _why_again(variant.program, self._variants[key], last)
-                    warnings.warn(reason, stacklevel=4)
+                    warnings.warn_explicit(reason, UserWarning, *user_line())
             self._ages[variant] = self._ages.pop(variant, key)
             if len(self._ages) > _MOST_VARIANTS:
                 self._drop(next(iter(self._ages)))
@@ -192,7 +219,7 @@ class Kernel:
         >>> isinstance(double.autotune(np.ones(1000), budget=0.2, progress=False), mb.Schedule)
         True
         """
-        call, variant = self._mentions.attempt(self._select, [*self._owners, *args], kwargs)
+        call, variant = self._selected([*self._owners, *args], kwargs)
         variant.require_cpu("tuned")
         variant.require_no_generators("tuned")
         program, options = variant.program, variant.given_options

@@ -11,7 +11,7 @@ from ..backends.shortcut import Expected, Shortcut
 from ..dsl.core.identities import Identity
 from .interop.array_likes import Like
 from .program import Alias, Program
-from .structures import containers, trees
+from .structures import containers, long_lists, trees
 from .structures.constants import AnyLike, Static
 
 _MOST_OBJECTS = 8192  # they go on the stack
@@ -22,7 +22,7 @@ def request(program: Program, otherwise: Callable[..., Any]) -> Shortcut | None:
         return None
     pattern, root = _Pattern(program), program.structure
     arguments = list(map(pattern.add, root.children))
-    if len(pattern.objects) + len(program.recipe.steps) > _MOST_OBJECTS:
+    if pattern.has_rows or len(pattern.objects) + len(program.recipe.steps) > _MOST_OBJECTS:
         return None
     if not all(map(pattern.assume, program.identities)):
         return None
@@ -67,6 +67,7 @@ class _Pattern:
         self.objects: list[Expected] = []
         self.leaves: list[int] = []  # the object that each leaf is
         self.nodes: list[int] = []
+        self.has_rows = False  # in a packed list, where only Python can see whether they are shared
         self._program = program
         self._rival_types = set(map(type, program.rivals.values()))
         self._latest: dict[type | None, int] = {}  # for each class, the last node so far
@@ -82,8 +83,11 @@ class _Pattern:
         if isinstance(structure, int):
             return self._new(Expected(same_as=self.nodes[structure]))
         form, children = structure
-        number = self._new(expected := Expected(form.type if isinstance(form.type, type) else None))
-        if containers.is_mutable(form.type):
+        class_ = form.type if isinstance(form.type, type) else None
+        if long_lists.is_packed(form):
+            class_, self.has_rows = list, self.has_rows or bool(form.type.rows)
+        number = self._new(expected := Expected(class_))
+        if containers.is_mutable(class_):
             self._identify(expected, number)
         expected.opener, keys = _opening(structure)
         expected.parts = parts = []
@@ -157,7 +161,7 @@ def _opening(node: trees.Node) -> tuple[Callable[[Any], Any] | None, tuple[Any, 
                 return operator.attrgetter(*(slot.__name__ for slot in slots)), ()
 
     def parts(given: Any) -> list[Any] | None:
-        found = trees.split(given)
+        found = (long_lists.split if long_lists.is_packed(form) else trees.split)(given)
         return found[1] if found and trees.exact(found[0]) == form else None
 
     return parts, ()

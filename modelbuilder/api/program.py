@@ -61,7 +61,7 @@ def classify(leaf: Any) -> Any:
 
 
 def kinds_of(structure: trees.Structure, leaves: Sequence[Any]) -> tuple[Hashable, ...]:
-    """`classify` for a whole call. The number of entries in a sparse matrix is left dynamic."""
+    """`classify` for a whole call. The lengths of sparse matrices and long lists are dynamic."""
     return tuple(
         Spec((place.entry_count,), kind.dtype)
         if place.entry_count and isinstance(kind, Spec) and len(kind.shape) == 1
@@ -275,6 +275,9 @@ def _trace(
             recorder = Recorder(arguments, nodes, around.has)
             with watch:
                 returned = runtime.run(function, args, kwargs)
+            if call.packed and attempts.current().needs_lengths:
+                message = "a list this long cannot meet a try, a with or a function with no source"
+                raise TraceError(message, fix="Pass an array.")
             recorder.finish(returned, values, watch.appended())
         traced_ids = map(id, [*args, *kwargs.values(), *arguments])
         around.settle_logs(dict(zip(traced_ids, [*call.arguments, *leaves], strict=True)))

@@ -13,7 +13,7 @@ from ..errors import ModelBuilderError, UnsupportedError
 from ..ir import mlir, routines
 from .program import Program
 
-_TAKE_ANY_LOOP = ("cpu", "interpreter")
+TAKE_ANY_LOOP = ("cpu", "interpreter")
 _TAKE_BOUNDED_SIZES = ("tpu",)
 _GPUS, _GPU_SHARES = ("cuda", "rocm", "vulkan"), 2**14  # each share of a reduction is one thread
 
@@ -37,14 +37,14 @@ def _with_most_loops(
         program = traced(dynamic_sizes=True)
         if not program.has_guessed or not _is_refused(program, backend, options):
             return program
-    program = traced(dynamic_sizes=backend in _TAKE_ANY_LOOP and not is_staged)
+    program = traced(dynamic_sizes=backend in TAKE_ANY_LOOP and not is_staged)
     if program.has_guessed and is_staged and _may_lack_derivative(program):
         with suppress(ModelBuilderError):
             unrolled = traced(least_limit=MODEST_LIMIT)
             program = program if _may_lack_derivative(unrolled) else unrolled
     if (
         program.has_guessed
-        and backend not in _TAKE_ANY_LOOP
+        and backend not in TAKE_ANY_LOOP
         and _is_refused(program, backend, options)
     ):
         with suppress(ModelBuilderError):  # then the back end's own refusal says more

@@ -138,12 +138,12 @@ class Mentions:
         use: Callable[[trees.Call], Result],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        shares: bool = True,
+        **options: bool,
     ) -> Result:
         """`use` of the call, with as many attributes left out as it can do without."""
         while True:
             known = len(self._read), len(self._appended)
-            call = trees.Call.of(args, kwargs, shares=shares, attribute=self.sifted)
+            call = trees.Call.of(args, kwargs, attribute=self.sifted, **options)
             if any(type(leaf) is Skipped for leaf in call.leaves):
                 self._follow([self._function, *map(type, call.nodes), *call.leaves])
             if known == (len(self._read), len(self._appended)):

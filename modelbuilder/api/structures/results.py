@@ -14,7 +14,7 @@ from ...dsl.flow import lists, moves, nested, successors, tables
 from ...dsl.flow.choices import Maybe, OneOf
 from ...dsl.python.variables import Var
 from ...errors import TraceError
-from . import containers, surroundings, trees
+from . import containers, long_lists, surroundings, trees
 from .containers import Form
 
 
@@ -32,6 +32,7 @@ class Recorder:
         self._inputs = {id(leaf): Ref("input", number) for number, leaf in enumerate(leaves)}
         self._made = [Ref("input", len(leaves) + number) for number in range(len(nodes))]
         self._results: dict[int, tuple[Ref, Any, Value]] = {}  # by the id of the leaf
+        self._rows: dict[int, Ref] = {}  # by the id of a packed list: the caller's rows
         self.recipe = Recipe()
         self.changed: list[int] = []  # the nodes in which something was rebound
         self.has_hidden_results = False  # some are for those nodes alone
@@ -43,7 +44,7 @@ class Recorder:
 
         `appended` has the new items of the leaves that are lists.
         """
-        moved = list(map(moves.outcome, self._nodes))
+        moved = [None if lists.is_traced(x) else moves.outcome(x) for x in self._nodes]
         objects = [node for node in self._nodes if containers.is_object(type(node))]
         direct = trees.Flattener(objects, self._is_leaf)
         direct.add(returned)
@@ -56,11 +57,14 @@ class Recorder:
         count = len(self._results)
         self._flattener = trees.Flattener(self._nodes, self._is_leaf)
         for number, node in enumerate(self._nodes):
+            if lists.is_traced(node):
+                self._unpack(number)
+        for number, node in enumerate(self._nodes):
             if moved[number] is not None:
                 self.changed.append(number)
                 now = self._leaf(moved[number], is_returned=False)
                 self.recipe.step(successors.refill, self._made[number], now)
-            elif not containers.is_unchanged(node, *self._before[number]):
+            elif self._before[number] and not containers.is_unchanged(node, *self._before[number]):
                 self.changed.append(number)
                 self._write_back(number)
         for leaf, items in appended.items():
@@ -68,6 +72,17 @@ class Recorder:
         self.recipe.answer = self._tree(returned, is_returned=True)
         self.has_hidden_results = len(self._results) > count
         functions.return_inferred([value for _, _, value in self._results.values()], ties)
+
+    def _unpack(self, number: int) -> None:
+        node, rows = self._nodes[number], self._made[number]
+        if long_lists.is_changed(node):
+            self.changed.append(number)
+            rows = self.recipe.step(long_lists.write_back, rows, *self._contents(node))
+        self._rows[id(node)] = rows
+
+    def _contents(self, traced: lists.TracedList) -> list[Ref]:
+        arrays = [self._result(array.copy()) for array in traced.arrays()]
+        return [self.recipe.constant(traced.layout), *arrays]
 
     def _is_leaf(self, value: Any) -> bool:
         return self._is_captured(value) or bool(successors.line_of(value))
@@ -93,9 +108,10 @@ class Recorder:
         if isinstance(leaf, OneOf):
             options = self.recipe.constant(leaf.options)
             return self.recipe.step(operator.getitem, options, self._result(leaf.index))
+        if isinstance(leaf, nested.Row) and (rows := self._rows.get(id(leaf.owner))):
+            return self.recipe.step(operator.getitem, rows, self._tree(leaf.number))
         if isinstance(leaf, lists.TracedList):
-            arrays = [self._result(array.copy()) for array in leaf.arrays()]
-            return self.recipe.step(nested.to_python, self.recipe.constant(leaf.layout), *arrays)
+            return self.recipe.step(nested.to_python, *self._contents(leaf))
         if not self._is_captured(leaf):
             _require_constant(leaf, "return" if is_returned else "leave in an argument")
         constant = self.recipe.constant(leaf)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...dsl.algebra.sparse import Layout, Sparse, is_scipy
 from ...errors import TraceError
-from . import containers
+from . import containers, long_lists
 from .constants import Static
 from .containers import Form
 
@@ -18,7 +18,7 @@ _ENTRIES = ("data", "indices", "row", "col")
 
 
 class Node(NamedTuple):
-    """A container. A sparse matrix is one of its arrays, with its layout in place of a type."""
+    """A container. A sparse matrix or a packed list is one of arrays, with a layout for a type."""
 
     form: Form  # whose keys are strings or `Static`s
     children: tuple["Structure", ...]
@@ -42,24 +42,30 @@ class Flattener:
         is_leaf: Callable[[Any], bool] | None = None,
         shares: bool = True,
         attribute: Callable[[str, Any], Any] | None = None,
+        packs: bool = False,
     ) -> None:
         """Unless it `shares`, a list or a dict that occurs twice counts as two, save in a cycle.
 
-        `attribute` gives what to take for each of an object's attributes.
+        `attribute` gives what to take for each of an object's attributes. If it `packs`, the
+        leaves of a long list are arrays.
         """
         self.leaves: list[Any] = []
+        self.packed: list[Any] = []
         self.nodes = list(known)
         self._numbers = {id(node): number for number, node in enumerate(self.nodes)}
         self._is_leaf, self._shares, self._size = is_leaf, shares, 0
-        self._attribute = attribute
+        self._attribute, self._packs = attribute, packs
 
     def add(self, tree: Any, depth: int = 0) -> Structure:
         if id(tree) in self._numbers:
             return self._numbers[id(tree)]
-        if (found := None if self._is_leaf and self._is_leaf(tree) else split(tree)) is None:
+        if found := long_lists.split(tree) if self._packs else None:
+            self.packed.append(tree)
+            self._size += long_lists.LONG
+        elif (found := None if self._is_leaf and self._is_leaf(tree) else split(tree)) is None:
             self.leaves.append(tree)
             return None
-        if is_mutable := containers.is_mutable(found[0].type):
+        if is_mutable := containers.is_mutable(found[0].type) or long_lists.is_packed(found[0]):
             self._numbers[id(tree)] = len(self.nodes)
             self.nodes.append(tree)
         node = self.add_parts(*found, depth)
@@ -71,7 +77,7 @@ class Flattener:
         self._size += max(len(parts), len(form.keys or ()))
         if depth > MAX_DEPTH or self._size > MAX_SIZE:
             limit = f"{MAX_DEPTH} levels" if depth > MAX_DEPTH else f"{MAX_SIZE:,} values"
-            name = getattr(form.type, "__name__", "sparse matrix")
+            name = getattr(getattr(form.type, "class_", form.type), "__name__", "sparse matrix")
             raise TraceError(
                 f"a kernel's arguments or results may hold {limit}, and a {name} goes past that",
                 fix="Keep long runs of numbers in arrays, and pass only what the kernel uses.",
@@ -116,6 +122,9 @@ def unflatten(
     if not isinstance(structure, Node):
         return next(leaves) if structure is None else nodes[structure]
     form = structure.plain_form
+    if long_lists.is_packed(form):
+        nodes.append(long_lists.joined(form.type, [next(leaves) for _ in structure.children]))
+        return nodes[-1]
     if is_mutable := containers.is_mutable(form.type):
         made = reused[len(nodes)] if len(nodes) in reused else containers.empty(form.type)
         nodes.append(made)
@@ -139,12 +148,13 @@ class Call(NamedTuple):
     arguments: Sequence[Any]
     leaves: Sequence[Any]
     nodes: Sequence[Any]
+    packed: Sequence[Any] = ()  # those of the nodes that are long lists
 
     @staticmethod
     def of(args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any) -> "Call":
         flattener, arguments = Flattener(**options), [*args, *kwargs.values()]
         root = flattener.add_parts(Form(tuple, tuple(kwargs)), arguments)
-        return Call(root, arguments, flattener.leaves, flattener.nodes)
+        return Call(root, arguments, flattener.leaves, flattener.nodes, flattener.packed)
 
     def rebuilt(
         self, leaves: Iterable[Any], reused: Mapping[int, Any] = MappingProxyType({})
@@ -190,7 +200,7 @@ class Place(NamedTuple):
     """Where a leaf is."""
 
     is_attribute: bool  # of an object, or somewhere inside one
-    entry_count: str | None  # a name for its length, if that is a sparse matrix's number of entries
+    entry_count: str | None  # a name for its length, if that may differ from call to call
 
 
 @functools.lru_cache(maxsize=64)
@@ -206,6 +216,11 @@ def places(structure: Structure) -> tuple[Place, ...]:
                 count = f"nnz{len(found) or ''}"
                 found.extend(
                     Place(is_attribute, count if x in _ENTRIES else None) for x in attributes
+                )
+                return
+            if long_lists.is_packed(structure.form):
+                found.extend(
+                    [Place(False, f"length{len(found) + i}") for i in range(len(children))]
                 )
                 return
             for number, child in enumerate(children):

@@ -28,6 +28,8 @@ _COMBINES = (np.add, np.multiply, np.maximum, np.minimum)
 
 def _converted(value: Any, array: Array) -> Any:
     """What is assigned, in the array's dtype."""
+    if isinstance(value, operands.Listed):
+        return value.as_array(array.dtype)
     if not operands.has_traced(value):
         if np.ndim(value):
             return creation.asarray(value, array.dtype)

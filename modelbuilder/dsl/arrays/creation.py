@@ -135,6 +135,8 @@ def contiguous(array: Array) -> Array:
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Array:
     if not operands.has_traced(a):
         return operands.constant(operands.to_numpy(np.asanyarray(a, dtype, order)))
+    if isinstance(a, operands.Listed):
+        a = a.as_array(dtype)
     if isinstance(a, list | tuple) and dtype is not None:
         is_flat = operands.are_many_numbers(a)
         a = operands.one_by_one(a, dtype) if is_flat else np.stack([asarray(x, dtype) for x in a])

@@ -230,7 +230,7 @@ def items_of(key: Any) -> list[Any]:
     """The parts of a subscript: None, Ellipsis, slices, integers, and arrays."""
     items = []
     for item in key if isinstance(key, tuple) else (key,):
-        if isinstance(item, list | tuple | range | np.ndarray):
+        if isinstance(item, list | tuple | range | np.ndarray | operands.Listed):
             item = as_operand(np.zeros(0, I64) if _is_empty(item) else item)
         item = operands.scalar_if_no_axes(item)
         if not (item is None or item is Ellipsis or isinstance(item, slice) or is_mask(item)):
@@ -244,7 +244,7 @@ def items_of(key: Any) -> list[Any]:
 
 
 def _is_empty(item: Any) -> bool:
-    return not isinstance(item, np.ndarray) and not len(item)
+    return not isinstance(item, np.ndarray | operands.Listed) and not len(item)
 
 
 def spelled_out(array: Value, items: list[Any]) -> list[Any]:

@@ -29,6 +29,13 @@ _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 _MANY = 100
 
 
+class Listed:
+    """A list that only the program holds. As an operand, it is the array of its items."""
+
+    def as_array(self, dtype: Any = None) -> Any:
+        raise NotImplementedError
+
+
 def is_python_number(x: Any) -> bool:
     return isinstance(x, int | float | complex) and not isinstance(x, np.generic)
 
@@ -46,13 +53,15 @@ def python_type(x: Any) -> type:
 
 def has_traced(x: Any) -> bool:
     """Whether `x` is a traced value, or lists and tuples with one inside."""
-    return isinstance(x, Value) or (isinstance(x, list | tuple) and any(map(has_traced, x)))
+    return any(map(has_traced, x)) if isinstance(x, list | tuple) else isinstance(x, Value | Listed)
 
 
 def as_operand(x: Any) -> Any:
     """`x` as a traced value or a number, which may be a Python one."""
     if isinstance(x, Value) or is_python_number(x):
         return x
+    if isinstance(x, Listed):
+        return x.as_array()
     if has_traced(x):
         return one_by_one(x) if are_many_numbers(x) else dispatch.call(np.stack, list(x))
     array = to_numpy(x)

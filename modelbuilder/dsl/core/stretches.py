@@ -1,12 +1,13 @@
 """Stretches of a `Growable` that grow on their own: the rows of a list of lists, and a deque."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ...ir import scf, symbolic, trace
-from ...ir.dtypes import I64
+from ...ir.dtypes import I64, NDArray
 from ...ir.symbolic import Index
 from . import operands
 from .growable import Growable
@@ -117,10 +118,10 @@ def _when(condition: Scalar | bool, block: Callable[[], None]) -> None:
         block()
 
 
-def packed(lengths: Sequence[int]) -> list[tuple[int, int, int]]:
+def packed(lengths: Sequence[int]) -> NDArray:
     """The places of stretches that lie end to end."""
-    starts = itertools.accumulate(lengths, initial=0)
-    return [(start, length, length) for start, length in zip(starts, lengths, strict=False)]
+    sizes = np.array(lengths, I64)
+    return np.stack([sizes.cumsum() - sizes, sizes, sizes], axis=1)
 
 
 def unpacked(places: Any, items: Any) -> list[Any]:

@@ -32,6 +32,7 @@ class Attempts:
     short: list[trace.Region] = field(default_factory=list)  # those around a short loop
     large_integers: int = 0  # the places so far where one may pass 64 bits, as Python's own can
     handlers: list[Callable[[], Any]] = field(default_factory=list)  # each gives its classes
+    needs_lengths: bool = False  # some code is right only for lists that Python holds
     abandoned: list[BaseException] = field(default_factory=list)
 
 

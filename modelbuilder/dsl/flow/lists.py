@@ -7,19 +7,20 @@ import numpy as np
 
 from ...errors import BoundsError, TraceError, UnsupportedError
 from ...ir import routines, symbolic, trace
+from ...ir.dtypes import I64
 from ...ir.symbolic import Index
-from ..core import dispatch, ownership
+from ..core import dispatch, operands, ownership
 from ..core.growable import Growable
 from ..core.stretches import Queue
 from ..core.values import Array, as_index, from_index
-from . import numbers, successors
-from .items import Layout, flattened
+from . import attempts, numbers, successors
+from .items import Layout, flattened, layout_for
 
 RESIZED = "a list changes length inside a loop over it"
 IN_A_LIST = "an array that has been put in a list inside a loop"
 
 
-class TracedList:
+class TracedList(operands.Listed):
     """A list whose length only the program knows."""
 
     __hash__ = None  # type: ignore[assignment]
@@ -29,6 +30,7 @@ class TracedList:
         self._columns = self._storage()
         self._looped_in: list[trace.Region] = []
         self.renewed_in: trace.Region | None = None  # a loop that fills it for each iteration
+        self.is_touched = False  # since it was given its items, whether or not a hook saw that
 
     def _storage(self) -> list[Any]:
         return [
@@ -69,8 +71,16 @@ class TracedList:
     def take_over(self, old: Any, region: trace.Region | None) -> None:
         """Takes the items of a list that moves here, before `region`."""
         self.copy_from(old)
+        self.is_touched = False
+
+    def _note_write(self, *added: Any) -> None:
+        """Code that has no hooks, such as `operator.setitem`, has not made room for `added`."""
+        if added and layout_for(self, *added) != self.layout:
+            raise successors.refusal("a library's function")
+        self.is_touched = True
 
     def _note_resize(self) -> None:
+        self._note_write()
         if any(region.open for region in self._looped_in):
             fix = "Loop with while and an index."
             raise UnsupportedError(RESIZED, fix=fix)
@@ -99,6 +109,7 @@ class TracedList:
         return self.layout.item(parts)
 
     def __setitem__(self, key: Any, item: Any) -> None:
+        self._note_write(item)
         position, parts = from_index(as_index(key)), self._taken(item)
         for column, part in zip(self.columns(), parts, strict=True):
             column[position] = part
@@ -110,6 +121,7 @@ class TracedList:
         return flattened(item)
 
     def append(self, item: Any) -> None:
+        self._note_write(item)
         self._note_resize()
         for column, part in zip(self._columns, self._taken(item), strict=True):
             column.append(part)
@@ -175,7 +187,15 @@ class TracedList:
         order = np.lexsort(tuple(x[::-1] if reverse else x for x in keys.columns()[::-1]))
         self._permute(from_index(self.length) - 1 - order[::-1] if reverse else order)
 
-    def as_array(self) -> Any:
+    def as_array(self, dtype: Any = None) -> Any:
+        array = self._stacked()
+        has_ints = any(x.weak and x.dtype == I64 for x in (self.layout.rows or self.layout).columns)
+        if has_ints and dtype is not None and np.dtype(dtype).kind in "iu" and array.dtype != dtype:
+            for end in (array.min(initial=0), array.max(initial=0)):
+                operands.to_reg(end.item(), np.dtype(dtype))  # which checks that it fits
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def _stacked(self) -> Any:
         return self.layout.stacked(self.columns()).copy()
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -185,10 +205,11 @@ class TracedList:
         return getattr(ufunc, method)(*map(as_array, args), **kwargs)
 
     def _refuse(self, *args: Any) -> Any:
+        attempts.current().needs_lengths = True  # in case a library catches this
         fix = "Index it, loop over it, or make an array of it."
         raise TraceError("Python cannot use a list whose length the data decides", fix=fix)
 
-    __iter__ = __len__ = __array__ = __eq__ = __add__ = __radd__ = __mul__ = __str__ = _refuse
+    __iter__ = __len__ = __array__ = __eq__ = __add__ = __radd__ = __mul__ = __repr__ = _refuse
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(class_ := self.layout.class_, name):
@@ -210,6 +231,7 @@ class TracedDeque(TracedList):
         return self.layout.maxlen
 
     def appendleft(self, item: Any) -> None:
+        self._note_write(item)
         self._note_resize()
         for column, part in zip(self._columns, flattened(item), strict=True):
             column.prepend(part)

@@ -194,8 +194,8 @@ def outcome(argument: Any) -> Any:
     successors.restore(argument)
     if isinstance(now, Row):
         owners = [versions[0].owner, *successors.line_of(versions[0].owner)]
-        return now if any(id(owner.pools) in written for owner in owners) else None
-    if not any(id(version) in written for version in versions):
+        return now if any(id(x.pools) in written or x.has_touched_rows for x in owners) else None
+    if not any(id(x) in written or getattr(x, "is_touched", False) for x in versions):
         return None
     if isinstance(getattr(now, "values_", now), NestedList) and argument:
         raise TraceError("a loop cannot change which lists are in a container that is an argument")

@@ -44,7 +44,12 @@ class Row(TracedList):
             self.owner.visited.append((region, self.number))
         return self[from_index(position)]
 
+    def _note_write(self, *added: Any) -> None:
+        super()._note_write(*added)
+        self.owner.has_touched_rows = True
+
     def _note_resize(self) -> None:
+        self._note_write()
         for number in (number for region, number in self.owner.visited if region.open):
             routines.check(operands.to_reg(self.number != number, BOOL), UnsupportedError, RESIZED)
 
@@ -57,6 +62,7 @@ class NestedList(TracedList):
         self.pools = [Pool(Growable(column.dtype, 1)) for column in layout.rows.columns]
         self.visited: list[tuple[trace.Region, Any]] = []  # loops over rows, with their numbers
         self.holder: Any = self  # or the dict whose values these are
+        self.has_touched_rows = False
 
     def arrays(self) -> list[Array]:
         return [*self.columns(), *(array for pool in self.pools for array in pool.arrays())]
@@ -74,7 +80,7 @@ class NestedList(TracedList):
         if len({*map(id, rows)}) < len(rows) or any(isinstance(row, Row) for row in rows):
             raise _shared()
         plain = [row if type(row) is list else [] for row in rows]
-        places = np.array(stretches.packed([*map(len, plain)]), np.int64).reshape(-1, 3)
+        places = stretches.packed([*map(len, plain)])
         parts = [flattened(item) for row in plain for item in row]
         for at, (pool, column) in enumerate(zip(self.pools, self.row_layout.columns, strict=True)):
             pool.assign(places, numbers.listed([x[at] for x in parts], column.dtype))
@@ -85,6 +91,7 @@ class NestedList(TracedList):
 
     def take_over(self, old: Any, region: trace.Region | None) -> None:
         super().take_over(old, region)
+        self.has_touched_rows = False
         for number, row in enumerate(old if type(old) is list else ()):
             self._adopt(successors.latest(row), number, region)
 
@@ -117,7 +124,7 @@ class NestedList(TracedList):
             raise _shared()
         return Row(self, self.columns()[0][key].item())
 
-    def as_array(self) -> Any:
+    def _stacked(self) -> Any:
         (order,) = self.columns()
         routines.require([self.length - 1], ShapeError, "an empty list has no rows to give a shape")
         width, parts = from_index(Row(self, order[0].item()).length), []

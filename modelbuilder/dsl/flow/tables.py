@@ -150,7 +150,7 @@ class TracedTable:
         fix = "Use `in`, len, sorted or its methods. A set's order is not Python's, so it has none."
         raise TraceError("Python cannot use a dict or a set that the data fills", fix=fix)
 
-    __iter__ = __len__ = __eq__ = __str__ = _refuse
+    __iter__ = __len__ = __eq__ = __repr__ = _refuse
 
 
 def to_python(layout: TableLayout, alive: Any, keys: list[Any], values: Any = None) -> Any:

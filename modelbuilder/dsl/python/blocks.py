@@ -140,6 +140,7 @@ class Frame:
                 if _is_inert(manager):
                     return bool(body(value))
                 attempts.prefer_python("a with statement")
+                attempts.current().needs_lengths = True  # it may handle an IndexError
                 with joins.unbroken("a with statement"):
                     return bool(body(value))
             except BaseException as raised:

@@ -17,6 +17,7 @@ from ..flow.branches import choose, negation
 from ..flow.choices import Maybe, OneOf
 from ..flow.items import is_list
 from ..flow.lists import TracedList
+from ..flow.nested import Row
 from ..flow.tables import TracedTable
 from . import calls, containers
 from .calls import callee
@@ -79,6 +80,8 @@ def _has_choices(value: Any) -> bool:
 def _is(left: Any, right: Any) -> Any:
     if isinstance(left, OneOf) or isinstance(right, OneOf):
         return load(left) == load(right)
+    if isinstance(left, Row) and isinstance(right, Row) and left is not right:
+        return left.owner is right.owner and left.number == right.number
     traced, other = (left, right) if isinstance(left, Value | Maybe) else (right, left)
     if isinstance(traced, Maybe):
         return (

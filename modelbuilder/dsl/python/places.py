@@ -20,7 +20,7 @@ from . import calls, containers
 from .calls import callee
 from .names import captured, load
 from .operators import in_place, special
-from .stand_ins import elements, python_lists, python_math, python_tables
+from .stand_ins import elements, python_builtins, python_lists, python_math, python_tables
 
 _PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
 
@@ -28,6 +28,8 @@ _PLAIN_SETTERS: tuple[Any, ...] = (object.__setattr__, SimpleNamespace.__setattr
 def attribute(owner: Any, name: str) -> Any:
     if trace.is_tracing() and (method := containers.method(owner, name)):
         return method
+    if name == "__class__" and (class_ := python_builtins.model(owner)) is not type(owner):
+        return class_
     if isinstance(owner, Scalar) and name in python_math.METHODS:
         return functools.partial(python_math.METHODS[name], owner)
     if not isinstance(owner, Value | np.ndarray):

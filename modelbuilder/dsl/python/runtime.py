@@ -52,6 +52,7 @@ def trying(classes: Callable[[], Any]) -> Iterator[None]:
     handlers = attempts.current().handlers if trace.is_tracing() else []
     if trace.is_tracing():
         attempts.prefer_python("a try statement")
+        attempts.current().needs_lengths = True
     handlers.append(classes)
     try:
         yield

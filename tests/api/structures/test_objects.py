@@ -236,7 +236,7 @@ def test_a_structure_past_the_limits_is_refused():
         deep = Plain(inner=deep)
     for _ in range(60):
         wide = (wide, wide)
-    long = [0.0] * (trees.MAX_SIZE + 1)
+    long = (0.0,) * (trees.MAX_SIZE + 1)
     for tree, limit in (deep, "100 levels"), (wide, "50,000 values"), (long, "50,000 values"):
         with pytest.raises(mb.TraceError, match=limit):
             mb.kernel(lambda tree: tree.inner)(tree)

@@ -460,3 +460,12 @@ def test_an_empty_deque_cannot_be_popped():
         return len(queue)
 
     refuses(IndexError, "empty deque", pops, N)
+
+
+def test_a_gradient_does_not_pass_over_a_list_that_a_loop_fills():
+    def loss(x):
+        kept = [v for v in x if v > 0]
+        return sum(mb.stop_gradient(kept)) + x.sum()
+
+    with pytest.raises(mb.TraceError, match="a gradient cannot look into a container"):
+        mb.kernel(loss)(np.tile(X, 10))

@@ -32,6 +32,7 @@ def traced(function: FunctionType, callee: Callee) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         attempts.prefer_python("a function that has no source")
+        attempts.current().needs_lengths = True
         before = snapshots.state_of([function, args, kwargs]) if ownership.in_region() else None
         try:
             with _Copies(callee) as copies:

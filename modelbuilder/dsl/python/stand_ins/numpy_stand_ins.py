@@ -36,7 +36,8 @@ def traced_version(function: Any, always: bool = False) -> Callable[..., Any]:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         if function in _OF_STACKS and args and lists.is_traced(args[0]):
             return _joined(function, *args, **kwargs)
-        args = tuple(map(lists.as_array, args))
+        if not (function in (np.array, *_CONVERTERS) and args and lists.is_traced(args[0])):
+            args = tuple(map(lists.as_array, args))
         has_traced = operands.has_traced([*args, *kwargs.values()])
         if has_traced and args and function not in (*_CONSTRUCTORS, *_CONVERTERS, *_JOINERS):
             args = (creation.captured(args[0]), *args[1:])
@@ -106,6 +107,7 @@ def _nditer(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 _OTHERS: dict[Any, Callable[..., Any]] = {
     np.isscalar: lambda x: isinstance(x, Scalar) or np.isscalar(x),
+    np.iterable: lambda y: lists.is_traced(y) or np.iterable(y),
     np.ndarray: _ndarray,
     np.nditer: _nditer,
     np.ndindex: sequences.ndindex,

@@ -62,7 +62,8 @@ def is_same(left: Any, right: Any) -> bool:
 
 
 def _hasattr(value: Any, name: str) -> bool:
-    return hasattr(model(value) if isinstance(value, Scalar | Array) else value, name)
+    is_ours = isinstance(value, Scalar | Array | TracedList | TracedTable | sequences.Range)
+    return hasattr(model(value) if is_ours else value, name)
 
 
 def _getattr(value: Any, name: str, *default: Any) -> Any:

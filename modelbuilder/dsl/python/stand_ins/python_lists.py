@@ -14,13 +14,15 @@ from ...core.ownership import made
 from ...flow import moves
 from ...flow.items import examples
 from ...flow.lists import is_traced
+from ...flow.nested import Row
 from ...flow.sequences import needs_a_loop
 from .python_builtins import unhooked
 from .python_tables import members
 
 
 def extend(target: Any, items: Any) -> None:
-    for item in items[:] if items is target else items:
+    may_be_target = unhooked(isinstance, items, Row) or items is target
+    for item in items[:] if may_be_target else items:
         target.append(item)
 
 
