@@ -1,4 +1,4 @@
-"""The dot-product tiles of every processor: compiled for it, and run here with a stand-in."""
+"""The dot-product tiles of every processor: compiled for it, and run here or with a stand-in."""
 
 import re
 
@@ -88,12 +88,16 @@ def dot(request, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("dot", ["vnnius", "vnnisu", "vnniss", "dpbf16ps"], indirect=True)
 def test_packing_and_offsets_with_a_stand_in_for_the_instruction(dot):
+    check_products(dot, 128)
+
+
+def check_products(dot, width):
     def products(a, b, turned):
         a = a.astype(dot.sums)
         return a @ b.astype(dot.sums), a @ turned.T.astype(dot.sums)
 
     specs = [mb.spec((None, None), dtype) for dtype in (dot.left, dot.right, dot.right)]
-    kernel = mb.kernel(products, schedule=mb.Schedule(vector_width=128))
+    kernel = mb.kernel(products, schedule=mb.Schedule(vector_width=width))
     assert dot.name in kernel.lower(*specs)
     run = kernel.compile(*specs)
     for m, k, n in [(5, 1, 1), (7, 0, 5), (13, 67, 70), (8, 2051, 17), (20, 6, 600)]:
@@ -103,6 +107,10 @@ def test_packing_and_offsets_with_a_stand_in_for_the_instruction(dot):
 
 @pytest.mark.parametrize(("dot", "width"), [("vnniss", 512), ("sdot", 128)], indirect=["dot"])
 def test_quantized_weights_with_a_stand_in_for_the_instruction(dot, width):
+    check_quantized(dot, width)
+
+
+def check_quantized(dot, width):
     def products(x, weights):
         return [rounded(x) @ mb.nn.dequantize(w) for w in weights]
 
@@ -113,3 +121,19 @@ def test_quantized_weights_with_a_stand_in_for_the_instruction(dot, width):
     run = kernel.compile(*arguments)
     for x in (random(3, 224), random(13, 224)):
         assert_close(np.array(run(x, weights)), np.array(products(x, weights)))
+
+
+OWN = [
+    (name, 8 * size)
+    for name, dot in DOTS.items()
+    for size, (_, *choices) in dot.forms.items()
+    if any(all(map(target.host().has, features.split())) for features in choices)
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "width"), OWN)
+def test_each_instruction_that_this_processor_has(name, width, monkeypatch):
+    monkeypatch.setattr(Dot, "is_available", property(lambda other: other.name == name))
+    check = check_quantized if DOTS[name].most_terms else check_products
+    check(DOTS[name], width)
