@@ -38,3 +38,5 @@ vector_matmul = Hook()  # (a, b)
 vector_transpose = Hook()  # (vector, order)
 vector_reshape = Hook()  # (vector, sizes)
 large_integer = Hook()  # (): a Python int may be about to pass 64 bits
+protocol = Hook()  # (value, name): the special method as a kernel calls it, if the user wrote it
+key_left = Hook()  # (): a container has moved into the program's memory

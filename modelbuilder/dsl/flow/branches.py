@@ -9,7 +9,7 @@ from ...errors import ShapeError, UnsupportedError
 from ...ir import trace
 from ...ir.dtypes import BOOL
 from ...ir.registers import Reg
-from ..core import dispatch, operands
+from ..core import dispatch, hooks, operands
 from ..core.values import Array, Scalar, Value, Vector, describe, from_index
 from . import attempts, joins, moves, raising, successors
 from .choices import Lost
@@ -30,6 +30,9 @@ def to_condition(value: Any) -> Reg:
 
 def truth(value: Any, has_try: bool = False) -> Any:
     """`bool(value)`: Python's own where the trace is to decide it, and otherwise a traced one."""
+    name = "__bool__" if hasattr(type(value), "__bool__") else "__len__"
+    if method := hooks.protocol(value, name):
+        value = method(value)
     if isinstance(value, TracedTable):
         value = from_index(value.alive.length) > value.removed[0]
     if isinstance(value, TracedList):

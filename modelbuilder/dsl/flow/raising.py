@@ -34,14 +34,14 @@ class _Raised:
     errors: list[tuple[BaseException, Where]] = field(default_factory=list)
 
 
-class _Field:
+class InMessage:
     """A traced number in a message. The kernel is not specialised on it."""
 
     def __init__(self, value: Scalar) -> None:
-        self._value = value
+        self.value = value
 
     def __format__(self, spec: str) -> str:
-        return text.field(self._value, spec, self._value._placeholder)
+        return text.field(self.value, spec, self.value._placeholder)
 
     def __repr__(self) -> str:
         return format(self)
@@ -51,7 +51,7 @@ def in_message(value: Any) -> Any:
     """What to format in place of `value`, in the message of an exception."""
     if isinstance(value, tuple):
         return tuple(map(in_message, value)) if type(value) is tuple else value
-    return _Field(value) if isinstance(value, Scalar) else value
+    return InMessage(value) if isinstance(value, Scalar) else value
 
 
 def raised(error: Any) -> Any:

@@ -15,7 +15,7 @@ from ...errors import DomainError, TraceError, UnsupportedError
 from ...ir import routines, symbolic, trace
 from ...ir.symbolic import Index
 from ..arrays import creation
-from ..core import dispatch, ownership
+from ..core import dispatch, hooks, ownership
 from ..core.values import Array, Value, as_index, from_index
 from . import attempts, moves
 from .attempts import MANY
@@ -179,7 +179,13 @@ def needs_a_loop(value: Any) -> bool:
     """Whether one of Python's built-ins may be unable to consume `value` by itself."""
     if isinstance(value, tuple):
         return any(isinstance(item, Value) for item in value)
-    return isinstance(value, Range | Cursor | Generator | Array | TracedList | TracedTable)
+    is_ours = isinstance(value, Range | Cursor | Generator | Array | TracedList | TracedTable)
+    return is_ours or has_own_iterator(value)
+
+
+def has_own_iterator(value: Any) -> bool:
+    """Whether the user has written its `__iter__`, and it is no iterator itself."""
+    return bool(hooks.protocol(value, "__iter__")) and not hasattr(type(value), "__next__")
 
 
 def run_time_length(value: Any) -> Index | None:
@@ -234,6 +240,11 @@ def iterable(value: Any) -> Any:
     value = moves.iterated(value)
     is_dict = isinstance(value, TracedTable) and value.layout.values
     return entries(value, lambda table, at: table.keys_[at]) if is_dict else value
+
+
+def looped(value: Any) -> Any:
+    """`iterable`, for a place that is sure to go through `value`."""
+    return iterable(hooks.protocol(value, "__iter__")(value) if has_own_iterator(value) else value)
 
 
 # Stand-ins for Python's and NumPy's iterators.

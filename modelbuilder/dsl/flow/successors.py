@@ -4,6 +4,7 @@ Python's object stays behind as a key, by which the hooks find its successor.
 """
 
 import functools
+import gc
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import Any
 
 from ...errors import TraceError
 from ...ir import symbolic, trace
-from ..core import ownership
+from ..core import hooks, ownership
 from ..core.values import Scalar
 from . import attempts
 
@@ -58,6 +59,7 @@ def retire(value: Any, successor: Any, region: trace.Region | None = None) -> No
         item = _left_behind()
         key = _Holder(item) if isinstance(value, set) else item
         refill(value, {_KEY: item} if isinstance(value, dict) else [key])
+        hooks.key_left()
 
 
 def count() -> int:
@@ -114,7 +116,7 @@ def parts_of(values: Sequence[Any]) -> Iterator[Any]:
             if isinstance(value, tuple | list | deque | dict):
                 pending += value.values() if isinstance(value, dict) else value
             elif ownership.home_of(value) and not isinstance(value, Iterator):
-                pending += getattr(value, "__dict__", {}).values()
+                pending += gc.get_referents(value)
 
 
 def holds_a_key(*values: Any) -> bool:

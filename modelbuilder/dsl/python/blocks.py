@@ -90,7 +90,7 @@ class Frame:
     def loop(self, site: Site, items: Any, body: Body, otherwise: Block | None) -> bool:
         if site.resizes and is_list(items):
             items = callee(python_lists.as_it_grows)(items)
-        items = sequences.iterable(items)
+        items = sequences.looped(items)
         if isinstance(items, sequences.NumbaRange):
             try:  # Numba runs it serially unless it is told otherwise, so that must work too
                 self._parallel(site, items.counted, body)

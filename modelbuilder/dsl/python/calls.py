@@ -3,7 +3,6 @@
 In a region, a call must be to a rewritten function or to one that is known to change nothing.
 """
 
-import dataclasses
 import functools
 import inspect
 import math
@@ -29,6 +28,7 @@ from .stand_ins import (
     numpy_loops,
     numpy_stand_ins,
     python_builtins,
+    python_dataclasses,
     python_iterators,
     python_lists,
     python_loops,
@@ -85,9 +85,11 @@ def _if_traced(function: Any, ours: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _iterating(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    args = tuple(map(moves.iterated if function in (dict, Counter) else sequences.iterable, args))
+    is_table = function in (dict, Counter)
+    args = tuple(map(moves.iterated if is_table else sequences.iterable, args))
     is_needed, ours = python_iterators.WRITTEN_OUT.get(function, (None, None))
-    is_blind = not purity.is_shallow(function) and successors.holds_a_key(*args)
+    is_own = not is_table and any(map(sequences.has_own_iterator, args))
+    is_blind = (is_own or not purity.is_shallow(function)) and successors.holds_a_key(*args)
     may_be_ours = trace.current().unroll_limit < math.inf
     if may_be_ours and is_needed and (is_blind or is_needed(*args, **kwargs)):
         trace.current().has_guessed = True
@@ -186,10 +188,16 @@ def _package(function: FunctionType) -> str:
     return str(function.__globals__.get("__name__")).partition(".")[0]
 
 
+def is_installed(function: FunctionType) -> bool:
+    """Whether it is from a package other than that of a decorated function."""
+    is_own = _package(function) in trace.current().note(_OwnPackages)
+    return not is_own and function.__code__.co_filename.startswith(_INSTALLED)
+
+
 def _users(function: FunctionType) -> Callable[..., Any]:
-    is_installed = function.__code__.co_filename.startswith(_INSTALLED)
-    is_own = not is_installed or _package(function) in trace.current().note(_OwnPackages)
-    if is_own or function.__module__ in _WRITTEN_OUT or ownership.in_region():
+    if generated := python_dataclasses.find(function, callee):
+        return generated
+    if not is_installed(function) or function.__module__ in _WRITTEN_OUT or ownership.in_region():
         return _converted(function)
 
     # Another package may be large, and needs rewriting only where it meets traced values.
@@ -231,8 +239,7 @@ def _construct(class_: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(made, class_):
         return made
     start: Any = type(made).__init__
-    is_generated = dataclasses.is_dataclass(class_) and not hasattr(class_, "__post_init__")
-    if is_the_users(start) and not (is_generated and start.__code__.co_filename.startswith("<")):
+    if is_the_users(start):
         start = _users(start)
     if start is not object.__init__ or args or kwargs:
         start(made, *args, **kwargs)

@@ -11,7 +11,7 @@ from ..core import operands
 from ..core.ownership import made
 from ..flow import moves, sequences, successors
 from ..flow.choices import Maybe
-from ..flow.generators import Clause
+from ..flow.generators import Clause, Generator
 from ..flow.lists import TracedDeque, TracedList
 from ..flow.tables import TracedTable, table_layout
 from .calls import callee
@@ -98,8 +98,8 @@ def _list_method(owner: Any, name: str, /, *args: Any) -> Any:
 
 def extended(start: Any, items: Any) -> Any:
     """`[*start, *items]`, where `start` is a new list."""
-    items = sequences.iterable(items)
-    is_dynamic = isinstance(items, Clause) or sequences.run_time_length(items) is not None
+    items = sequences.looped(items)
+    is_dynamic = isinstance(items, Generator) or sequences.run_time_length(items) is not None
     if not trace.is_tracing() or not (is_dynamic or isinstance(start, TracedList)):
         return made([*start, *items])
     callee(python_lists.extend)(start, items)
@@ -115,7 +115,7 @@ def matched(subject: Any) -> Any:
 
 
 def clause(source: Any, *parts: Any) -> Clause:
-    return Clause(sequences.iterable(source), *parts)
+    return Clause(sequences.looped(source), *parts)
 
 
 def collected(kind: str, clause: Clause) -> Any:

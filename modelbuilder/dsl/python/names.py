@@ -12,7 +12,7 @@ from ..flow import attempts, joins, moves, recursion, successors
 from ..flow.branches import choose
 from ..flow.choices import UNBOUND, Lost, Maybe
 from ..flow.raising import raised
-from . import captures, purity
+from . import captures, purity, unhooked
 from .stand_ins import python_builtins
 
 PLAIN = {int, float, bool, str, type(None), Scalar, tuple, FunctionType}
@@ -35,6 +35,7 @@ def peek(value: Any) -> Any:
         successors.require_in_place(value)
     if hasattr(type(value), "__next__"):
         ownership.require_usable(value)
+    unhooked.note(value)
     return value
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import TraceError
 from ...ir import trace
-from ..core import dispatch, ownership, text
+from ..core import dispatch, hooks, ownership, text
 from ..core.ownership import made
 from ..core.values import Array, Scalar, Value
 from ..flow import branches, moves, sequences, successors
@@ -22,9 +22,10 @@ from ..flow.tables import TracedTable
 from . import calls, containers
 from .calls import callee
 from .names import PLAIN, load, on_each_path
-from .stand_ins import python_builtins, python_lists, python_loops, python_tables
+from .stand_ins import python_builtins, python_lists, python_loops, python_strings, python_tables
 
 _SIMPLE = PLAIN - {tuple}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def truth(value: Any) -> Any:
@@ -51,6 +52,8 @@ def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], An
     elif name in ("in", "not in"):
         result = _contains(right, left)
         result = negation(result) if name == "not in" else result
+    elif (found := _users_comparison(name, left, right)) is not NotImplemented:
+        result = found
     elif _are_traced_sequences(left, right):
         result = callee(python_loops.compare_sequences)(getattr(operator, name), left, right)
     elif not (type(left) in _SIMPLE or type(right) in _SIMPLE) and successors.holds_a_key(
@@ -62,6 +65,14 @@ def compare(names: Sequence[str], left: Any, right: Any, *later: Callable[[], An
     return (
         both(result, lambda: compare(names[1:], right, later[0](), *later[1:])) if later else result
     )
+
+
+def _users_comparison(name: str, left: Any, right: Any) -> Any:
+    result = _users_operator(protocol, name, _MIRRORED[name], left, right)
+    if result is NotImplemented and name == "ne" and not special(left, "__ne__"):
+        is_equal = _users_operator(protocol, "eq", "eq", left, right)
+        return is_equal if is_equal is NotImplemented else negation(is_equal)
+    return result
 
 
 def _are_traced_sequences(left: Any, right: Any) -> bool:
@@ -99,6 +110,10 @@ def _is(left: Any, right: Any) -> Any:
 
 
 def _contains(container: Any, value: Any) -> Any:
+    if method := protocol(container, "__contains__"):
+        return truth(method(container, value))
+    if sequences.has_own_iterator(container) and not hasattr(type(container), "__contains__"):
+        return callee(python_loops.contains)(container, value)
     if containers.is_table(container, value):
         return callee(python_tables.has)(container, value)
     if isinstance(container, dispatch.Overriding):
@@ -124,19 +139,37 @@ def special(value: Any, name: str) -> Any:
     return callee(found) if calls.is_the_users(found) else None
 
 
+@hooks.protocol.define
+def protocol(value: Any, name: str) -> Any:
+    """`special`, for one such as `__len__`. Python runs that of a package's captured object."""
+    if not (method := trace.is_tracing() and special(value, name)):
+        return None
+    is_left = calls.is_installed(getattr(type(value), name)) and not ownership.home_of(value)
+    return None if is_left else method
+
+
 _BINARY = {"and": operator.and_, "or": operator.or_}
 
 
-def binary(name: str, left: Any, right: Any) -> Any:
+def _users_operator(
+    find: Callable[[Any, str], Any], name: str, reflected: str, left: Any, right: Any
+) -> Any:
+    """The result of the method that Python would try first, if the user has written that."""
     if type(left) in PLAIN:
-        method, order = special(right, f"__r{name}__"), (right, left)
+        method, order = find(right, f"__{reflected}__"), (right, left)
     else:
         is_overridden = type(right) is not type(left) and isinstance(right, type(left))
-        method, order = None if is_overridden else special(left, f"__{name}__"), (left, right)
+        method, order = None if is_overridden else find(left, f"__{name}__"), (left, right)
+    return method(*order) if method else NotImplemented
+
+
+def binary(name: str, left: Any, right: Any) -> Any:
     if written_out := _of_containers(name, left, right):
         return callee(written_out)(left, right)
-    if method and (found := method(*order)) is not NotImplemented:
+    if (found := _users_operator(special, name, f"r{name}", left, right)) is not NotImplemented:
         return found
+    if name == "mod" and type(left) is str:
+        return text.guarded(python_strings.interpolated(left, right))
     result = (_BINARY.get(name) or getattr(operator, name))(left, right)
     if type(result) is str:
         return text.guarded(result)

@@ -108,9 +108,11 @@ class _Stores:
         self.owner[key] = value
 
     def __delitem__(self, key: Any) -> None:
+        if method := special(self.owner, "__delitem__"):
+            return method(self.owner, key)
         if type(self.owner) in moves.LISTS and trace.is_tracing():
             del moves.list_for(self.owner, is_blind=moves.is_run_time(key))[key]
-            return
+            return None
         if containers.is_table(self.owner, key, is_removed=True):
             return callee(python_tables.remove)(self.owner, key)
         ownership.require_own(self.owner)

@@ -17,7 +17,7 @@ from ..core.ownership import made
 from ..flow import attempts, generators, joins, raising
 from ..flow.branches import choose, negation
 from ..flow.raising import in_message, raised
-from . import blocks, calls, containers, names, operators, places, unpacking
+from . import blocks, calls, containers, names, operators, places, unhooked, unpacking
 from .rewriter import rewriting
 from .stand_ins.python_builtins import pattern
 
@@ -29,7 +29,8 @@ def run(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _PYTHON_DEPTH))
     try:
-        return names.peek(calls.entry(function)(*args, **kwargs))
+        with unhooked.watching():
+            return names.peek(calls.entry(function)(*args, **kwargs))
     except raising.Unreachable:
         if ownership.in_region():
             raise

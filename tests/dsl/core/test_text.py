@@ -89,3 +89,31 @@ def test_it_can_be_shown_while_tracing(capsys, caplog):
 
 def test_a_bad_format_raises_as_in_python():
     refuses(ValueError, "Unknown format code", lambda x: print(f"{x[0]:d}"), X)
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["%d and %s", "%5d%% %-7.2f|", "%+04i %e", "%#x % .3g", "%.1f %d", "%-3d|%08.3f"],
+)
+def test_percent_formats_what_the_program_computes(template):
+    def fails(x):
+        for i in range(len(x)):
+            if x[i] > 1:
+                message = template % (i, x[i])
+                raise ValueError(message)
+
+    def fails_at_once(x):
+        at = x.argmax()
+        raise ValueError("%d: %.2f, %s" % (at, x[at], template))  # noqa: UP031
+
+    x = np.r_[np.zeros(100_000), 2.625]
+    for function in (fails, fails_at_once):
+        with pytest.raises(ValueError) as wanted:
+            function(x)
+        with pytest.raises(ValueError) as caught:
+            mb.kernel(function)(x)
+        assert str(caught.value) == str(wanted.value)
+
+
+def test_percent_on_an_argument_gives_a_key():
+    assert mb.kernel(lambda n: {"w1": 10, "w2": 20}["w%d" % n])(2) == 20  # noqa: UP031

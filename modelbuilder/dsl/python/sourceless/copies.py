@@ -5,6 +5,7 @@ NumPy itself and the user's own functions are never changed.
 """
 
 import functools
+import gc
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -15,7 +16,7 @@ import numpy as np
 
 from ....errors import TraceError
 from ...core import ownership
-from ...flow import attempts
+from ...flow import attempts, successors
 from .. import captures, purity
 from ..rewriter import source
 from ..stand_ins import numpy_stand_ins, python_builtins
@@ -33,6 +34,7 @@ def traced(function: FunctionType, callee: Callee) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         attempts.prefer_python("a function that has no source")
         attempts.current().needs_lengths = True
+        _require_no_key(*args, *kwargs.values(), *gc.get_referents(*function.__closure__ or ()))
         before = snapshots.state_of([function, args, kwargs]) if ownership.in_region() else None
         try:
             with _Copies(callee) as copies:
@@ -46,6 +48,11 @@ def traced(function: FunctionType, callee: Callee) -> Callable[..., Any]:
         return result
 
     return call
+
+
+def _require_no_key(*values: Any) -> None:
+    if successors.holds_a_key(*values):
+        raise successors.refusal("a function that has no source")
 
 
 class _TypeMeta(type):
@@ -123,7 +130,7 @@ class _Copies:
         elif _is_the_users(value):
             if source.definition_of(value) is None:
                 return self.of(value)
-            made = functools.wraps(value)(lambda *a, **k: self._callee(value)(*a, **k))
+            made = functools.wraps(value)(lambda *a, **k: self._call(value, *a, **k))
         elif isinstance(value, MethodType) and _is_the_users(value.__func__):
             made = MethodType(self._replace(value.__func__), value.__self__)
         elif type(value) is functools.partial:
@@ -133,6 +140,11 @@ class _Copies:
             )
         self._made[id(value)] = (value, made)
         return made
+
+    def _call(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        result = self._callee(function)(*args, **kwargs)
+        _require_no_key(result, *args, *kwargs.values())
+        return result
 
     def of(self, function: FunctionType) -> FunctionType:
         real = function.__globals__

@@ -12,7 +12,7 @@ from ....errors import DomainError, RangeError, TraceError
 from ....ir import routines, symbolic, trace
 from ....ir.dtypes import F64, I64, U64
 from ....ir.registers import Reg
-from ...core import dispatch, operands, ownership, text
+from ...core import dispatch, hooks, operands, ownership, text
 from ...core.identities import Arguments
 from ...core.values import Array, Scalar, as_index, describe, from_index
 from ...flow import attempts, branches, numbers, sequences
@@ -85,6 +85,8 @@ def pattern(class_: Any) -> Any:
 
 
 def _len(value: Any) -> Any:
+    if method := hooks.protocol(value, "__len__"):
+        return _index(method(value))
     if isinstance(value, TracedTable):
         return from_index(value.alive.length) - value.removed[0]
     if isinstance(value, TracedList):

@@ -13,6 +13,7 @@ import numpy as np
 from ...core.values import Scalar
 from ...flow import sequences
 from ...flow.generators import Generator
+from ...flow.lists import TracedList
 from ...flow.tables import is_table
 from .python_lists import listed, new_deque
 from .python_tables import counter_of, dict_of, dict_of_keys
@@ -209,6 +210,7 @@ WRITTEN_OUT: dict[Any, tuple[Callable[..., bool], Callable[..., Any]]] = {
     builtins.filter: (_any_is_long, _filter),
     builtins.enumerate: (_is_generator, _enumerate),
     builtins.zip: (_are_unlike, _zip),
+    builtins.iter: (lambda *arguments: isinstance(arguments[-1], TracedList), _chain),
     builtins.next: (_is_filtered, _next),
     builtins.dict: (_is_long_alone, dict_of),
     dict.fromkeys: (_any_is_long, dict_of_keys),
@@ -233,4 +235,4 @@ WRITTEN_OUT: dict[Any, tuple[Callable[..., bool], Callable[..., Any]]] = {
 def iterates(function: Any) -> bool:
     """Whether `function`, which is hashable, goes through its arguments."""
     is_others = isinstance(function, type) and function.__module__ == "itertools"
-    return is_others or function in WRITTEN_OUT or function in (iter, reversed, itertools.tee)
+    return is_others or function in WRITTEN_OUT or function in (reversed, itertools.tee)

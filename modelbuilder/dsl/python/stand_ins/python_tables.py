@@ -4,7 +4,7 @@ Each takes a `TracedTable`, or a plain one that has not had to move into the pro
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -127,7 +127,7 @@ def set_of(items: Any = ()) -> Any:
 
 def dict_of(pairs: Any) -> Any:
     result = {}
-    for key, value in pairs.items() if isinstance(pairs, dict) else pairs:
+    for key, value in pairs.items() if hasattr(pairs, "keys") else pairs:
         result[key] = value
     return result
 
@@ -138,7 +138,7 @@ def dict_of_keys(keys: Any, value: Any = None, /) -> Any:
 
 def counter_of(items: Any) -> Any:
     result: Any = Counter()
-    if isinstance(items, dict):
+    if isinstance(items, Mapping):
         _update(result, items)
         return result
     for key in members(items):
@@ -153,11 +153,11 @@ def _update(table: Any, *others: Any) -> None:
                 table.add(key)
         elif isinstance(table, Counter):
             for key, count in (
-                other.items() if isinstance(other, dict) else counter_of(other).items()
+                other.items() if isinstance(other, Mapping) else counter_of(other).items()
             ):
                 table[key] += count
         else:
-            for key, value in other.items() if isinstance(other, dict) else other:
+            for key, value in other.items() if hasattr(other, "keys") else other:
                 table[key] = value
 
 
