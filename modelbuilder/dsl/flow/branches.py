@@ -15,6 +15,7 @@ from . import attempts, joins, moves, raising, successors
 from .choices import Lost
 from .joins import Block, Join, Variable
 from .lists import TracedList
+from .sequences import Entries
 from .tables import TracedTable
 
 
@@ -33,6 +34,7 @@ def truth(value: Any, has_try: bool = False) -> Any:
     name = "__bool__" if hasattr(type(value), "__bool__") else "__len__"
     if method := hooks.protocol(value, name):
         value = method(value)
+    value = value.table() if isinstance(value, Entries) else value
     if isinstance(value, TracedTable):
         value = from_index(value.alive.length) > value.removed[0]
     if isinstance(value, TracedList):

@@ -48,24 +48,24 @@ class Variable:
 
 
 class Entry(Variable):
-    """An attribute, or an item of a dict, that a region rebinds."""
+    """An item of a dict, such as an object's own, or an object's slot, that a region rebinds."""
 
-    def __init__(self, name: str, holder: dict[Any, Any], key: Any, home: trace.Region) -> None:
+    def __init__(self, name: str, holder: Any, key: Any, home: trace.Region) -> None:
         self.name, self.holder, self.key, self.home = name, holder, key, home
-        self.initial = holder[key]
+        self.initial = self.get()
 
     def get(self) -> Any:
-        return self.holder.get(self.key, UNBOUND)
+        return (dict.get if type(self.holder) is dict else getattr)(self.holder, self.key, UNBOUND)
 
     def set(self, value: Any) -> None:
         if isinstance(value, Lost):
             raise value.error
         if isinstance(value, Maybe):
             raise MismatchError(f"{self.name} is None or missing on some paths only")
-        self.holder[self.key] = value
+        (operator.setitem if type(self.holder) is dict else setattr)(self.holder, self.key, value)
 
 
-def carry(name: str, holder: dict[Any, Any], key: Any, home: trace.Region) -> None:
+def carry(name: str, holder: Any, key: Any, home: trace.Region) -> None:
     """Has every join from now on carry an entry of an object that was made in `home`."""
     if trace.current().region.is_parallel_to(home):
         fix = "Use a local variable, which can be a reduction."

@@ -17,7 +17,7 @@ from ...ir.symbolic import Index
 from ..arrays import creation
 from ..core import dispatch, hooks, ownership
 from ..core.values import Array, Value, as_index, from_index
-from . import attempts, moves
+from . import attempts, moves, successors
 from .attempts import MANY
 from .choices import gathered
 from .generators import Clause, Generator
@@ -137,15 +137,22 @@ class NumbaRange(Range):
 class Cursor:
     """An iterator that a loop can take over."""
 
-    def __init__(self, counted: Counted) -> None:
+    def __init__(self, counted: Counted, *sources: Any) -> None:
         self._counted: Counted | None = counted
         self._done = 0
+        self._lengths: list[tuple[TracedList, Index]] = []  # of the lists that it has counted
+        for source in sources:
+            self._lengths += source._lengths if isinstance(source, Cursor) else []
+            self._lengths += [(source, source.length)] if isinstance(source, TracedList) else []
         ownership.made(self)
 
     def take(self) -> Counted:
         """The items that are left. How many of them a loop uses may not be known, so all go."""
         if (counted := self._counted) is None:
             raise TraceError("an iterator was used again after a loop", fix="Make a new one.")
+        for source, length in self._lengths:
+            message = "a list has gone from {} items to {} under an iterator"
+            routines.require_equal(length, moves.current(source).length, UnsupportedError, message)
         trace.on_discard(functools.partial(setattr, self, "_counted", counted))
         self._counted, trace.current().has_guessed = None, True
         return counted.part(self._done, counted.length) if self._done else counted
@@ -223,23 +230,30 @@ def counted(value: Any) -> Counted:
     return value.take() if isinstance(value, Cursor) else _of_array(value)
 
 
-def entries(table: TracedTable, part: Callable[[Any, Any], Any]) -> Clause:
-    """`part` of the table and the number of each entry that has not been removed."""
-    count, now = table.alive.length, functools.partial(moves.current, table)
+class Entries(Clause):
+    """A view of a table: `part` of it and of the number of each entry that has not been removed."""
 
-    def is_alive(entry: Any) -> Any:
+    def __init__(self, table: TracedTable, part: Callable[[Any, Any], Any] | None = None) -> None:
+        self.table, self.are_keys = functools.partial(moves.current, table), part is None
+        self._count, found = table.alive.length, part or (lambda now, at: now.keys_[at])
+        super().__init__(
+            Range(from_index(self._count)), lambda at: found(self.table(), at), self._is_alive
+        )
+
+    def _is_alive(self, entry: Any) -> Any:
         message = "a dict has gained a key under a loop or a view"
-        routines.require([count - now().alive.length], UnsupportedError, message)
-        return now().alive[entry] > 0
+        routines.require([self._count - self.table().alive.length], UnsupportedError, message)
+        return self.table().alive[entry] > 0
 
-    return Clause(Range(from_index(count)), lambda entry: part(now(), entry), is_alive)
+    def __eq__(self, other: object) -> bool:
+        raise successors.refusal("a comparison of views")
 
 
 def iterable(value: Any) -> Any:
     """What to go through in place of `value`. A set that the data fills has no order."""
     value = moves.iterated(value)
     is_dict = isinstance(value, TracedTable) and value.layout.values
-    return entries(value, lambda table, at: table.keys_[at]) if is_dict else value
+    return Entries(value) if is_dict else value
 
 
 def looped(value: Any) -> Any:
@@ -259,7 +273,8 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
     if not _are_temporary([iterable]):
         return ownership.made(enumerate(iterable, start))
     items, first = counted(iterable), as_index(start, "enumerate's start")
-    return Cursor(Counted(((0, items.length),), lambda k: (from_index(first + k), items.nth(k))))
+    pairs = Counted(((0, items.length),), lambda k: (from_index(first + k), items.nth(k)))
+    return Cursor(pairs, iterable)
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:
@@ -273,7 +288,8 @@ def zip_(*iterables: Any, strict: bool = False) -> Any:
             symbolic.relu(lengths[0]), symbolic.relu(length), DomainError, message
         )
     length = functools.reduce(symbolic.minimum, lengths)
-    return Cursor(Counted(((0, length),), lambda k: tuple(column.nth(k) for column in columns)))
+    rows = Counted(((0, length),), lambda k: tuple(column.nth(k) for column in columns))
+    return Cursor(rows, *iterables)
 
 
 def _are_temporary(iterables: Sequence[Any]) -> bool:

@@ -19,6 +19,7 @@ from ..flow.joins import Block, Join, Variable
 from ..flow.loops import Loop, Names
 from . import control
 from .calls import callee
+from .operators import protocol
 from .rewriter.scopes import CONSUMER
 from .rewriter.sites import Site
 from .stand_ins import python_builtins, python_lists
@@ -132,7 +133,7 @@ class Frame:
         if isinstance(manager, control.Branch):
             return manager.around(lambda: body(None), *self._of_branch(site))
         region, error = trace.current().region, None
-        with manager as value:
+        with _Managed(manager) if protocol(manager, "__enter__") else manager as value:
             try:
                 if trace.current().region is not region:
                     loops.require_unchanged(lambda: body(value), self._carried(site, site.after))
@@ -149,6 +150,20 @@ class Frame:
         if error and attempts.is_abandoned(error):
             raise error
         return False
+
+
+class _Managed:
+    """A context manager of the user's. After an error, the trace may be in no state for hooks."""
+
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+
+    def __enter__(self) -> Any:
+        return protocol(self._manager, "__enter__")(self._manager)
+
+    def __exit__(self, *error: Any) -> Any:
+        method = type(self._manager).__exit__
+        return (method if error[0] else callee(method))(self._manager, *error)
 
 
 def _is_mutable(value: Any) -> bool:

@@ -15,6 +15,7 @@ from ..core.values import Array, Scalar, Value
 from ..flow import branches, moves, sequences, successors
 from ..flow.branches import choose, negation
 from ..flow.choices import Maybe, OneOf
+from ..flow.generators import Generator
 from ..flow.items import is_list
 from ..flow.lists import TracedList
 from ..flow.nested import Row
@@ -114,6 +115,8 @@ def _contains(container: Any, value: Any) -> Any:
         return truth(method(container, value))
     if sequences.has_own_iterator(container) and not hasattr(type(container), "__contains__"):
         return callee(python_loops.contains)(container, value)
+    if isinstance(container, sequences.Entries) and container.are_keys:
+        container = container.table()
     if containers.is_table(container, value):
         return callee(python_tables.has)(container, value)
     if isinstance(container, dispatch.Overriding):
@@ -125,7 +128,7 @@ def _contains(container: Any, value: Any) -> Any:
         return truth(np.any(container == value))
     if isinstance(value, OneOf) and type(container) is str:
         return value.mapped(container.__contains__)
-    if isinstance(container, TracedList) or isinstance(value, OneOf):
+    if isinstance(container, TracedList | Generator) or isinstance(value, OneOf):
         return callee(python_loops.contains)(container, value)
     is_listed = isinstance(container, tuple | list | set | frozenset | range | sequences.Range)
     if is_listed and (_has_choices([container, value]) or type(container) is sequences.Range):
@@ -161,6 +164,11 @@ def _users_operator(
         is_overridden = type(right) is not type(left) and isinstance(right, type(left))
         method, order = None if is_overridden else find(left, f"__{name}__"), (left, right)
     return method(*order) if method else NotImplemented
+
+
+def unary(name: str, value: Any) -> Any:
+    result = (protocol(value, f"__{name}__") or getattr(operator, name))(value)
+    return made(result) if isinstance(result, np.ndarray) else result
 
 
 def binary(name: str, left: Any, right: Any) -> Any:

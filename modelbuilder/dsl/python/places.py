@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections import defaultdict
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -76,13 +76,19 @@ def item(owner: Any, key: Any) -> Any:
 
 def _is_carried(owner: Any, holder: Any, key: Any) -> bool:
     """Has the joins carry an entry of `owner`, if a region may rebind that."""
-    if not ownership.in_region() or type(holder) is not dict or not isinstance(key, str):
-        return False
-    home = ownership.home_of(owner)
-    if home is None or key not in holder or not moves.must_move(owner):
+    home = ownership.home_of(owner) if ownership.in_region() else None
+    if home is None or not moves.must_move(owner):
         return False
     joins.carry(f"'{key}'", holder, key, home)
     return True
+
+
+def _holder_of(owner: Any, name: str, descriptor: Any) -> Any:
+    """What holds an attribute that has been set: the object's dict, or for a slot, the object."""
+    if isinstance(descriptor, MemberDescriptorType):
+        return owner if hasattr(owner, name) else None
+    holder = getattr(owner, "__dict__", None)
+    return holder if type(holder) is dict and name in holder else None
 
 
 class _Stores:
@@ -103,7 +109,8 @@ class _Stores:
             return None
         if containers.is_table(self.owner, key, value):
             return callee(python_tables.put)(self.owner, key, value)
-        if not _is_carried(self.owner, self.owner, key):
+        is_named = type(self.owner) is dict and isinstance(key, str) and key in self.owner
+        if not (is_named and _is_carried(self.owner, self.owner, key)):
             ownership.require_own(self.owner)
         self.owner[key] = value
 
@@ -123,7 +130,8 @@ class _Stores:
         if isinstance(found, property) and calls.is_the_users(found.fset):
             return callee(found.fset)(self.owner, value)
         is_plain = type(self.owner).__setattr__ in _PLAIN_SETTERS
-        if not (is_plain and _is_carried(self.owner, getattr(self.owner, "__dict__", None), name)):
+        holder = _holder_of(self.owner, name, found) if is_plain else None
+        if holder is None or not _is_carried(self.owner, holder, name):
             ownership.require_own(self.owner, f"the attribute '{name}'")
         setattr(self.owner, name, value)
 

@@ -85,5 +85,5 @@ vars(rewriting.HOOKS).update(
     Clause=containers.clause, collected=containers.collected, generator=generators.called,
     Frame=blocks.frame_for, extended=containers.extended,
     raised=raised, in_message=in_message, pattern=pattern, trying=trying, handling=handling,
-    finishing=finishing, shown=text.plain, matched=containers.matched,
+    finishing=finishing, shown=text.plain, matched=containers.matched, unary=operators.unary,
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Stops a method that Python calls by itself, such as `__neg__`, from meeting a container's key.
+"""Stops a method that Python calls by itself, such as `__index__`, from meeting a container's key.
 
 It runs as it was written, and would take the key for the container. So while a trace has both keys
 and objects of the user's, each call is looked at.

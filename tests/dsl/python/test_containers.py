@@ -4,6 +4,7 @@ import bisect
 import heapq
 import math
 from collections import Counter, defaultdict, deque
+from types import GeneratorType
 
 import numpy as np
 import pytest
@@ -68,6 +69,24 @@ def rows_keep_their_identity(n):
         rows[0], rows[v % 3] = rows[v % 3], rows[0]
         rows[0].append(int(v))
     return rows, len(first), sum(first)
+
+
+@case(N)
+def answers_as_pythons_own(n):
+    kept, counts = [v for v in n if v > 5], Counter(n)
+    word, lazy = "high" if n[0] > 5 else "low", (v for v in n if v > 5)
+    values = kept, counts, word, lazy, n[n > 5], n[0], np.asarray(n[0])
+    return [
+        (np.iterable(v), np.isscalar(v), hasattr(v, "__len__"), isinstance(v, GeneratorType))
+        for v in values
+    ]
+
+
+@case(N)
+def views_have_lengths_and_members(n):
+    counts, empty = Counter(n), Counter(n[n > 50])
+    found = n[0] in counts.keys(), 50 in counts.keys(), 2 in counts.values()  # noqa: SIM118
+    return found, len(counts.items()), bool(counts.keys()), bool(empty.values())
 
 
 @case(20)
@@ -469,3 +488,22 @@ def test_a_gradient_does_not_pass_over_a_list_that_a_loop_fills():
 
     with pytest.raises(mb.TraceError, match="a gradient cannot look into a container"):
         mb.kernel(loss)(np.tile(X, 10))
+
+
+@pytest.mark.parametrize("iterator", [enumerate, lambda x: enumerate(zip(x, x, strict=False))])
+def test_a_list_cannot_grow_under_an_iterator_that_has_counted_it(iterator):
+    def grows(n):
+        pairs = iterator(kept := [v for v in n if v > 5])
+        kept.append(n[0])
+        return len(list(pairs))
+
+    with pytest.raises(mb.UnsupportedError, match="from 17 items to 18 under an iterator"):
+        mb.kernel(grows)(N)
+
+
+def test_views_are_not_compared():
+    def compares(n):
+        counts = Counter(n[n > 5])
+        return counts.keys() == counts.keys()
+
+    refuses(mb.TraceError, "views", compares, N)

@@ -47,6 +47,9 @@ class Stack:
     def __neg__(self):
         return -len(self.items)
 
+    def __format__(self, spec):
+        return str(len(self.items))
+
     def __index__(self):
         return len(self.items)
 
@@ -77,7 +80,7 @@ class Slotted:
     def __init__(self):
         self.items = deque()
 
-    push, __len__, __neg__ = Stack.push, Stack.__len__, Stack.__neg__
+    push, __len__, __format__ = Stack.push, Stack.__len__, Stack.__format__
 
 
 @dataclass
@@ -143,6 +146,23 @@ class Interval:
         return -0.5 < value < 0.5
 
 
+class Meter:
+    def __init__(self):
+        self.uses = 0
+
+    def __abs__(self):
+        self.uses += 1
+        return self.uses
+
+    __neg__ = __int__ = __enter__ = __abs__
+
+    def __float__(self):
+        return abs(self) / 2
+
+    def __exit__(self, *error):
+        self.uses += 10
+
+
 MIDDLE = Interval()
 
 
@@ -197,6 +217,21 @@ def is_compared(x):
 
 
 @case(X)
+def is_negated_and_entered(x):
+    with (stack := filled(Stack(), x)) as size:
+        return size, -stack
+
+
+@case(np.tile(X, 100))
+def is_changed_by_its_methods(x):
+    meter, total = Meter(), 0.0
+    for value in x:
+        with meter as uses:
+            total += value * (uses + -meter + abs(meter) + int(meter) + float(meter))
+    return total, meter.uses
+
+
+@case(X)
 def loses_an_item(x):
     stack = filled(Stack(), x)
     del stack[0]
@@ -234,6 +269,14 @@ def compares_fields(n):
     return int(below), int(equal)
 
 
+@case(np.tile(N, 100), Histogram(3))
+def has_slots(n, histogram):
+    for value in map(int, n):
+        if value > histogram.size % 7:
+            histogram.size += value
+    return histogram.size
+
+
 @case(X)
 def is_captured(x):
     return sum(1 for value in x if value in MIDDLE)
@@ -254,19 +297,13 @@ def test_agrees_with_python(function, args):
     agree(function, *args)
 
 
-def enters(stack):
-    with stack as size:
-        return size
-
-
 @pytest.mark.parametrize(
     ("class_", "use", "name"),
     [
-        (Stack, lambda stack: -stack, "__neg__"),
-        (Slotted, lambda stack: -stack, "__neg__"),
+        (Stack, lambda stack: f"{stack}", "__format__"),
+        (Slotted, lambda stack: f"{stack}", "__format__"),
         (Stack, lambda stack: X[stack], "__index__"),
         (Stack, lambda stack: stack.size, "size"),
-        (Stack, enters, "__enter__"),
     ],
 )
 def test_a_method_that_python_calls_by_itself_is_refused(class_, use, name):

@@ -16,6 +16,7 @@ OPERATORS = {
     ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift",
     ast.RShift: "rshift", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
 }  # fmt: skip
+_UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _SEE_THEIR_CALLER = ("super", "warn", "vars", "dir")
 _COMPARISONS = {
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
@@ -182,7 +183,9 @@ class Expressions(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
             return hook("negation", node, self.condition(node.operand))
-        return self.generic_visit(node)
+        if isinstance(node.operand, ast.Constant):
+            return node
+        return hook("unary", node, _UNARY[type(node.op)], self.visit(node.operand))
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if not self._can_wait(node.comparators[1:]):

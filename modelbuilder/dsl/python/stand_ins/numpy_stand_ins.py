@@ -16,6 +16,7 @@ from ...arrays import creation
 from ...core import dispatch, operands, ownership
 from ...core.values import Scalar
 from ...flow import lists, nested, sequences
+from .python_builtins import model
 
 _CONSTRUCTORS = [
     np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like,
@@ -105,9 +106,15 @@ def _nditer(op: Any, *args: Any, **kwargs: Any) -> Any:
     return ownership.made(np.nditer(op, *args, **kwargs))
 
 
+def _iterable(y: Any) -> bool:
+    if model(y) is type(y):
+        return np.iterable(y)
+    return bool(getattr(y, "ndim", 1)) and hasattr(model(y), "__iter__")
+
+
 _OTHERS: dict[Any, Callable[..., Any]] = {
-    np.isscalar: lambda x: isinstance(x, Scalar) or np.isscalar(x),
-    np.iterable: lambda y: lists.is_traced(y) or np.iterable(y),
+    np.isscalar: lambda x: isinstance(x, Scalar) or model(x) is str or np.isscalar(x),
+    np.iterable: _iterable,
     np.ndarray: _ndarray,
     np.nditer: _nditer,
     np.ndindex: sequences.ndindex,

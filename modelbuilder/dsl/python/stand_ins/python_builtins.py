@@ -4,6 +4,7 @@ import builtins
 import itertools
 import operator
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ...core.identities import Arguments
 from ...core.values import Array, Scalar, as_index, describe, from_index
 from ...flow import attempts, branches, numbers, sequences
 from ...flow.choices import OneOf
+from ...flow.generators import Generator
 from ...flow.lists import TracedList
 from ...flow.tables import TracedTable
 from ...intrinsics import printing
@@ -35,6 +37,8 @@ def model(value: Any) -> type:
         return value.layout.class_
     if isinstance(value, text.Text):
         return str
+    if isinstance(value, Generator) and not isinstance(value, sequences.Entries):
+        return GeneratorType
     if isinstance(value, OneOf):
         return type(value.options[0])
     if isinstance(value, sequences.Range | TracedList):
@@ -62,6 +66,8 @@ def is_same(left: Any, right: Any) -> bool:
 
 
 def _hasattr(value: Any, name: str) -> bool:
+    if isinstance(value, OneOf):
+        return hasattr(value.options[0], name)
     is_ours = isinstance(value, Scalar | Array | TracedList | TracedTable | sequences.Range)
     return hasattr(model(value) if is_ours else value, name)
 
@@ -85,8 +91,7 @@ def pattern(class_: Any) -> Any:
 
 
 def _len(value: Any) -> Any:
-    if method := hooks.protocol(value, "__len__"):
-        return _index(method(value))
+    value = value.table() if isinstance(value, sequences.Entries) else value
     if isinstance(value, TracedTable):
         return from_index(value.alive.length) - value.removed[0]
     if isinstance(value, TracedList):
@@ -218,9 +223,27 @@ def _print(*values: Any, **options: Any) -> None:
     return printing.print(*values)
 
 
+def _abs(value: Any, /) -> Any:
+    result = abs(value)
+    return ownership.made(result) if isinstance(result, np.ndarray) else result
+
+
+def _by_method(name: str, stand_in: Any, converted: Any = None) -> Callable[..., Any]:
+    """`stand_in`, unless the user has written the special method that Python would call."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or not (method := args and hooks.protocol(args[0], name)):
+            return stand_in(*args, **kwargs)
+        return converted(method(*args)) if converted else method(*args)
+
+    return call
+
+
 STAND_INS: dict[Any, Callable[..., Any]] = {
-    isinstance: _isinstance, type: _type, hasattr: _hasattr, getattr: _getattr, len: _len,
-    int: _int, float: _float, complex: _complex, bool: _bool, round: _round, print: _print,
+    isinstance: _isinstance, type: _type, hasattr: _hasattr, getattr: _getattr, bool: _bool,
+    len: _by_method("__len__", _len, _index), int: _by_method("__int__", _int, _int),
+    float: _by_method("__float__", _float, _float), round: _by_method("__round__", _round),
+    abs: _by_method("__abs__", _abs), complex: _complex, print: _print,
     range: sequences.range_, enumerate: sequences.enumerate_, zip: sequences.zip_,
     reversed: sequences.reversed_, itertools.product: sequences.product,
     operator.not_: branches.negation, operator.truth: _bool, operator.index: _index, ord: _ord,

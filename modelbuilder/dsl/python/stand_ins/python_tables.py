@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...flow.moves import note_written, table_for
-from ...flow.sequences import entries, needs_a_loop
+from ...flow.sequences import Entries, needs_a_loop
 from ...flow.tables import EMPTY, TracedTable, first_slot, is_table
 
 _NOTHING: Any = object()
@@ -107,15 +107,15 @@ def _pop(table: Any, key: Any, default: Any = _NOTHING) -> Any:
 
 def members(items: Any) -> Any:
     """The keys of a table, or else `items` itself."""
-    return entries(items, lambda table, at: table.keys_[at]) if is_table(items) else items
+    return Entries(items) if is_table(items) else items
 
 
 def _values(table: Any) -> Any:
-    return entries(table, lambda table, at: table.values_[at])
+    return Entries(table, lambda table, at: table.values_[at])
 
 
 def _items(table: Any) -> Any:
-    return entries(table, lambda table, at: (table.keys_[at], table.values_[at]))
+    return Entries(table, lambda table, at: (table.keys_[at], table.values_[at]))
 
 
 def set_of(items: Any = ()) -> Any:
