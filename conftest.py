@@ -4,11 +4,15 @@ import gc
 import os
 import tempfile
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import modelbuilder as mb
+from modelbuilder.backends.llvm.target import host
+
+SANDY_BRIDGE = "64bit avx cmov cx16 popcnt sse sse2 sse3 sse4.1 sse4.2 ssse3 xsave"
 
 
 def pytest_addoption(parser):
@@ -16,12 +20,17 @@ def pytest_addoption(parser):
         "--hardware", action="store_true", help="let JAX use this machine's GPUs and TPUs"
     )
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--sandy-bridge", action="store_true", help="compile for an x86 without AVX2")
 
 
 def pytest_configure(config):
     # libtpu and JAX read these once, when they load, and would otherwise go looking for devices.
     if not config.getoption("--hardware"):
         os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
+    if config.getoption("--sandy-bridge"):
+        features = llvm.FeatureMap.fromkeys(SANDY_BRIDGE.split(), True)
+        llvm.get_host_cpu_name, llvm.get_host_cpu_features = lambda: "sandybridge", lambda: features
+        assert not host().has("avx2")
     if "MODELBUILDER_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="modelbuilder-tests-")
         config.add_cleanup(folder.cleanup)
