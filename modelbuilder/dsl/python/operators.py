@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -92,6 +93,8 @@ def _has_choices(value: Any) -> bool:
 def _is(left: Any, right: Any) -> Any:
     if isinstance(left, OneOf) or isinstance(right, OneOf):
         return load(left) == load(right)
+    if isinstance(left, Maybe) and isinstance(right, Maybe):
+        return on_each_path(_is, left, right)
     if isinstance(left, Row) and isinstance(right, Row) and left is not right:
         return left.owner is right.owner and left.number == right.number
     traced, other = (left, right) if isinstance(left, Value | Maybe) else (right, left)
@@ -203,9 +206,9 @@ def in_place(name: str, left: Any, right: Any) -> Any:
     if name == "add" and type(left) in moves.LISTS:
         callee(python_lists.extend)(left, right)
         return load(left)
-    if change := trace.is_tracing() and containers.method(
-        left, python_tables.IN_PLACE.get(name, "")
-    ):
+    is_pythons = python_builtins.model(left) is Counter  # whose `|=` is not its `update`
+    method_name = "" if is_pythons else python_tables.IN_PLACE.get(name, "")
+    if change := trace.is_tracing() and containers.method(left, method_name):
         change(right)
         return load(left)
     if isinstance(left, TracedList | TracedTable):

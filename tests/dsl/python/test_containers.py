@@ -89,6 +89,21 @@ def views_have_lengths_and_members(n):
     return found, len(counts.items()), bool(counts.keys()), bool(empty.values())
 
 
+@case(N)
+def two_values_are_both_none(n):
+    def first_over(limit):
+        return next((v for v in n if v > limit), None)
+
+    return first_over(50) is first_over(60), first_over(50) is first_over(5)
+
+
+@case(N)
+def a_union_of_counters_takes_the_larger(n):
+    counts = Counter({1: 2, 2: 1})
+    counts |= Counter({1: 1, 2: 5})
+    return counts[1], counts[2], n
+
+
 @case(20)
 def pascal(n):
     rows = [[1]]
@@ -503,7 +518,9 @@ def test_a_list_cannot_grow_under_an_iterator_that_has_counted_it(iterator):
 
 def test_views_are_not_compared():
     def compares(n):
-        counts = Counter(n[n > 5])
+        counts = Counter()
+        for v in n:
+            counts[v] += 1
         return counts.keys() == counts.keys()
 
-    refuses(mb.TraceError, "views", compares, N)
+    refuses(mb.TraceError, "views", compares, np.tile(N, 1000))
