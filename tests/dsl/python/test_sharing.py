@@ -264,7 +264,7 @@ def names_a_list_twice(n):
     return ys[0]
 
 
-@refused("an iterator or a view")
+@case(N)
 def keeps_a_view(n):
     table = {1: 2, 3: 4}
     keys = table.keys()
@@ -272,12 +272,20 @@ def keeps_a_view(n):
     return len(keys)
 
 
-@refused("an iterator or a view")
+@case(N)
 def keeps_an_iterator(n):
     items = [1] * 5
     iterator = iter(items)
     items[n[3]] += 1
-    return sum(1 for _ in iterator)
+    return sum(iterator)
+
+
+@refused("an iterator or a view")
+def keeps_an_iterator_that_has_begun(n):
+    items = [1] * 5
+    next(iterator := iter(items))
+    items[n[3]] += 1
+    return sum(iterator)
 
 
 @refused("put in a list")
