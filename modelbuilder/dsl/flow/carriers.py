@@ -139,6 +139,8 @@ class Number(Leaf):
             trace.create("memref.store", [Reg.of(0, self.dtype, self.lanes).value, self._slot])
 
     def store(self, held: Held) -> None:
+        if held.contents is not None and not held.source._cell.shape:
+            ownership.freeze(held.source, "an array with no axes that stands in for a number")
         number = held.source if held.contents is None else held.contents[()]
         trace.create("memref.store", [operands.to_reg(number, self.dtype).value, self._slot])
 

@@ -40,6 +40,7 @@ _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _STAND_INS = python_builtins.STAND_INS | python_math.STAND_INS | python_loops.STAND_INS
 _STAND_INS |= python_lists.STAND_INS | python_tables.STAND_INS
 _NUMBA_CONTAINERS: dict[str, type] = {"List.empty_list": list, "Dict": dict, "Dict.empty": dict}
+_DISPATCHER = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 # These are ours, but are rewritten too.
 _WRITTEN_OUT = {
     x.__name__ for x in (python_loops, python_lists, python_tables, python_iterators, numpy_loops)
@@ -67,6 +68,8 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(function.func), *args, **keywords)
     if (found := _from_numba(function)) is not None:
         return found
+    if isinstance(function, FunctionType) and function.__code__ is _DISPATCHER:
+        return functools.partial(_dispatched, function)
     if function is np.apply_along_axis:
         return functools.partial(_if_traced, function, numpy_loops.apply_along_axis)
     if isinstance(function, np.vectorize) and not (function.signature or function.excluded):
@@ -76,6 +79,10 @@ def callee(function: Any) -> Any:
     if isinstance(function, Hashable) and python_iterators.iterates(function):
         return functools.partial(_iterating, function)
     return _for_library(function)
+
+
+def _dispatched(function: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return callee(function.dispatch(python_builtins.model(first)))(first, *args, **kwargs)
 
 
 def _if_traced(function: Any, ours: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -110,7 +117,7 @@ def _for_library(function: Any) -> Any:
     if found is None and isinstance(function, type) and not purity.is_library(function.__module__):
         return functools.partial(_construct, function)
     if purity.takes_functions(function):
-        return functools.partial(_with_callees, found or purity.checked(function))
+        return functools.partial(_with_callees, function, found)
     return found or purity.checked(function)
 
 
@@ -127,12 +134,13 @@ def _stand_in(function: Any) -> Any:
     return _STAND_INS.get(function) or numpy_stand_ins.find(function)
 
 
-def _with_callees(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _with_callees(function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
     def hooked(value: Any) -> Any:
         is_function = callable(value) and not (isinstance(value, type) and function is not map)
         return (lambda *a, **k: callee(value)(*a, **k)) if is_function else value
 
-    return function(*map(hooked, args), **{key: hooked(x) for key, x in kwargs.items()})
+    call = stand_in or purity.checked(function)
+    return call(*map(hooked, args), **{key: hooked(x) for key, x in kwargs.items()})
 
 
 def _from_numba(function: Any) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 from ...ir import trace
 from ..core import operands
 from ..core.ownership import made
+from ..core.values import Scalar
 from ..flow import moves, sequences, successors
-from ..flow.choices import Maybe
+from ..flow.choices import Maybe, OneOf
 from ..flow.generators import Clause, Generator
 from ..flow.lists import TracedDeque, TracedList
 from ..flow.tables import TracedTable, table_layout
@@ -106,11 +107,13 @@ def extended(start: Any, items: Any) -> Any:
     return moves.current(start)
 
 
-def matched(subject: Any) -> Any:
+def matched(subject: Any, tests_flags: bool) -> Any:
     """The subject of a `match` that Python runs, whose patterns would fail on our containers."""
-    parts = successors.parts_of([subject]) if trace.is_tracing() else ()
-    if any(isinstance(x, TracedList | TracedTable | Maybe) or successors.line_of(x) for x in parts):
-        raise successors.refusal("a pattern")
+    for part in successors.parts_of([subject]) if trace.is_tracing() else ():
+        is_ours = isinstance(part, TracedList | TracedTable | Maybe | OneOf | sequences.Range)
+        is_flag = tests_flags and isinstance(part, Scalar) and model(part) is bool
+        if is_ours or is_flag or successors.line_of(part):
+            raise successors.refusal("a pattern")
     return subject
 
 

@@ -25,6 +25,7 @@ from . import calls, containers
 from .calls import callee
 from .names import PLAIN, load, on_each_path
 from .stand_ins import python_builtins, python_lists, python_loops, python_strings, python_tables
+from .stand_ins.python_builtins import model
 
 _SIMPLE = PLAIN - {tuple}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -104,13 +105,18 @@ def _is(left: Any, right: Any) -> Any:
             if other is None
             else both(traced.present, lambda: _is(traced.value, other))
         )
-    if isinstance(traced, Scalar) and traced._weak and traced.dtype == bool and type(other) is bool:
-        return traced if other else negation(traced)
+    if isinstance(traced, Scalar) and _is_interned(other) and model(traced) is model(other):
+        return truth(traced == other)
     are_two = isinstance(left, Array) and isinstance(right, Array) and left is not right
     if are_two and (left._may_be_another or right._may_be_another):
         fix = "Keep a flag that says which array it is."
         raise TraceError("`is` on an array that a loop or a branch has chosen", fix=fix)
     return python_builtins.is_same(left, right)
+
+
+def _is_interned(value: Any) -> bool:
+    """Whether there is only one object of its type and value."""
+    return model(value) in (bool, np.bool) or (type(value) is int and -5 <= value <= 256)
 
 
 def _contains(container: Any, value: Any) -> Any:
@@ -191,7 +197,7 @@ def _of_containers(name: str, *pair: Any) -> Callable[[Any, Any], Any] | None:
     """The operator, if it is one on containers that Python cannot do."""
     if moves.MOVABLE.isdisjoint(map(type, pair)) or not trace.is_tracing():
         return None
-    classes = {*map(python_builtins.model, pair)}
+    classes = {*map(model, pair)}
     has_moved = any(isinstance(x, TracedList | TracedTable) for x in pair)
     if name == "mul" and list in classes and any(issubclass(x, int | np.integer) for x in classes):
         return python_lists.repeated if has_moved or moves.is_repeated_at_run_time(*pair) else None
@@ -206,7 +212,7 @@ def in_place(name: str, left: Any, right: Any) -> Any:
     if name == "add" and type(left) in moves.LISTS:
         callee(python_lists.extend)(left, right)
         return load(left)
-    is_pythons = python_builtins.model(left) is Counter  # whose `|=` is not its `update`
+    is_pythons = model(left) is Counter  # whose `|=` is not its `update`
     method_name = "" if is_pythons else python_tables.IN_PLACE.get(name, "")
     if change := trace.is_tracing() and containers.method(left, method_name):
         change(right)

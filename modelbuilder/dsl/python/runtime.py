@@ -86,4 +86,5 @@ vars(rewriting.HOOKS).update(
     Frame=blocks.frame_for, extended=containers.extended,
     raised=raised, in_message=in_message, pattern=pattern, trying=trying, handling=handling,
     finishing=finishing, shown=text.plain, matched=containers.matched, unary=operators.unary,
+    isinstance=isinstance,
 )  # fmt: skip

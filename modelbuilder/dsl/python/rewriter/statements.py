@@ -17,7 +17,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import generators, scopes, sites
+from . import generators, patterns, scopes, sites
 from .expressions import (
     OPERATORS,
     RUNTIME,
@@ -270,7 +270,9 @@ class Statements(Expressions):
                 before.append(assign(held, hook("pattern", pattern, pattern.cls)))
                 pattern.cls = located(name(held), pattern)
         self._as_it_is(node)
-        node.subject = hook("matched", node, node.subject)
+        parts = (x for case in node.cases for x in ast.walk(case.pattern))
+        tests_flags = any(isinstance(x, ast.MatchSingleton) and x.value is not None for x in parts)
+        node.subject = hook("matched", node, node.subject, tests_flags)
         return [*before, node]
 
 
@@ -283,7 +285,7 @@ def _with(manager: ast.expr, body: list[ast.stmt]) -> ast.With:
 
 
 def _expand(function: ast.FunctionDef) -> None:
-    """Spells `assert`, `with a, b` and a `match` on constants with simpler statements."""
+    """Spells `assert`, `with a, b` and a simple `match` with simpler statements."""
     for node in [function, *scopes.walk(function.body)][::-1]:
         for field in ("body", "orelse", "finalbody"):
             is_own = node is function or not isinstance(node, ast.FunctionDef | ast.ClassDef)
@@ -301,22 +303,6 @@ def _simpler(node: ast.stmt) -> list[ast.stmt]:
             return [ast.Pass() if sys.flags.optimize else check]
         case ast.With([first, *others], body) if others:
             return [ast.With([first], _simpler(located(ast.With(others, body), node)))]
-        case ast.Match(ast.Name() as subject, cases) if all(_is_constant(x.pattern) for x in cases):
-            chain: list[ast.stmt] = []
-            for case in reversed(cases):
-                values = [x.value for x in ast.walk(case.pattern) if isinstance(x, ast.MatchValue)]
-                tests: list[ast.expr] = [
-                    ast.Compare(name(subject.id), [ast.Eq()], [x]) for x in values
-                ]
-                test = ast.BoolOp(ast.Or(), tests) if tests else ast.Constant(True)
-                test = ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test
-                chain = [located(ast.If(test, case.body, chain), case.pattern)]
-            return chain
+        case ast.Match():
+            return patterns.spelt(node)
     return [node]
-
-
-def _is_constant(pattern: ast.pattern) -> bool:
-    if isinstance(pattern, ast.MatchOr):
-        return all(isinstance(part, ast.MatchValue) for part in pattern.patterns)
-    is_wildcard = isinstance(pattern, ast.MatchAs) and not pattern.name and not pattern.pattern
-    return is_wildcard or isinstance(pattern, ast.MatchValue)
