@@ -516,6 +516,7 @@ def test_a_list_cannot_grow_under_an_iterator_that_has_counted_it(iterator):
         mb.kernel(grows)(N)
 
 
+@pytest.mark.slow
 def test_views_are_not_compared():
     def compares(n):
         counts = Counter()

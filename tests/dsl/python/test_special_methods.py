@@ -222,7 +222,7 @@ def is_negated_and_entered(x):
         return size, -stack
 
 
-@case(np.tile(X, 100))
+@case(np.tile(X, 100), slow=True)
 def is_changed_by_its_methods(x):
     meter, total = Meter(), 0.0
     for value in x:
@@ -301,7 +301,7 @@ def test_agrees_with_python(function, args):
     ("class_", "use", "name"),
     [
         (Stack, lambda stack: f"{stack}", "__format__"),
-        (Slotted, lambda stack: f"{stack}", "__format__"),
+        pytest.param(Slotted, lambda stack: f"{stack}", "__format__", marks=pytest.mark.slow),
         (Stack, lambda stack: X[stack], "__index__"),
         (Stack, lambda stack: stack.size, "size"),
     ],
@@ -313,6 +313,7 @@ def test_a_method_that_python_calls_by_itself_is_refused(class_, use, name):
     assert sys.gettrace() is before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", [ChainMap, MappingProxyType])
 def test_a_wrapper_of_a_dict_that_the_data_fills_is_refused(wrapper):
     def count(n):
