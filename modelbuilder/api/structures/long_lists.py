@@ -21,7 +21,7 @@ from ...ir.signature import LARGEST_WEAK_INT
 from .containers import Form
 
 LONG = 500  # numbers. Fewer compile in under a second, and are quicker to pass one by one.
-_WIDEST_TUPLE = 16
+_MOST_PARTS = 32  # of one item, at any depth
 _COLUMNS: dict[type, Column] = {x.type: Column(x, False, ()) for x in dtypes.ALL}
 _COLUMNS |= {x: Column(np.dtype(x), True, ()) for x in (bool, int, float, complex)}
 
@@ -56,7 +56,18 @@ def _class_of(values: Sequence[Any]) -> Any:
 
 def _is_tuple(class_: Any) -> bool:
     is_plain = class_ and issubclass(class_, tuple) and not class_.__dictoffset__
-    return is_plain and class_.__getitem__ is tuple.__getitem__ and class_.__len__ is tuple.__len__
+    names = "__getitem__", "__iter__", "__len__"
+    return is_plain and all(getattr(class_, name) is getattr(tuple, name) for name in names)
+
+
+def _is_small(item: Any) -> bool:
+    """Tuples that share their parts can stand for far more numbers than memory holds."""
+    parts = [item]
+    for part in parts:
+        parts += part[:_MOST_PARTS] if _is_tuple(type(part)) else ()
+        if len(parts) > _MOST_PARTS:
+            return False
+    return True
 
 
 def _of_numbers(values: Sequence[Any], column: Column) -> Packed | None:
@@ -72,7 +83,7 @@ def _of_items(values: Sequence[Any], class_: Any) -> Packed | None:
     if column := _COLUMNS.get(class_):
         return _of_numbers(values, column)
     width, *others = {*map(len, values)} if _is_tuple(class_) else {0}
-    if others or not 0 < width <= _WIDEST_TUPLE:
+    if others or not width or not _is_small(values[0]):
         return None
     fields = ([*map(operator.itemgetter(at), values)] for at in range(width))
     parts = [found for field in fields if (found := _of_items(field, _class_of(field)))]
@@ -84,6 +95,8 @@ def _of_items(values: Sequence[Any], class_: Any) -> Packed | None:
 
 
 def _of_rows(rows: list[Any]) -> Packed | None:
+    if share_rows([rows], ()):  # which could be very long, end to end
+        return None
     values = list(itertools.chain.from_iterable(rows))
     if not (found := _of_items(values, _class_of(values))):
         return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import heapq
 import operator
 import types
@@ -208,6 +209,29 @@ def test_an_integer_must_fit_the_array_that_is_made_of_it():
 def test_a_list_too_long_to_unpack_keeps_its_own_error():
     with pytest.raises(AttributeError, match="shape"):
         mb.kernel(lambda items: items.shape)([0] * (trees.MAX_SIZE + 1))
+
+
+@pytest.mark.parametrize(
+    ("make_item", "limit"),
+    [
+        (lambda: functools.reduce(lambda x, _: (x, x), range(60), 1), "50,000 values"),
+        (lambda: functools.reduce(lambda x, _: (x,), range(5000), 1), "100 levels"),
+    ],
+    ids=["wide", "deep"],
+)
+def test_a_tuple_past_the_limits_is_not_expanded(make_item, limit):
+    with pytest.raises(mb.TraceError, match=limit):
+        mb.kernel(lambda x: x[1])([make_item()] * 600)
+
+
+def test_a_shared_row_is_packed_once():
+    def writes(grid):
+        grid[0][-1] = 7
+        return grid[5][-1]
+
+    grid = [[0] * 60_000] * 600
+    assert long_lists.split(grid) is None
+    assert mb.kernel(writes)(grid) == grid[9][-1] == 7
 
 
 def test_a_gradient_reaches_each_item():
